@@ -1,0 +1,36 @@
+# Plain `make` needs only Go. The other targets install what else they need.
+
+GO ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LDFLAGS := -s -w -X github.com/weirproject/weir/pkg/internal/command.version=$(VERSION)
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
+# ROOT runs a command as root, and keeps the environment that Go needs.
+ROOT := tools/as-root
+
+.PHONY: all demo test lint clean
+all:
+	$(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./vm/...
+
+include $(wildcard tools/make/*.mk)
+
+demo: all
+	tools/apt-install curl ca-certificates
+	$(ROOT) bin/weir demo
+
+test: all
+	tools/apt-install $$(cat tools/test-packages.txt)
+	$(ROOT) $(GO) test -timeout 9m ./...
+
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := .cache/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+$(GOLANGCI):
+	GOBIN=$(abspath $(dir $@)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+lint: $(GOLANGCI)
+	$(GOLANGCI) run ./...
+
+clean:
+	rm -rf bin dist .cache

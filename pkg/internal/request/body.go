@@ -1,0 +1,123 @@
+package request
+
+import (
+	"errors"
+	"io"
+	"slices"
+)
+
+const (
+	// WholeLimit is the size up to which a body of known length is judged
+	// whole before any of it leaves.
+	WholeLimit = 1 << 20
+	// PeekLimit is the most of a body that rules and credentials may look at.
+	PeekLimit = 8 << 20
+)
+
+// ErrSealed is Peek's answer for bytes that were streamed on without being kept.
+var ErrSealed = errors.New("the body is already on its way")
+
+// Body is a request body that can be looked into before it is streamed.
+//
+// One goroutine uses it until Seal or Reader is called. After that any number
+// may Peek, beside the one that reads, which lets a running exchange be judged
+// again.
+type Body struct {
+	head   []byte
+	rest   io.Reader // nil once head is all there is
+	length int64
+	err    error
+	sealed bool
+}
+
+// Stream returns a body that reads from r. Its length is -1 if unknown.
+func Stream(r io.Reader, length int64) *Body {
+	if length == 0 {
+		return Bytes(nil)
+	}
+	return &Body{rest: r, length: length}
+}
+
+// Bytes returns a body that is b.
+func Bytes(b []byte) *Body { return &Body{head: b, length: int64(len(b))} }
+
+// Len returns the length that the sender declared, or -1.
+func (b *Body) Len() int64 { return b.length }
+
+// Buffered returns the whole body if it is in memory. It never reads.
+func (b *Body) Buffered() ([]byte, bool) { return b.head, b.rest == nil }
+
+// Peek waits for the first n bytes, at most PeekLimit, and returns them
+// without consuming them. It may return more. whole says that nothing follows.
+// The caller must not change the bytes.
+func (b *Body) Peek(n int) (head []byte, whole bool, err error) {
+	n = min(n, PeekLimit)
+	// One byte more tells a body of exactly n bytes from a longer one.
+	for b.rest != nil && b.err == nil && !b.sealed && len(b.head) <= n {
+		b.fill(n + 1)
+	}
+	switch {
+	case b.rest == nil:
+		return b.head, true, nil
+	case len(b.head) >= n:
+		return b.head, false, nil
+	case b.err != nil:
+		return b.head, false, b.err
+	}
+	return b.head, false, ErrSealed
+}
+
+// fill reads once towards want bytes. Memory grows with what has arrived, not
+// with what the sender announced.
+func (b *Body) fill(want int) {
+	if b.length >= 0 {
+		want = int(min(int64(want), b.length+1))
+	}
+	if len(b.head) == cap(b.head) {
+		b.head = slices.Grow(b.head, max(1, min(want-len(b.head), max(3*len(b.head), 128<<10))))
+	}
+	n, err := b.rest.Read(b.head[len(b.head):cap(b.head)])
+	b.head = b.head[:len(b.head)+n]
+	if errors.Is(err, io.EOF) {
+		b.rest = nil
+	} else {
+		b.err = err
+	}
+}
+
+// Err returns the error that ended a Peek, if one did.
+func (b *Body) Err() error { return b.err }
+
+// Seal ends the time in which Peek may read.
+func (b *Body) Seal() {
+	if !b.sealed {
+		b.sealed = true
+	}
+}
+
+// Reader seals the body and returns it from its first byte. Unless the body is
+// Buffered, only one such reader may be used.
+func (b *Body) Reader() io.Reader {
+	b.Seal()
+	return &reader{head: b.head, rest: b.rest, err: b.err}
+}
+
+type reader struct {
+	head []byte
+	rest io.Reader
+	err  error
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	switch {
+	case len(r.head) > 0:
+		n := copy(p, r.head)
+		r.head = r.head[n:]
+		return n, nil
+	case r.err != nil:
+		return 0, r.err
+	case r.rest == nil:
+		return 0, io.EOF
+	}
+	return r.rest.Read(p)
+}
