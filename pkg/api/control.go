@@ -1,0 +1,203 @@
+package api
+
+import "time"
+
+// The control API is HTTP with JSON bodies, under /v1.
+const (
+	// DefaultSocket is where the daemon listens unless it is told otherwise.
+	DefaultSocket = "/run/weir/weir.sock"
+	// MaxControlBody bounds a request's body. A command to run may take up to
+	// MaxGuestRequest.
+	MaxControlBody = 1 << 20
+	// ExecProtocol is what an exec request upgrades to: the frames of a
+	// GuestExec operation. A FrameReply in place of FrameExit holds the error
+	// that kept Weir from seeing the command end.
+	ExecProtocol = "weir-exec"
+	// DefaultTTL is how long a sandbox lives unless its spec says otherwise.
+	DefaultTTL = time.Hour
+)
+
+// Error is the body of a failed control request (RFC 9457).
+type Error struct {
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+	Remedy string `json:"hint,omitempty"`
+}
+
+func (e *Error) Error() string { return e.Detail }
+
+// Hint says what can be done about the error, if anything is known.
+func (e *Error) Hint() string { return e.Remedy }
+
+// Duration is a time.Duration whose JSON form is a string such as "1h30m".
+type Duration time.Duration
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	*d = Duration(parsed)
+	return err
+}
+
+// Node describes a running Weir.
+type Node struct {
+	Name      string   `json:"name"`
+	Version   string   `json:"version"`
+	RulesHash string   `json:"rules_hash"`
+	Policies  []string `json:"policies"`
+	Sandboxes int      `json:"sandboxes"`
+}
+
+// SandboxSpec asks for a sandbox. Every field has a default.
+type SandboxSpec struct {
+	Policy string `json:"policy,omitempty"`
+	Driver string `json:"driver,omitempty"`
+	Image  string `json:"image,omitempty"`
+	// From names a snapshot to start from. Driver, image, mounts, user, folder,
+	// limits and syscalls are then the snapshot's, and must be left out.
+	From   string  `json:"from,omitempty"`
+	Mounts []Mount `json:"mounts,omitempty"`
+	// Env holds K=V pairs.
+	Env  []string          `json:"env,omitempty"`
+	Tags map[string]string `json:"tags,omitempty"`
+	User string            `json:"user,omitempty"`
+	Dir  string            `json:"dir,omitempty"`
+
+	// TTL is DefaultTTL if left out. Zero means until removed.
+	TTL *Duration `json:"ttl,omitempty"`
+	// Idle, if set, puts the sandbox to sleep on disk when it has had no
+	// command and no traffic for that long.
+	Idle Duration `json:"idle,omitempty"`
+
+	CPUs      int `json:"cpus,omitempty"`
+	Processes int `json:"processes,omitempty"`
+	// Memory and Scratch are in bytes, Bandwidth in bytes a second.
+	Memory    int64       `json:"memory,omitempty"`
+	Scratch   int64       `json:"scratch,omitempty"`
+	Bandwidth int64       `json:"bandwidth,omitempty"`
+	Syscalls  SyscallMode `json:"syscalls,omitempty"`
+}
+
+// Mount shows a file or folder of the host to a guest, read-only.
+type Mount struct {
+	Source string `json:"source"`
+	Target string `json:"target"`
+}
+
+// State says where a sandbox is in its life.
+type State string
+
+// The states.
+const (
+	StateStarting State = "starting"
+	StateRunning  State = "running"
+	// StatePaused keeps its memory but gets no CPU, until it is resumed.
+	StatePaused State = "paused"
+	// StateAsleep is on disk alone, until the next command.
+	StateAsleep State = "asleep"
+)
+
+// Sandbox describes a sandbox. It holds no secret.
+type Sandbox struct {
+	ID      string            `json:"id"`
+	State   State             `json:"state"`
+	Policy  string            `json:"policy"`
+	Driver  string            `json:"driver"`
+	Image   string            `json:"image"`
+	Address string            `json:"address,omitempty"`
+	Mounts  []Mount           `json:"mounts,omitempty"`
+	Tags    map[string]string `json:"tags,omitempty"`
+	// PID is the host's process that holds the guest.
+	PID     int       `json:"pid,omitempty"`
+	Created time.Time `json:"created"`
+	// Expires is left out for a sandbox that lives until it is removed.
+	Expires time.Time `json:"expires,omitzero"`
+	Idle    Duration  `json:"idle,omitempty"`
+	// Lineage is the sandbox whose placeholders and budgets this one has: its
+	// own id, unless it is a fork or a restore.
+	Lineage string `json:"lineage"`
+
+	Labels      []string     `json:"labels,omitempty"`
+	CutOff      bool         `json:"cut_off,omitempty"`
+	Credentials []Credential `json:"credentials,omitempty"`
+	Budgets     []Budget     `json:"budgets,omitempty"`
+	Grants      []Grant      `json:"grants,omitempty"`
+}
+
+// Credential is one of a sandbox's credentials.
+type Credential struct {
+	Name    string `json:"name"`
+	Type    string `json:"type"`
+	Revoked bool   `json:"revoked,omitempty"`
+}
+
+// Extension moves a sandbox's end.
+type Extension struct {
+	// By is added to the time that is left. Zero means until removed.
+	By Duration `json:"by"`
+}
+
+// Snapshot is a sandbox's memory and scratch space, on disk.
+type Snapshot struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name,omitempty"`
+	Sandbox string    `json:"sandbox"`
+	Policy  string    `json:"policy"`
+	Driver  string    `json:"driver"`
+	Image   string    `json:"image"`
+	Created time.Time `json:"created"`
+	// Size is the disk space that it takes, in bytes.
+	Size int64 `json:"size"`
+}
+
+// Named is the body of a request that takes only a name: that of a policy, a
+// label or a snapshot.
+type Named struct {
+	Name string `json:"name"`
+}
+
+// GrantSpec asks for a Grant.
+type GrantSpec struct {
+	Host   string `json:"host"`
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	// For and Uses are zero for no limit.
+	For  Duration `json:"for,omitempty"`
+	Uses int      `json:"uses,omitempty"`
+}
+
+// Role says what a token may do.
+type Role string
+
+// The roles.
+const (
+	// RoleAdmin may do all that root may do on the socket.
+	RoleAdmin Role = "admin"
+	// RoleApprover may list and answer held requests, and nothing else.
+	RoleApprover Role = "approver"
+	// RoleViewer may look, and change nothing.
+	RoleViewer Role = "viewer"
+)
+
+// TokenSpec asks for a Token.
+type TokenSpec struct {
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+	// For is zero for a token that lasts until it is removed.
+	For Duration `json:"for,omitempty"`
+}
+
+// Token lets its holder use the control API over TLS.
+type Token struct {
+	// ID is the token's name.
+	ID      string    `json:"id"`
+	Role    Role      `json:"role"`
+	Created time.Time `json:"created"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Secret is given once, when the token is made. Weir keeps only its hash.
+	Secret string `json:"secret,omitempty"`
+}
