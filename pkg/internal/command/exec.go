@@ -1,0 +1,173 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/client"
+)
+
+func init() { register(groupSandboxes, newExec) }
+
+// Three interrupts within this time kill a command that ignores them.
+const insistence = 2 * time.Second
+
+var forwarded = []os.Signal{
+	syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
+}
+
+func newExec() *cobra.Command {
+	var run api.GuestCommand
+	cmd := &cobra.Command{
+		Use:   "exec ID [flags] -- COMMAND...",
+		Short: "Run a command in a sandbox",
+		Long: `Run a command in a sandbox, passing its streams, signals and exit status.
+A sandbox that sleeps is woken first. Weir's own failures exit with 125.`,
+		Annotations: passesStatus, Args: atLeast("ID", "COMMAND"),
+	}
+	tty := terminalFlags(cmd)
+	cmd.Flags().Var(envFlag((*[]string)(&run.Env)), "env", "set a variable for this command (repeatable)")
+	cmd.Flags().StringVar(&run.User, "user", "", "the `user` to run as")
+	cmd.Flags().StringVar(&run.Dir, "workdir", "", "the `folder` to start in")
+	cmd.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		if dash := cmd.ArgsLenAtDash(); dash > 1 {
+			return usagef("unexpected argument %q before --", args[1])
+		}
+		run.Args = args[1:]
+		signals, stop := catchSignals()
+		defer stop()
+		return attach(cmd.Context(), c, args[0], run, *tty, signals)
+	})
+	return cmd
+}
+
+func terminalFlags(cmd *cobra.Command) (tty *bool) {
+	cmd.Flags().BoolP("interactive", "i", false, "accepted for habit's sake: input is always passed")
+	return cmd.Flags().BoolP("tty", "t", false, "give the command a terminal")
+}
+
+// catchSignals takes over the signals that belong to the guest's command. One
+// that was ignored when Weir started, as under nohup, stays ignored.
+func catchSignals() (signals <-chan os.Signal, stop func()) {
+	ch := make(chan os.Signal, 16)
+	for _, sig := range forwarded {
+		if sig != syscall.SIGHUP || !signal.Ignored(sig) {
+			signal.Notify(ch, sig)
+		}
+	}
+	// Caught, a closed pipe is an error from Write, and so there is time to clean up.
+	pipe := make(chan os.Signal, 1)
+	signal.Notify(pipe, syscall.SIGPIPE)
+	return ch, func() { signal.Stop(ch); signal.Stop(pipe) }
+}
+
+// interruptible runs a step that comes before the command. A signal ends its
+// context, and then gives the status that a shell would.
+func interruptible(ctx context.Context, signals <-chan os.Signal, step func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan error, 1)
+	go func() { done <- step(ctx) }()
+	select {
+	case err := <-done:
+		// What the step started may go on using the context, until its parent ends.
+		context.AfterFunc(ctx, cancel)
+		return err
+	case sig := <-signals:
+		cancel()
+		<-done
+		return exitStatus(128 + int(sig.(syscall.Signal)))
+	}
+}
+
+// attach runs a command on this process's streams. It returns the command's
+// status as an exitStatus, unless that is zero.
+func attach(ctx context.Context, c *client.Client, id string, run api.GuestCommand, tty bool, signals <-chan os.Signal) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	resized, restore := make(chan os.Signal, 1), func() {}
+	if tty {
+		signal.Notify(resized, syscall.SIGWINCH)
+		defer signal.Stop(resized)
+		size := windowSize()
+		run.Terminal = &size
+		if name := os.Getenv("TERM"); name != "" {
+			run.Env = slices.Insert(run.Env, 0, "TERM="+name)
+		}
+		if before, err := term.MakeRaw(syscall.Stdin); err == nil {
+			restore = func() { _ = term.Restore(syscall.Stdin, before) }
+			defer restore()
+		}
+	} else {
+		// In the background, reading the terminal then fails instead of stopping Weir.
+		signal.Ignore(syscall.SIGTTIN)
+	}
+
+	var p *client.Process
+	err := interruptible(ctx, signals, func(ctx context.Context) (err error) {
+		p, err = c.Exec(ctx, id, run, client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	go forward(ctx, p, signals, resized)
+	exit, err := p.Wait()
+	restore()
+	switch {
+	case errors.Is(err, syscall.EPIPE) && strings.Contains(err.Error(), "/dev/std"):
+		return exitStatus(128 + int(syscall.SIGPIPE))
+	case err != nil:
+		return err
+	case exit.OOM:
+		fmt.Fprintln(os.Stderr, "weir: the sandbox ran out of memory, and the kernel killed a process")
+		fmt.Fprintln(os.Stderr, "weir: hint: give it more with --memory")
+	}
+	switch {
+	case exit.Code == 0:
+		return nil
+	case exit.Code < 0 || exit.Code > 255:
+		return fmt.Errorf("the sandbox reported the impossible status %d", exit.Code)
+	}
+	return exitStatus(exit.Code)
+}
+
+// forward passes signals on. A failure to send shows in Wait.
+func forward(ctx context.Context, p *client.Process, signals, resized <-chan os.Signal) {
+	var interrupts []time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-resized:
+			_ = p.Resize(windowSize())
+		case sig := <-signals:
+			if sig == syscall.SIGINT {
+				interrupts = slices.DeleteFunc(append(interrupts, time.Now()), func(t time.Time) bool { return time.Since(t) > insistence })
+				if len(interrupts) >= 3 {
+					sig = syscall.SIGKILL
+				}
+			}
+			_ = p.Signal(sig.(syscall.Signal))
+		}
+	}
+}
+
+func windowSize() api.GuestWindow {
+	for _, fd := range []int{syscall.Stdout, syscall.Stdin} {
+		if cols, rows, err := term.GetSize(fd); err == nil && cols > 0 && rows > 0 {
+			return api.GuestWindow{Rows: uint16(rows), Cols: uint16(cols)}
+		}
+	}
+	return api.GuestWindow{Rows: 24, Cols: 80}
+}
