@@ -42,7 +42,6 @@ const (
 	FrameSignal                        // host: a signal's number
 	FrameResize                        // host: GuestWindow
 	FrameExit                          // guest: GuestExit
-	FrameData                          // either: part of a tar stream; empty at its end
 	FrameSyscall                       // guest: GuestSyscall
 )
 
@@ -59,13 +58,23 @@ const (
 	GuestRefresh GuestOp = "refresh"
 	// GuestExec runs Command, and ends with FrameExit.
 	GuestExec GuestOp = "exec"
-	// GuestPut unpacks the host's FrameData at Path, and ends with a second reply.
-	GuestPut GuestOp = "put"
-	// GuestGet sends Path as FrameData, and ends with a second reply.
-	GuestGet GuestOp = "get"
 	// GuestSyscalls streams the records that follow After.
 	GuestSyscalls GuestOp = "syscalls"
 )
+
+// Commands that weir-init has built in, so that they work in any image. They
+// run as the workload does, with no more rights.
+const (
+	// GuestPack writes the file or folder at its argument as a tar stream.
+	GuestPack = "weir-init:pack"
+	// GuestUnpack unpacks such a stream at its argument.
+	GuestUnpack = "weir-init:unpack"
+	// GuestLook prints a GuestView.
+	GuestLook = "weir-init:look"
+)
+
+// GuestUID is the user and group id of a workload that names no user.
+const GuestUID = 65532
 
 // GuestRequest opens every connection.
 type GuestRequest struct {
@@ -74,13 +83,10 @@ type GuestRequest struct {
 	Config   *GuestConfig   `json:"config,omitempty"`
 	Identity *GuestIdentity `json:"identity,omitempty"`
 	Command  *GuestCommand  `json:"command,omitempty"`
-	Path     string         `json:"path,omitempty"`
-	// Name is, in a put, the name of the archive's top entry.
-	Name  string `json:"name,omitempty"`
-	After uint64 `json:"after,omitempty"`
+	After    uint64         `json:"after,omitempty"`
 }
 
-// GuestReply says whether an operation has begun, or how it ended.
+// GuestReply says whether an operation has begun.
 type GuestReply struct {
 	Version int    `json:"version"`
 	Error   string `json:"error,omitempty"`

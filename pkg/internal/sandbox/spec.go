@@ -34,6 +34,9 @@ type Spec struct {
 	Mounts  []Mount `json:"mounts,omitempty"`
 	Limits  Limits  `json:"limits"`
 	Network Network `json:"network"`
+	// Private are folders of the host, like Weir's state, that the guest must
+	// find empty wherever a mount or the image holds them. Dir is always one.
+	Private []string `json:"private,omitempty"`
 	// Persistent lets the machine outlive the process that started it.
 	Persistent bool `json:"persistent,omitempty"`
 }

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"bufio"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+const (
+	// backlog is how many records wait for the host. Past it, the workload waits
+	// for a host that is listening; with none, the oldest record is lost.
+	backlog = 2048
+	// foldWindow is how long the repeats of a call are counted instead of sent.
+	foldWindow = time.Second
+	// maxFolds bounds the different calls that are being counted.
+	maxFolds = 512
+)
+
+// syscallLog numbers the records of the syscall log, and keeps the latest.
+type syscallLog struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	ring    [backlog]api.GuestSyscall
+	last    uint64
+	reader  *logReader // the host's latest connection, if it is open
+	folds   map[foldKey]*api.GuestSyscall
+	timer   *time.Timer
+}
+
+type logReader struct{ sent uint64 }
+
+type foldKey struct {
+	name, args string
+	pid        int
+	denied     bool
+}
+
+func newSyscallLog() *syscallLog {
+	l := &syscallLog{folds: map[foldKey]*api.GuestSyscall{}}
+	l.changed.L = &l.mu
+	l.timer = time.AfterFunc(foldWindow, func() { l.flush() })
+	return l
+}
+
+// add logs a call at once, unless it is a repeat.
+func (l *syscallLog) add(call api.GuestSyscall) {
+	key := foldKey{call.Name, strings.Join(call.Args, "\x00"), call.PID, call.Denied}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if repeats := l.folds[key]; repeats != nil {
+		repeats.Count++
+		return
+	}
+	if len(l.folds) >= maxFolds {
+		l.unfold()
+	}
+	if len(l.folds) == 0 {
+		l.timer.Reset(foldWindow)
+	}
+	repeats := call
+	l.folds[key] = &repeats
+	l.append(call)
+}
+
+// flush logs the repeats so far, and returns the number of the last record.
+func (l *syscallLog) flush() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unfold()
+	return l.last
+}
+
+func (l *syscallLog) unfold() {
+	folds := l.folds
+	l.folds = map[foldKey]*api.GuestSyscall{}
+	for _, repeats := range folds {
+		if repeats.Count > 0 {
+			l.append(*repeats)
+		}
+	}
+}
+
+func (l *syscallLog) append(call api.GuestSyscall) {
+	for l.reader != nil && l.last-l.reader.sent >= backlog {
+		l.changed.Wait()
+	}
+	l.last++
+	call.Seq = l.last
+	l.ring[l.last%backlog] = call
+	l.changed.Broadcast()
+}
+
+// stream sends the records that follow after, until the connection ends or a
+// newer one takes over.
+func (l *syscallLog) stream(conn io.ReadWriter, after uint64) {
+	l.mu.Lock()
+	r := &logReader{sent: min(max(after, l.last-min(l.last, backlog)), l.last)}
+	l.reader = r
+	l.changed.Broadcast()
+	l.mu.Unlock()
+	leave := func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.reader == r {
+			l.reader = nil
+		}
+		l.changed.Broadcast()
+	}
+	defer leave()
+	go func() {
+		_, _ = io.Copy(io.Discard, conn)
+		leave()
+	}()
+
+	out := bufio.NewWriter(conn)
+	for batch := l.next(r); batch != nil; batch = l.next(r) {
+		for _, call := range batch {
+			if api.WriteMessage(out, api.FrameSyscall, call) != nil {
+				return
+			}
+		}
+		if out.Flush() != nil {
+			return
+		}
+	}
+}
+
+// next waits for records. It returns nil when r is no longer the reader.
+func (l *syscallLog) next(r *logReader) (batch []api.GuestSyscall) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.reader == r && r.sent == l.last {
+		l.changed.Wait()
+	}
+	for l.reader == r && r.sent < l.last && len(batch) < 128 {
+		r.sent++
+		batch = append(batch, l.ring[r.sent%backlog])
+	}
+	l.changed.Broadcast()
+	return batch
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+// guest is the state of process 1.
+type guest struct {
+	ownKernel bool
+	children  *reaper
+	log       *syscallLog
+
+	mu      sync.Mutex
+	cgroups []*os.File
+	oom     *os.File
+	config  *api.GuestConfig // nil until the host has configured the guest
+	user    account
+	env     []string
+	calls   *callPolicy
+}
+
+func (g *guest) serve(accept func() (io.ReadWriteCloser, error)) error {
+	for {
+		conn, err := accept()
+		if errors.Is(err, net.ErrClosed) || errors.Is(err, os.ErrClosed) {
+			return err
+		}
+		if err != nil {
+			// Running out of descriptors or memory passes. Ending would not.
+			time.Sleep(10 * time.Millisecond)
+			continue
+		}
+		go func() {
+			defer conn.Close()
+			g.handle(conn)
+		}()
+	}
+}
+
+func (g *guest) handle(conn io.ReadWriter) {
+	var req api.GuestRequest
+	err := api.ReadMessage(conn, api.FrameRequest, &req)
+	switch {
+	case err != nil:
+	case req.Version != api.GuestProtocol:
+		err = fmt.Errorf("weir-init speaks protocol %d, not %d", api.GuestProtocol, req.Version)
+	case req.Op == api.GuestPing:
+	case req.Op == api.GuestConfigure && req.Config != nil:
+		err = g.configure(req.Config)
+	case req.Op == api.GuestRefresh && req.Identity != nil:
+		err = g.refresh(req.Identity)
+	case req.Op == api.GuestSyscalls:
+		if reply(conn, nil) == nil {
+			g.log.stream(conn, req.After)
+		}
+		return
+	case req.Op == api.GuestExec && req.Command != nil:
+		var c *command
+		if c, err = g.start(req.Command); err == nil {
+			_ = reply(conn, nil) // attend notices a broken connection
+			c.attend(conn)
+			return
+		}
+	default:
+		err = fmt.Errorf("unknown or incomplete operation %q", req.Op)
+	}
+	_ = reply(conn, err)
+}
+
+func reply(w io.Writer, err error) error {
+	r := api.GuestReply{Version: api.GuestProtocol}
+	if err != nil {
+		r.Error = fmt.Sprintf("%.2000s", err)
+	}
+	return api.WriteMessage(w, api.FrameReply, r)
+}
