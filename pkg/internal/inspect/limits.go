@@ -1,0 +1,45 @@
+package inspect
+
+import "time"
+
+const (
+	// MinHeld is the length of the shortest held secret that is looked for.
+	// Shorter ones would turn up in ordinary traffic by chance.
+	MinHeld = 6
+
+	// maxMatch is the most of one secret that is compared.
+	maxMatch = 2048
+	// maxDepth is how many encodings may lie on top of each other.
+	maxDepth = 4
+	// maxLayers is how many compressions and framings may.
+	maxLayers = 4
+	// maxFindings is how many distinct guesses one body reports.
+	maxFindings = 32
+
+	// reach is the most of a stream that waits for what follows.
+	reach = 16 << 10
+	// lookBack is how much of a stream is read again with the next piece.
+	lookBack  = 256
+	chunkSize = 64 << 10
+	// maxUncleared is the most compressed input that may wait for its output.
+	maxUncleared = 8 << 20
+
+	// A body may expand to freeExpansion plus maxRatio times its size.
+	freeExpansion = 32 << 20
+	maxRatio      = 200
+	// maxWindow is the largest zstd window.
+	maxWindow = 32 << 20
+	// maxEmbedded is the most that a file inside a text may expand to.
+	maxEmbedded = 8 << 20
+
+	// Verifying may take freeEffort steps, plus maxEffort for each byte.
+	freeEffort = 1 << 20
+	maxEffort  = 8
+
+	// maxWholeReply is the size up to which a compressed reply is checked
+	// before it is passed on, and maxMessage the same for a gRPC message.
+	maxWholeReply = 4 << 20
+	maxMessage    = 32 << 20
+	// patience is how long a reply may pause before it counts as a stream.
+	patience = 100 * time.Millisecond
+)

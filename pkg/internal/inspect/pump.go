@@ -1,0 +1,111 @@
+package inspect
+
+import (
+	"io"
+	"iter"
+)
+
+// pump turns a decoder, which asks for its input, into something that is given
+// it. It tracks which input the output so far has come from.
+type pump struct {
+	resume func() (struct{}, bool)
+	stop   func()
+	yield  func(struct{}) bool
+
+	in      []byte
+	at      int   // in in
+	before  int64 // input before in
+	ended   bool
+	stopped bool
+
+	// done is set once the decoder has returned err.
+	done bool
+	err  error
+
+	latest milestone
+	passed []milestone
+	safe   int64
+}
+
+// milestone says that the input up to in is all in the output up to out.
+type milestone struct{ in, out int64 }
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func newPump(read decoder, out func([]byte) error) *pump {
+	p := new(pump)
+	p.resume, p.stop = iter.Pull(func(yield func(struct{}) bool) {
+		p.yield = yield
+		p.err = read(p, writerFunc(func(b []byte) (int, error) {
+			p.latest = milestone{p.before + int64(p.at), p.latest.out + int64(len(b))}
+			return len(b), out(b)
+		}))
+		p.done = true
+	})
+	return p
+}
+
+// write returns when the decoder has used all of b, or has returned.
+func (p *pump) write(b []byte) {
+	p.before += int64(len(p.in))
+	p.in, p.at = b, 0
+	p.resume()
+	// Only now is it certain that a decoder which reads ahead has caught up.
+	if n := len(p.passed); n == 0 || p.passed[n-1] != p.latest {
+		p.passed = append(p.passed, p.latest)
+	}
+}
+
+// finish tells the decoder that the input has ended, and returns its error.
+func (p *pump) finish() error {
+	p.ended = true
+	p.write(nil)
+	return p.err
+}
+
+// cleared returns how much input is harmless, given how much output is.
+func (p *pump) cleared(out int64) int64 {
+	for len(p.passed) > 0 && p.passed[0].out <= out {
+		p.safe, p.passed = p.passed[0].in, p.passed[1:]
+	}
+	return p.safe
+}
+
+func (p *pump) fill() error {
+	for p.at == len(p.in) {
+		if p.ended {
+			return io.EOF
+		}
+		if p.stopped = p.stopped || !p.yield(struct{}{}); p.stopped {
+			return io.ErrClosedPipe
+		}
+	}
+	return nil
+}
+
+func (p *pump) Read(b []byte) (int, error) {
+	if err := p.fill(); err != nil {
+		return 0, err
+	}
+	n := copy(b, p.in[p.at:])
+	p.at += n
+	return n, nil
+}
+
+func (p *pump) ReadByte() (byte, error) {
+	if p.at == len(p.in) {
+		if err := p.fill(); err != nil {
+			return 0, err
+		}
+	}
+	p.at++
+	return p.in[p.at-1], nil
+}
+
+// UnreadByte may only follow a ReadByte.
+func (p *pump) UnreadByte() error {
+	p.at--
+	return nil
+}

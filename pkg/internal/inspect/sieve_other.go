@@ -1,0 +1,5 @@
+//go:build !amd64 || purego
+
+package inspect
+
+func sift(s *sieve, b []byte, out []marks) { siftPortable(s, b, out) }
