@@ -43,6 +43,7 @@ const (
 	FrameResize                        // host: GuestWindow
 	FrameExit                          // guest: GuestExit
 	FrameSyscall                       // guest: GuestSyscall
+	FrameLogged                        // host: the Seq up to which it has logged them
 )
 
 // GuestOp names an operation.
@@ -58,16 +59,18 @@ const (
 	GuestRefresh GuestOp = "refresh"
 	// GuestExec runs Command, and ends with FrameExit.
 	GuestExec GuestOp = "exec"
-	// GuestSyscalls streams the records that follow After.
+	// GuestSyscalls streams the records that the host has not yet logged. After
+	// is how far it has, if it knows.
 	GuestSyscalls GuestOp = "syscalls"
 )
 
 // Commands that weir-init has built in, so that they work in any image. They
 // run as the workload does, with no more rights.
 const (
-	// GuestPack writes the file or folder at its argument as a tar stream.
+	// GuestPack is WriteTree of its argument.
 	GuestPack = "weir-init:pack"
-	// GuestUnpack unpacks such a stream at its argument.
+	// GuestUnpack unpacks such a stream at its first argument or, if that is a
+	// folder, at its second within it.
 	GuestUnpack = "weir-init:unpack"
 	// GuestLook prints a GuestView.
 	GuestLook = "weir-init:look"
@@ -90,6 +93,8 @@ type GuestRequest struct {
 type GuestReply struct {
 	Version int    `json:"version"`
 	Error   string `json:"error,omitempty"`
+	// After is, for GuestSyscalls, the Seq up to which a host has logged.
+	After uint64 `json:"after,omitempty"`
 }
 
 // GuestConfig is what stays the same for a guest's whole life.
@@ -118,7 +123,8 @@ type GuestIdentity struct {
 	Entropy []byte    `json:"entropy,omitempty"`
 }
 
-// GuestNetwork configures the guest's only interface.
+// GuestNetwork configures the guest's only interface. The gateway's MAC is
+// 06:00 followed by its address.
 type GuestNetwork struct {
 	Address netip.Prefix `json:"address"`
 	Gateway netip.Addr   `json:"gateway"`

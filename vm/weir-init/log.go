@@ -26,12 +26,14 @@ type syscallLog struct {
 	changed sync.Cond
 	ring    [backlog]api.GuestSyscall
 	last    uint64
+	logged  uint64     // how far the host has acknowledged
 	reader  *logReader // the host's latest connection, if it is open
 	folds   map[foldKey]*api.GuestSyscall
 	timer   *time.Timer
 }
 
-type logReader struct{ sent uint64 }
+// logReader has been sent the records after first, up to sent.
+type logReader struct{ first, sent uint64 }
 
 type foldKey struct {
 	name, args string
@@ -85,7 +87,7 @@ func (l *syscallLog) unfold() {
 }
 
 func (l *syscallLog) append(call api.GuestSyscall) {
-	for l.reader != nil && l.last-l.reader.sent >= backlog {
+	for l.reader != nil && l.last-max(l.logged, l.reader.first) >= backlog {
 		l.changed.Wait()
 	}
 	l.last++
@@ -94,11 +96,14 @@ func (l *syscallLog) append(call api.GuestSyscall) {
 	l.changed.Broadcast()
 }
 
-// stream sends the records that follow after, until the connection ends or a
+// stream sends the records that the host lacks, until the connection ends or a
 // newer one takes over.
 func (l *syscallLog) stream(conn io.ReadWriter, after uint64) {
 	l.mu.Lock()
-	r := &logReader{sent: min(max(after, l.last-min(l.last, backlog)), l.last)}
+	l.logged = max(l.logged, min(after, l.last))
+	hello := api.GuestReply{Version: api.GuestProtocol, After: l.logged}
+	first := max(l.logged, l.last-min(l.last, backlog))
+	r := &logReader{first, first}
 	l.reader = r
 	l.changed.Broadcast()
 	l.mu.Unlock()
@@ -112,9 +117,17 @@ func (l *syscallLog) stream(conn io.ReadWriter, after uint64) {
 	}
 	defer leave()
 	go func() {
-		_, _ = io.Copy(io.Discard, conn)
-		leave()
+		defer leave()
+		for seq := uint64(0); api.ReadMessage(conn, api.FrameLogged, &seq) == nil; {
+			l.mu.Lock()
+			l.logged = max(l.logged, min(seq, r.sent))
+			l.changed.Broadcast()
+			l.mu.Unlock()
+		}
 	}()
+	if api.WriteMessage(conn, api.FrameReply, hello) != nil {
+		return
+	}
 
 	out := bufio.NewWriter(conn)
 	for batch := l.next(r); batch != nil; batch = l.next(r) {
@@ -140,6 +153,5 @@ func (l *syscallLog) next(r *logReader) (batch []api.GuestSyscall) {
 		r.sent++
 		batch = append(batch, l.ring[r.sent%backlog])
 	}
-	l.changed.Broadcast()
 	return batch
 }

@@ -18,6 +18,9 @@ const launcher = "weir-init:launch"
 
 // builtins are commands that the host can run in any image.
 var builtins = map[string]func(args []string) error{
+	api.GuestPack:   pack,
+	api.GuestUnpack: unpack,
+	api.GuestLook:   look,
 	api.GuestIdle: func([]string) error {
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err

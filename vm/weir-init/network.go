@@ -61,6 +61,11 @@ func setNetwork(n *api.GuestNetwork) error {
 	return errors.Join(append(errs,
 		netlink.AddrAdd(link, &netlink.Addr{IPNet: address}),
 		netlink.LinkSetUp(link),
+		// Learnt entries of all namespaces share one small table on the host.
+		netlink.NeighSet(&netlink.Neigh{
+			LinkIndex: link.Attrs().Index, Family: netlink.FAMILY_V4, State: netlink.NUD_PERMANENT,
+			IP: n.Gateway.AsSlice(), HardwareAddr: append([]byte{0x06, 0}, n.Gateway.AsSlice()...),
+		}),
 		netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: n.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
 	)...)
 }

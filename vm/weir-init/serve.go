@@ -58,9 +58,7 @@ func (g *guest) handle(conn io.ReadWriter) {
 	case req.Op == api.GuestRefresh && req.Identity != nil:
 		err = g.refresh(req.Identity)
 	case req.Op == api.GuestSyscalls:
-		if reply(conn, nil) == nil {
-			g.log.stream(conn, req.After)
-		}
+		g.log.stream(conn, req.After)
 		return
 	case req.Op == api.GuestExec && req.Command != nil:
 		var c *command

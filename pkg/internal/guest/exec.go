@@ -39,7 +39,7 @@ type Process struct {
 // Exec starts a command. If ctx ends first, the command gets SIGHUP. A read of
 // Stdin may still be pending after Wait has returned.
 func (c *Client) Exec(ctx context.Context, cmd api.GuestCommand, streams Streams) (*Process, error) {
-	conn, err := c.open(ctx, api.GuestRequest{Op: api.GuestExec, Command: &cmd})
+	conn, _, err := c.open(ctx, api.GuestRequest{Op: api.GuestExec, Command: &cmd})
 	if err != nil {
 		return nil, err
 	}

@@ -49,7 +49,7 @@ func (c *Client) Refresh(ctx context.Context, id api.GuestIdentity) error {
 }
 
 func (c *Client) call(ctx context.Context, req api.GuestRequest) error {
-	conn, err := c.open(ctx, req)
+	conn, _, err := c.open(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -57,12 +57,12 @@ func (c *Client) call(ctx context.Context, req api.GuestRequest) error {
 }
 
 // open begins an operation, and returns its connection once the guest agrees.
-func (c *Client) open(ctx context.Context, req api.GuestRequest) (net.Conn, error) {
+func (c *Client) open(ctx context.Context, req api.GuestRequest) (_ net.Conn, reply api.GuestReply, _ error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, ReplyTimeout, fmt.Errorf("it gave no answer in %v", ReplyTimeout))
 	defer cancel()
 	conn, err := c.dial(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the guest: %w", err)
+		return nil, reply, fmt.Errorf("cannot reach the guest: %w", err)
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 
@@ -75,16 +75,16 @@ func (c *Client) open(ctx context.Context, req api.GuestRequest) (net.Conn, erro
 		freshen(req.Identity)
 	}
 	if err = api.WriteMessage(conn, api.FrameRequest, req); err == nil {
-		err = ReadReply(conn)
+		err = readReply(conn, &reply)
 	}
 	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, fmt.Errorf("%s in the guest: %w", req.Op, err)
+		return nil, reply, fmt.Errorf("%s in the guest: %w", req.Op, err)
 	}
-	return conn, nil
+	return conn, reply, nil
 }
 
 func freshen(id *api.GuestIdentity) {
@@ -93,9 +93,10 @@ func freshen(id *api.GuestIdentity) {
 }
 
 // ReadReply reads a guest's reply, and returns the error that it holds.
-func ReadReply(r io.Reader) error {
-	var reply api.GuestReply
-	err := api.ReadMessage(r, api.FrameReply, &reply)
+func ReadReply(r io.Reader) error { return readReply(r, new(api.GuestReply)) }
+
+func readReply(r io.Reader, reply *api.GuestReply) error {
+	err := api.ReadMessage(r, api.FrameReply, reply)
 	switch {
 	case errors.Is(err, io.EOF):
 		return errors.New("weir-init ended the connection without an answer")
