@@ -66,7 +66,7 @@ func (s sniffer) before(t *testing.T, last, text string) (seen bool) {
 	for buf := make([]byte, 2048); ; {
 		n, err := s.Read(buf)
 		ok(t, err)
-		if bytes.Equal(buf[6:12], GatewayMAC) && !bytes.Contains(buf[:n], []byte("from the bridge")) {
+		if buf[12] == 8 && buf[13] == 0 && buf[23] == unix.IPPROTO_ICMP {
 			continue // an ICMP error quotes what it refuses
 		}
 		if bytes.Contains(buf[:n], []byte(last)) {
