@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -22,9 +23,29 @@ const (
 	version = "1"
 	// Unused is how long an entry is kept after its last use.
 	Unused = 7 * 24 * time.Hour
-	// draft ends the name of an entry that is being made.
-	draft = ".draft"
+	// Draft ends the name of an entry that is being made.
+	Draft = ".draft"
+	// grace is how long a caller has to open or link the entry that it was given.
+	grace = time.Minute
 )
+
+// Dir returns the host's cache: $WEIR_CACHE, or /var/cache/weir.
+func Dir() string {
+	if dir, err := filepath.Abs(os.Getenv("WEIR_CACHE")); err == nil && os.Getenv("WEIR_CACHE") != "" {
+		return dir
+	}
+	return "/var/cache/weir"
+}
+
+// Tool finds a program that makes entries, also where only root's PATH looks.
+func Tool(name string) (string, error) {
+	for _, dir := range []string{"", "/usr/local/bin/", "/usr/sbin/", "/sbin/"} {
+		if path, err := exec.LookPath(dir + name); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed", name)
+}
 
 // Key names an entry after all that its content depends on.
 func Key(parts ...string) string {
@@ -58,18 +79,18 @@ func Fill(ctx context.Context, path string, write func(path string) error) error
 	}
 	sweep(dir)
 
-	err = write(path + draft)
+	err = write(path + Draft)
 	if err == nil {
-		err = Sync(path + draft)
+		err = Sync(path + Draft)
 	}
 	if err == nil {
-		err = os.Chmod(path+draft, readable(path+draft))
+		err = os.Chmod(path+Draft, readable(path+Draft))
 	}
 	if err == nil {
-		err = os.Rename(path+draft, path)
+		err = os.Rename(path+Draft, path)
 	}
 	if err != nil {
-		_ = os.RemoveAll(path + draft)
+		_ = os.RemoveAll(path + Draft)
 	}
 	return err
 }
@@ -94,10 +115,35 @@ func sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		info, err := entry.Info()
-		if err == nil && (strings.HasSuffix(entry.Name(), draft) || time.Since(info.ModTime()) > Unused) {
+		if err == nil && (strings.HasSuffix(entry.Name(), Draft) || time.Since(info.ModTime()) > Unused) {
 			_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
 		}
 	}
+}
+
+// Retire drops the entries whose paths begin with family, which a new entry
+// replaces. It is for the function that Fill calls.
+func Retire(family string) {
+	dir, prefix := filepath.Split(family)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), prefix) && time.Since(info.ModTime()) > grace {
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
+
+// WriteFile replaces a file whole or not at all.
+func WriteFile(path string, data []byte) error {
+	err := os.WriteFile(path+Draft, data, 0o600)
+	if err == nil {
+		err = Sync(path + Draft)
+	}
+	if err != nil {
+		_ = os.Remove(path + Draft)
+		return err
+	}
+	return os.Rename(path+Draft, path)
 }
 
 // Sync writes a file to disk, or for a folder, its whole file system.

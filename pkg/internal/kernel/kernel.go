@@ -5,7 +5,6 @@ package kernel
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/hint"
 )
 
 // Env names the variable that says where the guest kernel is, when no setting does.
@@ -38,7 +39,7 @@ func Find(path string) (*Kernel, error) {
 	path = cmp.Or(path, os.Getenv(Env), "/")
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, fmt.Errorf("no guest kernel: %w; %s", err, remedy)
+		return nil, hint.With(fmt.Errorf("no guest kernel: %w", err), remedy)
 	}
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, err
@@ -55,7 +56,7 @@ func Find(path string) (*Kernel, error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, errors.New("no guest kernel: " + filepath.Join(path, "boot") + " has no vmlinuz-* with modules; " + remedy)
+		return nil, hint.With(fmt.Errorf("no guest kernel: %s has no vmlinuz-* with modules", filepath.Join(path, "boot")), remedy)
 	}
 	return slices.MaxFunc(found, prefer), nil
 }
