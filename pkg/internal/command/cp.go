@@ -40,7 +40,7 @@ the copy goes into it; SOURCE/. copies only a folder's content.
 
 What a sandbox sends cannot reach outside the destination, and is put there only
 once all of it has arrived. Links that lead out of the copy are left out.`,
-		Args: cobra.ExactArgs(2),
+		Args: arguments("SOURCE", "DESTINATION"),
 	}
 	cmd.Flags().StringVar(&c.user, "user", "", "the sandbox's `user` that reads or writes")
 	cmd.Flags().Var(sizeFlag(&c.maxBytes), "max-size", "the most to take from the sandbox (default 16G)")

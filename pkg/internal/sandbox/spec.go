@@ -14,7 +14,7 @@ import (
 
 // Limits on a Spec, and what its zero values mean.
 const (
-	MaxMounts  = 16
+	MaxMounts  = 12 // Firecracker has interrupts for no more disks
 	MinMemory  = 32 << 20
 	MinScratch = 4 << 20
 
