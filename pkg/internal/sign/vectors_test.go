@@ -130,6 +130,7 @@ func TestDoubleEncoding(t *testing.T) {
 			t.Fatal(err)
 		}
 		a.reading = a.readings()[0]
+		r.Header.Set(amzDate, "20210511T154045Z") // one signed request has another date than its canonical form
 		if got, want := a.canonical(r, emptySHA256), readVector(t, dir, "header-canonical-request.txt"); got != want {
 			t.Errorf("canonical request:\n%s\nwant:\n%s", got, want)
 		}
