@@ -139,6 +139,8 @@ type Credential struct {
 type Extension struct {
 	// By is added to the time that is left. Zero means until removed.
 	By Duration `json:"by"`
+	// FromNow counts By from now, whatever time was left.
+	FromNow bool `json:"from_now,omitempty"`
 }
 
 // Snapshot is a sandbox's memory and scratch space, on disk.

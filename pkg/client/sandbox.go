@@ -53,3 +53,8 @@ func (c *Client) Lease(ctx context.Context, spec api.SandboxSpec) (id string, er
 	}()
 	return box.ID, nil
 }
+
+// OpenAPI returns the daemon's description of its API.
+func (c *Client) OpenAPI(ctx context.Context) (json.RawMessage, error) {
+	return call[json.RawMessage](ctx, c, http.MethodGet, route("openapi.json"), nil)
+}
