@@ -18,9 +18,8 @@ import (
 func (b *Bridge) attach(device netlink.Link, program *ebpf.Program) error {
 	index := device.Attrs().Index
 	if !b.clsact {
-		// Kernels before 6.6 do not know the attach type.
-		if old, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: ebpf.AttachTCXIngress}); err == nil {
-			return attachTCX(index, program, old.Programs)
+		if old, err := attachedTCX(index); err == nil {
+			return attachTCX(index, program, old)
 		}
 	}
 
@@ -40,6 +39,15 @@ func (b *Bridge) attach(device netlink.Link, program *ebpf.Program) error {
 		return fmt.Errorf("cls_bpf: %w", err)
 	}
 	return nil
+}
+
+// attachedTCX fails on kernels before 6.6.
+func attachedTCX(index int) ([]link.AttachedProgram, error) {
+	found, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: ebpf.AttachTCXIngress})
+	if err != nil {
+		return nil, err
+	}
+	return found.Programs, nil
 }
 
 func attachTCX(index int, program *ebpf.Program, old []link.AttachedProgram) error {

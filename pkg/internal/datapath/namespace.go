@@ -15,17 +15,26 @@ const threadNamespace = "/proc/thread-self/ns/net"
 // namespace is a network namespace that this process holds open.
 type namespace struct {
 	file *os.File
+	// home is the process's own namespace.
+	home *os.File
 	// pin is where it is mounted, if anywhere.
 	pin string
 	// fresh is false if an earlier process made it.
 	fresh bool
 }
 
-func openNamespace(dir string) (*namespace, error) {
+func openNamespace(dir string) (_ *namespace, err error) {
 	ns := &namespace{}
-	if dir != "" {
-		dir, err := filepath.Abs(dir)
+	defer func() {
 		if err != nil {
+			_ = ns.close(ns.fresh)
+		}
+	}()
+	if ns.home, err = os.Open(threadNamespace); err != nil {
+		return nil, err
+	}
+	if dir != "" {
+		if dir, err = filepath.Abs(dir); err != nil {
 			return nil, err
 		}
 		ns.pin = filepath.Join(dir, "netns")
@@ -44,7 +53,7 @@ func openNamespace(dir string) (*namespace, error) {
 	}
 
 	ns.fresh = true
-	err := visit(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
+	return ns, visit(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
 		if ns.pin != "" {
 			if err := unix.Mount(threadNamespace, ns.pin, "", unix.MS_BIND, ""); err != nil {
 				return fmt.Errorf("mount %s: %w", ns.pin, err)
@@ -53,11 +62,6 @@ func openNamespace(dir string) (*namespace, error) {
 		ns.file, err = os.Open(threadNamespace)
 		return err
 	})
-	if err != nil {
-		_ = ns.close(true)
-		return nil, err
-	}
-	return ns, nil
 }
 
 // do runs fn on a thread inside the namespace. A socket that fn opens stays
@@ -112,7 +116,7 @@ func (ns *namespace) path() string {
 }
 
 func (ns *namespace) close(unpin bool) error {
-	_ = ns.file.Close()
+	_, _ = ns.file.Close(), ns.home.Close()
 	if !unpin || ns.pin == "" {
 		return nil
 	}

@@ -16,7 +16,7 @@ const GuestInterface = "eth0"
 // PlugVeth puts an interface into a guest's network namespace. It has the
 // port's MAC, and is down. Plugging a port again replaces its device.
 func (p *Port) PlugVeth(netns *os.File) error {
-	return p.plug(func() error { return p.makeVeth(netns, GuestInterface) })
+	return p.plug(func() error { return p.makeVeth(netns, GuestInterface) }, nil)
 }
 
 func (p *Port) makeVeth(netns *os.File, name string) error {
@@ -48,7 +48,7 @@ func (p *Port) PlugTap(uid, gid int) error {
 			return err
 		}
 		return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
-	})
+	}, nil)
 }
 
 // configure gives an interface the port's address and a route to the gateway.

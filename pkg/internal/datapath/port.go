@@ -33,6 +33,8 @@ type Port struct {
 
 	bridge    *Bridge
 	bandwidth int64
+	// borrowed is the name of a tap that something else owns.
+	borrowed string
 
 	mu     sync.Mutex
 	index  int // 0 until it is plugged
@@ -48,6 +50,8 @@ type label struct {
 	ID        string     `json:"id"`
 	Addr      netip.Addr `json:"addr"`
 	Bandwidth int64      `json:"bandwidth,omitempty"`
+	MAC       []byte     `json:"mac"`
+	Borrowed  string     `json:"borrowed,omitempty"`
 }
 
 const labelVersion = 1
@@ -85,15 +89,15 @@ func (b *Bridge) NewPort(id string, bandwidth int64) (*Port, error) {
 			b.last = Gateway.Next()
 		}
 		if b.ports[b.last] == nil {
-			return b.addPort(label{ID: id, Addr: b.last, Bandwidth: bandwidth}), nil
+			return b.addPort(label{ID: id, Addr: b.last, Bandwidth: bandwidth, MAC: macOf(b.last)}), nil
 		}
 	}
 }
 
 func (b *Bridge) addPort(l label) *Port {
 	p := &Port{
-		ID: l.ID, Addr: l.Addr, MAC: macOf(l.Addr), Name: fmt.Sprintf("port%x", l.Addr.AsSlice()[2:]),
-		bridge: b, bandwidth: l.Bandwidth,
+		ID: l.ID, Addr: l.Addr, MAC: l.MAC, Name: fmt.Sprintf("port%x", l.Addr.AsSlice()[2:]),
+		bridge: b, bandwidth: l.Bandwidth, borrowed: l.Borrowed,
 	}
 	b.ports[p.Addr] = p
 	return p
@@ -127,8 +131,8 @@ func (p *Port) Guest() api.GuestNetwork {
 }
 
 // plug has create make the port's device, which must be down, and joins it to
-// the bridge. Both run inside the namespace.
-func (p *Port) plug(create func() error) error {
+// the bridge. Then it calls finish, if there is one. All runs inside the namespace.
+func (p *Port) plug(create, finish func() error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -146,6 +150,9 @@ func (p *Port) plug(create func() error) error {
 		if err == nil {
 			p.index = device.Attrs().Index
 			err = p.join(device)
+		}
+		if err == nil && finish != nil {
+			err = finish()
 		}
 		if err != nil {
 			_ = p.unplug()
@@ -167,7 +174,7 @@ func (p *Port) join(device netlink.Link) error {
 	if err := b.links.LinkSetMasterByIndex(device, b.device.Attrs().Index); err != nil {
 		return err
 	}
-	alias, err := json.Marshal(label{labelVersion, p.ID, p.Addr, p.bandwidth})
+	alias, err := json.Marshal(label{labelVersion, p.ID, p.Addr, p.bandwidth, p.MAC, p.borrowed})
 	if err != nil {
 		return err
 	}
@@ -233,10 +240,13 @@ func (p *Port) unplug() error {
 		return nil
 	}
 	b := p.bridge
-	// A socket of its own, since deleting is slow and others need not wait.
-	err := netlink.LinkDel(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: p.index}})
-	if err != nil && !errors.Is(err, unix.ENODEV) {
-		return err
+	// A tap that cannot go back, because its name is taken, goes like any device.
+	if p.borrowed == "" || p.giveBack() != nil {
+		// A socket of its own, since deleting is slow and others need not wait.
+		err := netlink.LinkDel(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: p.index}})
+		if err != nil && !errors.Is(err, unix.ENODEV) {
+			return err
+		}
 	}
 	_ = b.links.NeighDel(p.neighbour())
 	for _, err := range []error{b.guard.Ports.Delete(uint32(p.index)), b.steer.Allowances.Delete(key(p.Addr))} {
@@ -295,7 +305,7 @@ func (b *Bridge) adopt() error {
 			}
 			continue
 		}
-		if l.Version != labelVersion || !Subnet.Contains(l.Addr) {
+		if l.Version != labelVersion || !Subnet.Contains(l.Addr) || len(l.MAC) != len(GatewayMAC) {
 			return fmt.Errorf("%s was made by a newer Weir", device.Attrs().Name)
 		}
 		p := b.addPort(l)
