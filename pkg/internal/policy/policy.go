@@ -1,0 +1,215 @@
+// Package policy compiles rule files into an immutable value, and decides with
+// it. It keeps no state, reads no secret and sends nothing: it must not know of
+// sandboxes' lives, connections or the kernel.
+package policy
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/credential"
+	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/secret"
+)
+
+// Rules is everything that a file, or a folder of files, defines.
+type Rules struct {
+	// Hash identifies the files' content, however they were saved.
+	Hash        string
+	Credentials map[string]credential.Credential
+	Detectors   *inspect.Detectors
+	Tests       []*Test
+
+	policies  map[string]*Policy
+	upstreams []*Upstream
+	source    *block.Source
+	// Where each credential is defined, for warnings.
+	credentialAt map[string]hcl.Range
+}
+
+// Names returns the names of the policies, sorted.
+func (rs *Rules) Names() []string { return slices.Sorted(maps.Keys(rs.policies)) }
+
+// Policy returns the named policy, or the only one if name is "".
+func (rs *Rules) Policy(name string) (*Policy, error) {
+	if p := rs.policies[name]; p != nil {
+		return p, nil
+	}
+	names := rs.Names()
+	switch {
+	case len(names) == 0:
+		return nil, errors.New(`the rules define no policy: add a block policy "NAME" { … }`)
+	case name != "":
+		return nil, fmt.Errorf("there is no policy %q%s", name, block.Suggest(name, names))
+	case len(names) > 1:
+		return nil, fmt.Errorf("name a policy: the rules define %s", strings.Join(names, ", "))
+	}
+	return rs.policies[names[0]], nil
+}
+
+// Upstream says how some hosts are reached. It allows nothing.
+type Upstream struct {
+	Name string
+	// Networks are the non-public addresses that the hosts may resolve to.
+	Networks []netip.Prefix
+	// RootCAs are the system's and those of ca_file, or nil without ca_file.
+	RootCAs *x509.CertPool
+	// Proxy is an http or https proxy. ProxyAuth holds its "user:password".
+	Proxy     *url.URL
+	ProxyAuth *secret.Ref
+	// ClientCert and ClientKey hold PEM, for mutual TLS.
+	ClientCert, ClientKey *secret.Ref
+
+	hosts *match.Hosts
+}
+
+// Policy is what one sandbox may do.
+type Policy struct {
+	Name        string
+	Credentials []credential.Credential
+	Inspect     Inspect
+	Reactions   []*Reaction
+	Syscalls    api.SyscallPolicy
+
+	rules       []*Rule // in the order of their rank
+	index       index
+	labelBudget int
+	where       hcl.Range
+}
+
+// Rules returns the policy's rules, those of its rulesets included.
+func (p *Policy) Rules() []*Rule { return p.rules }
+
+// Mode says what is done about something that inspection finds.
+type Mode string
+
+// The modes.
+const (
+	Deny Mode = "deny"
+	Flag Mode = "flag"
+	Off  Mode = "off"
+)
+
+// Inspect holds the settings for inspection.
+type Inspect struct {
+	Secrets, Unscannable Mode
+	// LargeTransfer and MaxTransfer are bytes sent to one host. 0 is no limit.
+	LargeTransfer, MaxTransfer int64
+	// Except names detectors that are not applied.
+	Except []string
+}
+
+// Protocol is what a rule is about.
+type Protocol string
+
+// The protocols.
+const (
+	HTTP     Protocol = "http"
+	TCP      Protocol = "tcp"
+	UDP      Protocol = "udp"
+	Postgres Protocol = "postgres"
+	SSH      Protocol = "ssh"
+	// MCP is a message to a server on standard input. MCP over HTTP is HTTP.
+	MCP Protocol = "mcp"
+)
+
+// The kinds of rule.
+const (
+	KindAllow  = "allow"
+	KindDeny   = "deny"
+	KindAsk    = "ask"
+	KindBudget = "budget"
+	KindReact  = "react"
+)
+
+// Rule is one block of a policy.
+type Rule struct {
+	Kind, Name string
+	// At is the rule's file:line.
+	At string
+	// Timeout is how long an ask waits.
+	Timeout time.Duration
+	// Monitor makes the rule log what it would have done, and do nothing.
+	Monitor bool
+
+	// What is left out is empty, and means any.
+	protocol  Protocol
+	hosts     *match.Hosts
+	ports     ports
+	methods   []string
+	paths     *match.Paths
+	databases []string
+	when      *expr.Program
+
+	label       string
+	message     string
+	passthrough bool
+	readOnly    bool
+	dnsTypes    []uint16
+	labelBudget int // -1 leaves it to the policy
+	adjust      func(Inspect) Inspect
+	budget      *Budget
+
+	rank  int // settles which of several matching rules is named
+	where hcl.Range
+}
+
+// String returns the rule's header, as in: allow "charges".
+func (r *Rule) String() string { return fmt.Sprintf("%s %q", r.Kind, r.Name) }
+
+// Meter says what a budget counts.
+type Meter int
+
+// The meters.
+const (
+	// ByRequest is an amount known before sending: 1, or one from the request.
+	ByRequest Meter = iota
+	// ByBytes is the bytes sent.
+	ByBytes
+	// ByReply is an amount that ReplyAmount finds in the reply.
+	ByReply
+)
+
+// Unit is one request, byte or token in a budget's fixed-point amounts.
+const Unit = 1_000_000
+
+// Budget is a budget rule. Its name is unique among a policy's budgets.
+type Budget struct {
+	Rule
+	// Limit is in millionths.
+	Limit int64
+	// Per is the period. 0 is the sandbox's whole life.
+	Per time.Duration
+	// Shared makes all the sandboxes of a policy draw on one account.
+	Shared bool
+	Meter  Meter
+
+	amount *expr.Program
+}
+
+// Reaction answers Count events with one of the Reasons. Its name is unique
+// among a policy's reactions.
+type Reaction struct {
+	Rule
+	// Reasons is empty for every refusal and finding.
+	Reasons []api.Reason
+	Count   int
+	// Within is the time in which Count events must fall. 0 is any.
+	Within time.Duration
+	Label  string
+	Revoke []string
+	CutOff bool
+}

@@ -1,0 +1,103 @@
+package policy
+
+import (
+	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/refusal"
+	"github.com/weirproject/weir/pkg/internal/request"
+)
+
+// Subject is the sandbox that asks, as it stands at this moment.
+type Subject struct {
+	ID     string
+	Labels []string
+	Tags   map[string]string
+	// Grants are those that have neither expired nor been used up.
+	Grants []*Grant
+}
+
+// Query is something that a sandbox wants to send.
+type Query struct {
+	Protocol Protocol
+	// Host is in the form that match.NormalHost gives.
+	Host string
+	Port uint16
+	// HTTP is the request. With protocol HTTP, nil asks about a TLS connection
+	// that is to be passed through unread.
+	HTTP     *request.Request
+	Database string
+	// SQL is nil when a database connection is being opened.
+	SQL *SQL
+	// Git is nil when an SSH connection is being opened. For HTTP it is derived.
+	Git *git.Facts
+	// Message is, with protocol MCP, one line of JSON-RPC. There is no Host.
+	Message []byte
+}
+
+// SQL describes one statement.
+type SQL struct {
+	// Command is the statement's verb in upper case. Commands has the nested ones too.
+	Command  string
+	Commands []string
+	// Tables are without their schema, and in lower case unless quoted.
+	Tables, Functions []string
+	// Text is the statement without its literals.
+	Text     string
+	ReadOnly bool
+	// Opaque says that Commands, Tables and Functions cannot be known.
+	Opaque bool
+}
+
+// Decision is the rules' answer to a Query.
+type Decision struct {
+	// Refusal is nil if the query is allowed, subject to Asks and Charges.
+	Refusal *refusal.Error
+	// Rule is the deny that refused it, or else the allow that passed it.
+	Rule *Rule
+	// Grant is set when only a grant passes it.
+	Grant *Grant
+	// Labels are to be set on the sandbox before the reply is delivered.
+	Labels []string
+	// Asks must all be approved first.
+	Asks []*Rule
+	// Charges has one entry for each budget that applies, monitored ones too.
+	Charges []Charge
+	// Monitored are the deny and ask rules that would have acted.
+	Monitored []*Rule
+	Inspect   Inspect
+	// Passthrough says that the connection is relayed unread.
+	Passthrough bool
+	// ReadOnly says that every allow that matches is read_only.
+	ReadOnly bool
+}
+
+// Charge is what a query costs a budget.
+type Charge struct {
+	Budget *Budget
+	// Amount is in millionths. It is 0 unless the budget's Meter is ByRequest.
+	Amount int64
+	// Err says that the amount is absent, unknown or negative, which the budget refuses.
+	Err error
+}
+
+// Reach says whether a name may be looked up, or named in a TLS handshake.
+type Reach struct {
+	Allowed bool
+	// Rule is an allow that admits the name, or the deny that shuts it off.
+	Rule *Rule
+	// Wildcard and Labels are set when only a wildcard admits the name: the
+	// pattern, and the part of the name that the guest chose.
+	Wildcard, Labels string
+	// LabelBudget is the bytes of new labels that a sandbox may use under Wildcard.
+	LabelBudget int
+	// Nameless says that a tcp, udp, postgres or ssh rule covers the name.
+	Nameless bool
+	// Types are the DNS types beside A that a rule opts in to.
+	Types []uint16
+}
+
+// Route says how a new TCP connection is to be served.
+type Route struct {
+	// Protocol is "" if no allow or grant covers the host and port.
+	Protocol    Protocol
+	Passthrough bool
+}
