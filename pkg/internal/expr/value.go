@@ -10,6 +10,7 @@ package expr
 import (
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -40,6 +41,7 @@ const (
 type Object struct {
 	keys   []string
 	values []Value
+	rivals []string
 	// Alias reports whether a key that is not name could be taken for it. The
 	// default ignores letter case, as Go's and .NET's decoders do.
 	Alias func(key, name string) bool
@@ -51,6 +53,10 @@ type Object struct {
 func (o *Object) Add(key string, v Value) {
 	o.keys, o.values = append(o.keys, key), append(o.values, v)
 }
+
+// AddRival notes a key that is not in the object, but that a server might read
+// in place of the object's own.
+func (o *Object) AddRival(key string) { o.rivals = append(o.rivals, key) }
 
 // Get returns a field, nil if it is absent, or Unknown if it is given twice.
 func (o *Object) Get(name string) (v Value) {
@@ -68,6 +74,9 @@ func (o *Object) Get(name string) (v Value) {
 		case key == name || alias(key, name):
 			return Unknown
 		}
+	}
+	if slices.ContainsFunc(o.rivals, func(key string) bool { return alias(key, name) }) {
+		return Unknown
 	}
 	return v
 }

@@ -65,3 +65,31 @@ func Glob(pattern, text string) bool {
 		pattern = rest
 	}
 }
+
+// meet reports whether some name matches both lists of labels.
+func meet(a, b []string) bool {
+	// reached[j] says that a[:i] and b[:j] can match the same labels. A "**"
+	// that has taken one label may take more.
+	reached := make([]bool, len(b)+1)
+	reached[0] = true
+	for _, x := range a {
+		next := make([]bool, len(b)+1)
+		for j, y := range b {
+			next[j+1] = reached[j] && partsMeet(x, y) || x == "**" && next[j] || y == "**" && reached[j+1]
+		}
+		reached = next
+	}
+	return reached[len(b)]
+}
+
+func partsMeet(a, b string) bool {
+	i, j := strings.IndexByte(a, '*'), strings.IndexByte(b, '*')
+	switch {
+	case i < 0:
+		return Glob(b, a)
+	case j < 0:
+		return Glob(a, b)
+	}
+	endA, endB := a[strings.LastIndexByte(a, '*')+1:], b[strings.LastIndexByte(b, '*')+1:]
+	return a[:min(i, j)] == b[:min(i, j)] && (strings.HasSuffix(endA, endB) || strings.HasSuffix(endB, endA))
+}

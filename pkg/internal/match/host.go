@@ -27,14 +27,14 @@ var international = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), 
 // NormalHost returns the form in which hosts are compared: a name in lower-case
 // ASCII without its final dot, or an address in canonical form without brackets.
 func NormalHost(s string) (string, error) {
-	if addr, ok := address(s); ok {
+	if addr, ok := Address(s); ok {
 		return addr.String(), nil
 	}
 	return normalName(s, false)
 }
 
-// address parses s if it is an IP literal. Most names fail on their last byte.
-func address(s string) (netip.Addr, bool) {
+// Address parses s if it is an IP literal. Most names fail on their last byte.
+func Address(s string) (netip.Addr, bool) {
 	if s == "" || !isDigit(s[len(s)-1]) && !strings.Contains(s, ":") {
 		return netip.Addr{}, false
 	}
@@ -93,7 +93,7 @@ type Host struct {
 // `**` for one or more labels.
 func ParseHost(s string) (*Host, error) {
 	s = strings.TrimSpace(s)
-	if addr, ok := address(s); ok {
+	if addr, ok := Address(s); ok {
 		return &Host{text: addr.String(), prefix: netip.PrefixFrom(addr, addr.BitLen())}, nil
 	}
 	if prefix, err := netip.ParsePrefix(s); err == nil {
@@ -173,7 +173,7 @@ func (h *Host) Match(host string) bool {
 	if h.labels == nil && !h.prefix.IsValid() {
 		return host == h.text
 	}
-	if addr, ok := address(host); ok {
+	if addr, ok := Address(host); ok {
 		return h.prefix.Contains(addr)
 	}
 	if h.labels == nil || !strings.HasSuffix(host, h.suffix) {
@@ -194,6 +194,31 @@ func (h *Host) Chosen(host string) string {
 	host = strings.TrimSuffix(strings.TrimSuffix(host, h.suffix), ".")
 	fixed := strings.LastIndexByte(h.text[:strings.IndexByte(h.text, '*')], '.') + 1
 	return strings.TrimPrefix(host, h.text[:fixed])
+}
+
+// Overlaps reports whether some host matches both patterns.
+func (h *Host) Overlaps(other *Host) bool {
+	switch {
+	case h.prefix.IsValid() || other.prefix.IsValid():
+		return h.prefix.Overlaps(other.prefix)
+	case h.labels == nil:
+		return other.Match(h.text)
+	case other.labels == nil:
+		return h.Match(other.text)
+	}
+	return meet(h.labels, other.labels)
+}
+
+// Includes reports whether every host that other matches is covered by h. It
+// may say no for two unlike wildcards of which that is true.
+func (h *Host) Includes(other *Host) bool {
+	switch {
+	case other.prefix.IsValid():
+		return h.text == "**" || h.prefix.Overlaps(other.prefix) && h.prefix.Bits() <= other.prefix.Bits()
+	case strings.Contains(other.text, "**"):
+		return h.text == other.text || strings.HasPrefix(h.text, "**") && strings.Count(h.text, "*") == 2 && h.Match(other.text)
+	}
+	return h.Match(other.text)
 }
 
 // Hosts is a list of host patterns. A nil list matches nothing.

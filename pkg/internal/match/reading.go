@@ -10,6 +10,9 @@ import (
 // even those that embed a URL, have about a tenth as many.
 const MaxReadings = 256
 
+// maxReadingBytes lowers that number for very long paths, to bound the work.
+const maxReadingBytes = 1 << 20
+
 // steps are what one server or another does to a path before it routes it.
 var steps = []func(string) string{
 	decodePlain,
@@ -37,7 +40,7 @@ func Readings(path string) ([]string, bool) {
 			if seen[next] {
 				continue
 			}
-			if len(readings) == MaxReadings {
+			if len(readings) == MaxReadings || len(readings)*len(path) > maxReadingBytes {
 				return readings, false
 			}
 			seen[next] = true

@@ -1,0 +1,103 @@
+package policy
+
+import (
+	"errors"
+	"math"
+	"math/big"
+
+	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/expr"
+)
+
+// MaxLimit is the largest limit, in units. Two of them in millionths add up
+// without overflow.
+const MaxLimit = 1 << 42
+
+var (
+	errAbsent   = errors.New("the amount is absent")
+	errUnknown  = errors.New("the amount cannot be read: " + unreadable)
+	errNegative = errors.New("the amount is negative")
+)
+
+// millionths converts an amount. It rounds up, so that many tiny amounts are
+// not free, and caps what no limit could admit.
+func millionths(v expr.Value) (int64, error) {
+	n, ok := expr.Rat(v)
+	switch {
+	case v == nil:
+		return 0, errAbsent
+	case !ok:
+		return 0, errUnknown
+	case n.Sign() < 0:
+		return 0, errNegative
+	case n.Cmp(big.NewRat(MaxLimit, 1)) > 0:
+		return MaxLimit*Unit + 1, nil
+	}
+	whole, rest := new(big.Int).QuoRem(new(big.Int).Mul(n.Num(), big.NewInt(Unit)), n.Denom(), new(big.Int))
+	return whole.Int64() + int64(rest.Sign()), nil
+}
+
+func saturatingAdd(a, b int64) int64 { return min(min(a, math.MaxInt64-b)+b, MaxLimit*Unit+1) }
+
+func (b *Budget) charge(v *view) Charge {
+	c := Charge{Budget: b}
+	switch {
+	case b.Meter != ByRequest:
+	case b.amount == nil:
+		c.Amount = Unit
+	default:
+		c.Amount, c.Err = millionths(b.amount.Eval(v))
+	}
+	return c
+}
+
+type replyFacts struct{ json expr.Value }
+
+func (f replyFacts) Fact(string) expr.Value { return f.json }
+
+// ReplyAmount returns the amount, in millionths, in one JSON document: a whole
+// reply, or the data of one server-sent event.
+func (b *Budget) ReplyAmount(doc []byte) (int64, bool) {
+	if b.Meter != ByReply {
+		return 0, false
+	}
+	n, err := millionths(b.amount.Eval(replyFacts{expr.JSON(doc)}))
+	return n, err == nil
+}
+
+func (l *loader) budget(b *block.Reader, r *Rule) *Budget {
+	budget := &Budget{Per: b.Duration("per", 0), Shared: b.Bool("shared", false)}
+	budget.amount = l.program(b, "amount", amountFields, expr.TypeNumber)
+	b.Require("limit")
+	var limit expr.Value
+	if b.OneOf("meter", "amount", "amount", "bytes") == "bytes" {
+		budget.Meter, limit = ByBytes, expr.Int(b.Size("limit", 0))
+		if budget.amount != nil {
+			b.Errorf("amount", `a budget with meter = "bytes" takes no amount`)
+		}
+	} else {
+		limit = b.StringOr("limit", "0")
+	}
+	var err error
+	switch budget.Limit, err = millionths(limit); {
+	case err != nil:
+		b.Errorf("limit", `limit must be a number that is not negative; a size needs meter = "bytes"`)
+	case budget.Limit > MaxLimit*Unit:
+		b.Errorf("limit", "limit can be at most %d, or 4TiB", int64(MaxLimit))
+	}
+	switch fields := budget.amount.Fields(); {
+	case budget.amount.Uses("reply."):
+		budget.Meter = ByReply
+		if len(fields) > 1 {
+			b.Errorf("amount", "an amount comes from the request or from the reply, not from both")
+		}
+		if r.protocol != "" && r.protocol != HTTP {
+			b.Errorf("amount", "only HTTP has a reply.json")
+		}
+	case budget.amount != nil && len(fields) == 0 && !b.Failed():
+		if _, err := millionths(budget.amount.Eval(nil)); err != nil {
+			b.Errorf("amount", "%v", err)
+		}
+	}
+	return budget
+}

@@ -1,0 +1,186 @@
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/match"
+)
+
+// DefaultInspect holds the settings of a policy without an inspect block.
+var DefaultInspect = Inspect{Secrets: Deny, Unscannable: Flag, LargeTransfer: 100 << 20}
+
+// kinds is the order in which rules are applied.
+var kinds = []string{KindDeny, KindAllow, KindAsk, KindBudget}
+
+// ruleset is the rules of a ruleset block, or a policy's own.
+type ruleset struct {
+	block     *block.Reader
+	rules     []*Rule
+	reactions []*Reaction
+}
+
+func (l *loader) ruleset(b *block.Reader) *ruleset {
+	set, taken := &ruleset{block: b}, map[string]string{}
+	for _, kind := range kinds {
+		for _, child := range b.Blocks(kind, "name") {
+			claim(taken, child)
+			set.rules = append(set.rules, l.rule(child))
+		}
+	}
+	for _, child := range b.Blocks(KindReact, "name") {
+		claim(taken, child)
+		set.reactions = append(set.reactions, l.reaction(child))
+	}
+	return set
+}
+
+// find returns a ruleset of the files, or else a preset.
+func (l *loader) find(name string) (*ruleset, error) {
+	if set := l.rulesets[name]; set != nil {
+		return set, nil
+	}
+	if src, err := Preset(name); err == nil {
+		for _, b := range l.parse("preset:"+name+".hcl", src).Blocks("ruleset", "name") {
+			l.rulesets[name] = l.ruleset(b)
+		}
+		return l.rulesets[name], nil
+	}
+	if l.broken {
+		return nil, nil
+	}
+	return nil, oneOf("ruleset", name, slices.AppendSeq(Presets(), maps.Keys(l.rulesets)))
+}
+
+// gather adds a ruleset to seen, and all that it uses. A circle does no harm.
+func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
+	if set == nil || seen[set] {
+		return
+	}
+	seen[set] = true
+	for _, name := range set.block.Strings("use") {
+		used, err := l.find(name)
+		if err != nil {
+			set.block.Errorf("use", "%v", err)
+		}
+		l.gather(used, seen)
+	}
+}
+
+func (l *loader) policy(b *block.Reader) *Policy {
+	p := l.compose(b.Name(), l.ruleset(b))
+	p.labelBudget, p.Syscalls = labelBudget(b, DefaultLabelBudget), syscalls(b.Block("syscalls"))
+	if adjust := l.inspect(b); adjust != nil {
+		p.Inspect = adjust(p.Inspect)
+	}
+	names := union(nil, b.Strings("credentials"))
+	for _, name := range names {
+		if err := l.checkCredential(name); err != nil {
+			b.Errorf("credentials", "%v", err)
+		} else if c := l.Credentials[name]; c != nil {
+			p.Credentials = append(p.Credentials, c)
+		}
+	}
+	return p
+}
+
+// compose makes a policy of a ruleset and those that it uses.
+func (l *loader) compose(name string, own *ruleset) *Policy {
+	p := &Policy{Name: name, Inspect: DefaultInspect, labelBudget: DefaultLabelBudget, where: own.block.Range("")}
+	sets := map[*ruleset]bool{}
+	l.gather(own, sets)
+	for set := range sets {
+		for _, r := range set.rules {
+			ranked := *r
+			p.rules = append(p.rules, &ranked)
+		}
+		p.Reactions = append(p.Reactions, set.reactions...)
+	}
+	slices.SortFunc(p.rules, byRank)
+	slices.SortFunc(p.Reactions, func(a, b *Reaction) int { return byRank(&a.Rule, &b.Rule) })
+
+	// What budgets and reactions have counted is kept under their names.
+	counters := map[string]*Rule{}
+	unique := func(r *Rule) {
+		if first := counters[r.String()]; first != nil && len(sets) > 1 {
+			l.source.Errorf(r.where, "policy %q has another %s, at %s", name, r, first.At)
+		}
+		counters[r.String()] = r
+	}
+	for rank, r := range p.rules {
+		if r.rank = rank; r.Kind == KindBudget {
+			unique(r)
+		}
+	}
+	for _, r := range p.Reactions {
+		unique(&r.Rule)
+	}
+	p.index = newIndex(p.rules)
+	l.checkClashes(p)
+	return p
+}
+
+// byRank orders rules by what they are and never by where they stand, so that
+// even the rule that a verdict names does not depend on their order. The more
+// particular rule comes first.
+func byRank(a, b *Rule) int {
+	return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), a.breadth()-b.breadth(), cmp.Compare(a.Name, b.Name), cmp.Compare(a.At, b.At))
+}
+
+func (r *Rule) breadth() (n int) {
+	for _, broad := range []bool{r.hosts == nil, slices.ContainsFunc(r.hosts.Patterns(), (*match.Host).Wildcard), r.paths == nil, r.when == nil, r.methods == nil} {
+		if n *= 2; broad {
+			n++
+		}
+	}
+	return n
+}
+
+// checkClashes refuses two protocols on one name and TCP port: Weir has to
+// know which to speak before the first byte.
+func (l *loader) checkClashes(p *Policy) {
+	var earlier []*Rule
+	for _, protocol := range []Protocol{HTTP, TCP, Postgres, SSH} {
+		others := earlier
+		for _, r := range p.rules {
+			if r.Kind != KindAllow || r.protocol != protocol || r.ports == nil {
+				continue
+			}
+			earlier = append(earlier, r)
+			for _, other := range others {
+				if r.ports.meets(other.ports) && overlap(r.hosts, other.hosts) {
+					l.source.Errorf(r.where, "%s speaks %s on a host and port where %s (%s) speaks %s", r, r.protocol, other, other.At, other.protocol)
+					break
+				}
+			}
+		}
+	}
+}
+
+func overlap(a, b *match.Hosts) bool {
+	return slices.ContainsFunc(a.Patterns(), func(h *match.Host) bool { return slices.ContainsFunc(b.Patterns(), h.Overlaps) })
+}
+
+func syscalls(b *block.Reader) (p api.SyscallPolicy) {
+	if b == nil {
+		return p
+	}
+	p.Mode = api.SyscallMode(b.OneOf("mode", "", string(api.SyscallsOff), string(api.SyscallsNotable), string(api.SyscallsAll)))
+	for name, list := range map[string]*[]string{"allow": &p.Allow, "deny": &p.Deny, "log": &p.Log} {
+		*list = b.Strings(name)
+		for _, call := range *list {
+			if !api.KnownSyscall(call) {
+				b.Errorf(name, "%v", oneOf("system call", call, api.SyscallNames()))
+			}
+		}
+	}
+	for _, call := range p.Allow {
+		if slices.Contains(p.Deny, call) {
+			b.Errorf("allow", "%s is both allowed and denied", call)
+		}
+	}
+	return p
+}

@@ -1,0 +1,342 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/refusal"
+)
+
+// Decide judges a query. It changes nothing, though it may Peek at a body.
+//
+// A request is judged as it is written, and again in every other way that a
+// server might read its path and method. All the verdicts must agree.
+func (p *Policy) Decide(s *Subject, q *Query) Decision {
+	v := &view{facts: &facts{policy: p, subject: s, query: q}}
+	shelves := p.index.shelves(make([]*shelf, 0, 8), q.Host)
+	if q.HTTP == nil {
+		return p.judgeMessages(shelves, v)
+	}
+
+	paths, methods := []string{q.HTTP.Path}, []string{q.HTTP.Method}
+	if len(s.Grants) > 0 || slices.ContainsFunc(shelves, func(s *shelf) bool { return s.paths }) {
+		var ok bool
+		if paths, ok = match.Readings(q.HTTP.Path); !ok {
+			return p.refuse(api.ReasonAmbiguous, "the path can be read in too many ways; %s", plainPath)
+		}
+	}
+	v.method, v.path = methods[0], paths[0]
+	d := p.judgeMessages(shelves, v)
+	if d.Refusal == nil && (len(s.Grants) > 0 || slices.ContainsFunc(shelves, func(s *shelf) bool { return s.methods })) {
+		if methods = v.methods(); len(methods) > maxMethods {
+			return p.refuse(api.ReasonAmbiguous, "the request names too many methods; %s", plainMethod)
+		}
+	}
+	for i, method := range methods {
+		for j, path := range paths {
+			if i == 0 && j == 0 {
+				continue
+			}
+			other := p.judgeMessages(shelves, &view{facts: v.facts, method: method, path: path})
+			if other.Verdict() != d.Verdict() {
+				return p.ambiguous(d, other, i > 0)
+			}
+			d.merge(other, func(a, b int64) int64 { return max(a, b) })
+		}
+	}
+	return d
+}
+
+// Verdict returns allow, hold or deny.
+func (d Decision) Verdict() api.Verdict {
+	switch {
+	case d.Refusal != nil:
+		return api.VerdictDeny
+	case len(d.Asks) > 0:
+		return api.VerdictHold
+	}
+	return api.VerdictAllow
+}
+
+// judgeMessages judges each message of an MCP batch by itself. One that is
+// refused refuses them all, and their charges add up.
+func (p *Policy) judgeMessages(shelves []*shelf, v *view) Decision {
+	d := p.judge(shelves, v)
+	if d.Refusal != nil || v.batch == nil {
+		return d
+	}
+	for v.message++; v.message < len(v.messages()); v.message++ {
+		next := p.judge(shelves, v)
+		if next.Refusal != nil {
+			return next
+		}
+		next.Charges = slices.DeleteFunc(next.Charges, func(c Charge) bool { return !c.Budget.uses("mcp.") })
+		d.merge(next, saturatingAdd)
+	}
+	return d
+}
+
+// judge applies the rules to one view of a query. They come by rank: denies,
+// allows, asks, budgets.
+func (p *Policy) judge(shelves []*shelf, v *view) Decision {
+	d := Decision{Inspect: p.Inspect, Passthrough: v.unread()}
+	rules := candidates(make([]*Rule, 0, 16), shelves, v)
+	take := func(kind string) []*Rule {
+		n := 0
+		for n < len(rules) && rules[n].Kind == kind {
+			n++
+		}
+		taken := rules[:n]
+		rules = rules[n:]
+		return taken
+	}
+
+	for _, r := range take(KindDeny) {
+		switch applies := r.mayApply(v); {
+		case !acts(applies):
+		case r.Monitor:
+			d.Monitored = append(d.Monitored, r)
+		default:
+			d.Rule, d.Refusal = r, r.refusal(applies, v)
+			return d
+		}
+	}
+
+	p.allow(&d, take(KindAllow), v)
+	if d.Rule == nil && !p.openToMCP(v) {
+		if d.Grant = p.granted(shelves, v); d.Grant == nil {
+			return Decision{Refusal: p.noRule(shelves, v), Inspect: p.Inspect, Monitored: d.Monitored}
+		}
+	}
+
+	for _, r := range take(KindAsk) {
+		switch {
+		case v.prelude(r) || !acts(r.mayApply(v)):
+		case r.Monitor:
+			d.Monitored = append(d.Monitored, r)
+		default:
+			d.Asks = append(d.Asks, r)
+		}
+	}
+	for _, r := range take(KindBudget) {
+		if (r.budget.Meter == ByBytes || !v.prelude(r)) && acts(r.mayApply(v)) {
+			d.Charges = append(d.Charges, r.budget.charge(v))
+		}
+	}
+	return d
+}
+
+// allow enters into d what the allows that match say.
+func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
+	adjusted := false
+	for _, r := range rules {
+		// A label restricts, so it is set on what another allow passes and
+		// this one might have.
+		if r.label != "" && !slices.Contains(d.Labels, r.label) && acts(r.mayApply(v)) {
+			d.Labels = append(d.Labels, r.label)
+		}
+		if !r.allows(v) {
+			continue
+		}
+		d.ReadOnly = r.readOnly && (d.ReadOnly || d.Rule == nil)
+		d.Rule = cmp.Or(d.Rule, r)
+		if r.adjust == nil {
+			continue
+		}
+		if own := r.adjust(p.Inspect); adjusted {
+			d.Inspect = d.Inspect.stricter(own)
+		} else {
+			d.Inspect, adjusted = own, true
+		}
+	}
+}
+
+// openToMCP reports whether a message on standard input needs no allow. It
+// does not leave the host, so only a policy that lists some limits it to those.
+func (p *Policy) openToMCP(v *view) bool {
+	return v.query.Protocol == MCP && len(p.index.anyHost.allows) == 0
+}
+
+// acts reports whether a rule that restricts acts on an outcome.
+func acts(outcome expr.Value) bool { return outcome == true || outcome == expr.Unknown }
+
+// allows reports whether an allow passes a view. The index has checked the
+// host, except that it lets `**` cover addresses.
+func (r *Rule) allows(v *view) bool {
+	q := v.query
+	if !r.reaches(q) || r.passthrough != v.unread() || !r.names(q.Host) ||
+		r.methods != nil && !slices.Contains(r.methods, v.method) ||
+		r.paths != nil && !r.paths.MatchReading(v.path) {
+		return false
+	}
+	outcome := r.holds(v)
+	return outcome == true || outcome == expr.Later
+}
+
+// names reports whether a rule that the index found for a host matches it as an allow does.
+func (r *Rule) names(host string) bool {
+	_, isAddress := match.Address(host)
+	return !isAddress || r.hosts.Match(host)
+}
+
+// mayApply is the broad match of rules that restrict: true, false or undecided.
+func (r *Rule) mayApply(v *view) expr.Value {
+	q := v.query
+	if !r.reaches(q) || q.Protocol == MCP && r.protocol != MCP && !r.uses("mcp.") {
+		return false
+	}
+	if r.methods != nil || r.paths != nil {
+		switch {
+		case v.unread() && r.holds(v) != false:
+			return expr.Unknown
+		case q.HTTP == nil,
+			r.methods != nil && !slices.Contains(r.methods, strings.ToUpper(v.method)),
+			r.paths != nil && !r.paths.Covers(v.path):
+			return false
+		}
+	}
+	return r.holds(v)
+}
+
+func (r *Rule) reaches(q *Query) bool {
+	return (r.protocol == "" || r.protocol == q.Protocol) && r.ports.has(q.Port) &&
+		(r.databases == nil || q.Protocol == Postgres && slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, q.Database) }))
+}
+
+func (r *Rule) holds(facts expr.Facts) expr.Value {
+	if r.when == nil {
+		return true
+	}
+	return expr.Truth(r.when.Eval(facts))
+}
+
+// merge adds what another view of the same query leads to.
+func (d *Decision) merge(other Decision, combine func(a, b int64) int64) {
+	d.Grant = cmp.Or(d.Grant, other.Grant)
+	d.Labels = union(d.Labels, other.Labels)
+	d.Asks = union(d.Asks, other.Asks)
+	d.Monitored = union(d.Monitored, other.Monitored)
+	d.Inspect = d.Inspect.stricter(other.Inspect)
+	for _, c := range other.Charges {
+		i := slices.IndexFunc(d.Charges, func(have Charge) bool { return have.Budget == c.Budget })
+		if i < 0 {
+			d.Charges = append(d.Charges, c)
+			continue
+		}
+		d.Charges[i].Amount = combine(d.Charges[i].Amount, c.Amount)
+		d.Charges[i].Err = cmp.Or(d.Charges[i].Err, c.Err)
+	}
+}
+
+func union[T comparable](list, more []T) []T {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+func (a Inspect) stricter(b Inspect) Inspect {
+	modes := []Mode{Deny, Flag, Off}
+	mode := func(x, y Mode) Mode { return modes[min(slices.Index(modes, x), slices.Index(modes, y))] }
+	limit := func(x, y int64) int64 { return cmp.Or(min(x, y), x, y) }
+	both := slices.DeleteFunc(slices.Clone(a.Except), func(name string) bool { return !slices.Contains(b.Except, name) })
+	return Inspect{
+		Secrets: mode(a.Secrets, b.Secrets), Unscannable: mode(a.Unscannable, b.Unscannable),
+		LargeTransfer: limit(a.LargeTransfer, b.LargeTransfer), MaxTransfer: limit(a.MaxTransfer, b.MaxTransfer),
+		Except: both,
+	}
+}
+
+// The wording of refusals. They reach the flow log, so they quote only the
+// rules, and nothing that the guest wrote.
+
+const (
+	plainPath   = "send it without dot segments, doubled slashes, backslashes, ;parameters or needless escapes"
+	plainMethod = "send the real method in upper case, with no override header or _method field"
+	// maxOffered is how many allows a refusal lists.
+	maxOffered = 5
+)
+
+func (p *Policy) refuse(reason api.Reason, format string, args ...any) Decision {
+	return Decision{Refusal: refusal.New(reason, format, args...), Inspect: p.Inspect}
+}
+
+func (p *Policy) ambiguous(a, b Decision, byMethod bool) Decision {
+	what, remedy := "path", plainPath
+	if byMethod {
+		what, remedy = "method", plainMethod
+	}
+	d := p.refuse(api.ReasonAmbiguous, "the %s can be read in two ways, which the rules judge differently; %s", what, remedy)
+	for _, each := range []Decision{a, b} {
+		if each.Refusal != nil && each.Rule != nil {
+			d.Rule, d.Refusal.Rule, d.Refusal.RuleAt = each.Rule, each.Rule.Name, each.Rule.At
+		}
+	}
+	return d
+}
+
+func (r *Rule) refusal(outcome expr.Value, v *view) *refusal.Error {
+	detail := fmt.Sprintf("the rule %q forbids this", r.Name)
+	switch {
+	case outcome == true:
+	case v.unread():
+		detail += ", since it cannot be checked on a connection that is passed through unread"
+	default:
+		detail += ", since what it checks could not be read: " + unreadable
+	}
+	if r.message != "" {
+		detail += ": " + r.message
+	}
+	return &refusal.Error{Reason: api.ReasonRule, Detail: detail, Rule: r.Name, RuleAt: r.At}
+}
+
+const unreadable = "it is malformed, too large, given twice or of another type"
+
+func (p *Policy) noRule(shelves []*shelf, v *view) *refusal.Error {
+	var offered []*Rule
+	for _, s := range shelves {
+		if (s.host == nil) == (v.query.Protocol == MCP) && (s.host == nil || s.host.Match(v.query.Host)) {
+			offered = union(offered, s.allows[:min(len(s.allows), maxOffered+1)])
+		}
+	}
+	if len(offered) == 0 {
+		return refusal.New(api.ReasonNoRule, "no rule of the policy %q allows this host", p.Name)
+	}
+	slices.SortFunc(offered, func(a, b *Rule) int { return a.rank - b.rank })
+	var words []string
+	for _, r := range offered[:min(len(offered), maxOffered)] {
+		words = append(words, r.summary())
+	}
+	if len(offered) > maxOffered {
+		words = append(words, "and more")
+	}
+	return refusal.New(api.ReasonNoRule, "no rule of the policy %q allows this; here it allows only: %s", p.Name, strings.Join(words, "; "))
+}
+
+// summary says in a few words what an allow admits.
+func (r *Rule) summary() string {
+	some := func(list []string) string {
+		if len(list) > maxOffered {
+			return strings.Join(list[:maxOffered], ", ") + ", …"
+		}
+		return strings.Join(list, ", ")
+	}
+	words := []string{some(r.methods), some(r.paths.Strings()), some(r.databases)}
+	if r.methods == nil && r.paths == nil {
+		words[0] = string(r.protocol)
+	}
+	if !slices.Equal(r.ports, defaultPorts[r.protocol]) {
+		words = append(words, "on port "+r.ports.String())
+	}
+	if r.when != nil {
+		words = append(words, fmt.Sprintf("if the condition of %q holds", r.Name))
+	}
+	return strings.Join(slices.DeleteFunc(words, func(s string) bool { return s == "" }), " ")
+}

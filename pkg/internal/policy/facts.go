@@ -1,0 +1,243 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/mcp"
+	"github.com/weirproject/weir/pkg/internal/sign"
+)
+
+// whenFields is all that a condition can look at.
+var whenFields = map[string]expr.Type{
+	"request.method": expr.TypeString, "request.host": expr.TypeString, "request.port": expr.TypeNumber,
+	"request.path": expr.TypeString, "request.tls": expr.TypeBool, "request.query": expr.TypeObject,
+	"request.headers": expr.TypeObject, "request.json": expr.Any, "request.form": expr.TypeObject,
+	"request.body": expr.TypeString, "request.size": expr.TypeNumber,
+
+	"sandbox.id": expr.TypeString, "sandbox.policy": expr.TypeString,
+	"sandbox.labels": expr.TypeList, "sandbox.tags": expr.TypeObject,
+
+	"aws.service": expr.TypeString, "aws.region": expr.TypeString, "aws.action": expr.TypeString,
+	"aws.bucket": expr.TypeString, "aws.key": expr.TypeString,
+
+	"mcp.method": expr.TypeString, "mcp.tool": expr.TypeString, "mcp.arguments": expr.Any, "mcp.params": expr.Any,
+
+	"sql.database": expr.TypeString, "sql.command": expr.TypeString, "sql.commands": expr.TypeList,
+	"sql.tables": expr.TypeList, "sql.functions": expr.TypeList, "sql.text": expr.TypeString, "sql.read_only": expr.TypeBool,
+
+	"git.repo": expr.TypeString, "git.operation": expr.TypeString, "git.refs": expr.TypeList, "git.deletes": expr.TypeList,
+}
+
+// amountFields is all that a budget's amount can look at.
+var amountFields = func() map[string]expr.Type {
+	fields := maps.Clone(whenFields)
+	fields["reply.json"] = expr.Any
+	return fields
+}()
+
+// Fields returns the names of all that an expression can look at, sorted.
+func Fields() []string { return slices.Sorted(maps.Keys(amountFields)) }
+
+// facts works out what conditions ask about one query, each thing at most once.
+type facts struct {
+	policy  *Policy
+	subject *Subject
+	query   *Query
+
+	known map[string]expr.Value
+	batch []mcp.Message
+}
+
+// view is one way to read a query.
+type view struct {
+	*facts
+	method, path string
+	message      int // which of an MCP batch
+
+	git     *git.Facts
+	haveGit bool
+}
+
+// unread reports whether the query is about a connection to be passed through.
+func (f *facts) unread() bool { return f.query.Protocol == HTTP && f.query.HTTP == nil }
+
+// prelude reports whether the query only leads up to what a rule is about, and
+// so is neither held nor counted: a connection before its statements, or the
+// exchanges that git makes before the push itself.
+func (v *view) prelude(r *Rule) bool {
+	switch q := v.query; q.Protocol {
+	case Postgres:
+		return q.SQL == nil
+	case SSH:
+		return q.Git == nil || beforePush(q.Git)
+	}
+	return r.uses("git.") && beforePush(v.gitFacts())
+}
+
+func beforePush(g *git.Facts) bool {
+	return g != nil && g.Operation == git.Push && !g.Unreadable && len(g.Refs) == 0
+}
+
+// Fact implements expr.Facts.
+func (v *view) Fact(field string) expr.Value {
+	if value, ok := v.standing(field); ok {
+		return value
+	}
+	variable, name, _ := strings.Cut(field, ".")
+	switch {
+	case field == "request.port":
+		return expr.Int(int64(v.query.Port))
+	case variable == "sql":
+		return v.sql(name)
+	case v.unread():
+		return expr.Unknown
+	case variable == "git":
+		return v.gitFact(name)
+	case variable == "mcp":
+		m := v.messages()[v.message]
+		return map[string]expr.Value{"method": m.Method, "tool": m.Tool, "arguments": m.Arguments, "params": m.Params}[name]
+	case v.query.HTTP == nil:
+		return nil
+	case variable == "aws":
+		return expr.Field(v.once("aws", (*facts).aws), name)
+	case name == "method":
+		return v.method
+	case name == "path":
+		return v.path
+	case name == "tls":
+		return v.query.HTTP.TLS
+	}
+	return v.once(name, requestParts[name])
+}
+
+func (f *facts) once(key string, work func(*facts) expr.Value) expr.Value {
+	value, ok := f.known[key]
+	if !ok {
+		value = work(f)
+		if f.known == nil {
+			f.known = map[string]expr.Value{}
+		}
+		f.known[key] = value
+	}
+	return value
+}
+
+// standing returns the fields that are known before there is a request.
+func (f *facts) standing(field string) (expr.Value, bool) {
+	switch field {
+	case "request.host":
+		return present(f.query.Host), true
+	case "sandbox.id":
+		return f.subject.ID, true
+	case "sandbox.policy":
+		return f.policy.Name, true
+	case "sandbox.labels":
+		return expr.Strings(f.subject.Labels), true
+	case "sandbox.tags":
+		tags := &expr.Object{Alias: expr.Exact}
+		for _, key := range slices.Sorted(maps.Keys(f.subject.Tags)) {
+			tags.Add(key, f.subject.Tags[key])
+		}
+		return tags, true
+	}
+	return nil, false
+}
+
+func present(s string) expr.Value {
+	if s == "" {
+		return nil
+	}
+	return s
+}
+
+func (f *facts) messages() []mcp.Message {
+	if f.batch == nil {
+		var doc expr.Value
+		if f.query.Protocol == MCP {
+			doc = expr.JSON(f.query.Message)
+		} else if f.query.HTTP != nil {
+			doc = f.once("json", (*facts).json)
+		}
+		f.batch = mcp.Messages(doc)
+	}
+	return f.batch
+}
+
+func (f *facts) aws() expr.Value {
+	described := sign.DescribeAWS(f.query.HTTP)
+	if described == nil {
+		return nil
+	}
+	o := &expr.Object{Alias: expr.Exact}
+	for name, fact := range map[string]sign.Fact{
+		"service": described.Service, "region": described.Region, "action": described.Action,
+		"bucket": described.Bucket, "key": described.Key,
+	} {
+		if fact.Unknown {
+			o.Add(name, expr.Unknown)
+		} else {
+			o.Add(name, present(fact.Value))
+		}
+	}
+	return o
+}
+
+func (f *facts) sql(name string) expr.Value {
+	s := f.query.SQL
+	switch {
+	case f.query.Protocol != Postgres:
+		return nil
+	case name == "database":
+		return f.query.Database
+	case s == nil:
+		return expr.Later
+	case name == "command" && s.Command == "" && s.Opaque:
+		return expr.Unknown
+	case name == "command":
+		return s.Command
+	case name == "text":
+		return s.Text
+	case name == "read_only":
+		return s.ReadOnly
+	case s.Opaque:
+		return expr.Unknown
+	}
+	return expr.Strings(map[string][]string{"commands": s.Commands, "tables": s.Tables, "functions": s.Functions}[name])
+}
+
+func (v *view) gitFacts() *git.Facts {
+	if v.query.HTTP == nil {
+		return v.query.Git
+	}
+	if !v.haveGit {
+		r := *v.query.HTTP
+		r.Method, r.Path = v.method, v.path
+		v.git, v.haveGit = git.DescribeHTTP(&r), true
+	}
+	return v.git
+}
+
+func (v *view) gitFact(name string) expr.Value {
+	g := v.gitFacts()
+	switch {
+	case g == nil && v.query.Protocol == SSH:
+		return expr.Later
+	case g == nil:
+		return nil
+	case name == "repo":
+		return g.Repo
+	case name == "operation":
+		return g.Operation
+	case g.Unreadable:
+		return expr.Unknown
+	case beforePush(g):
+		return expr.Later
+	case name == "refs":
+		return expr.Strings(g.Refs)
+	}
+	return expr.Strings(g.Deletes)
+}

@@ -1,0 +1,307 @@
+package policy
+
+import (
+	"bytes"
+	"compress/gzip"
+	"compress/zlib"
+	"io"
+	"maps"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/request"
+)
+
+const (
+	// MaxFields is the most fields in a query or a form that can be read.
+	MaxFields = 10_000
+	// maxMethods is the most methods that one request may name.
+	maxMethods = 4
+
+	formType = "application/x-www-form-urlencoded"
+)
+
+// requestParts reads the fields of `request` that take work.
+var requestParts = map[string]func(*facts) expr.Value{
+	"query":   (*facts).queryString,
+	"headers": (*facts).headers,
+	"json":    (*facts).json,
+	"form":    (*facts).form,
+	"size":    (*facts).size,
+	"body": func(f *facts) expr.Value {
+		if body, ok := f.decodedBody(); ok {
+			return string(body)
+		}
+		return expr.Unknown
+	},
+}
+
+func (f *facts) headers() expr.Value {
+	// CGI and its heirs read X_Role as X-Role.
+	o := &expr.Object{Canonical: strings.ToLower, Alias: func(key, name string) bool {
+		return strings.ReplaceAll(key, "_", "-") == strings.ReplaceAll(name, "_", "-")
+	}}
+	r := f.query.HTTP
+	o.Add("host", r.Authority)
+	for _, key := range slices.Sorted(maps.Keys(r.Header)) {
+		if values := r.Header[key]; len(values) == 1 {
+			o.Add(strings.ToLower(key), values[0])
+		} else if len(values) > 1 {
+			o.Add(strings.ToLower(key), expr.Unknown)
+		}
+	}
+	return o
+}
+
+func (f *facts) size() expr.Value {
+	body := f.query.HTTP.Body
+	if body.Len() >= 0 {
+		return expr.Int(body.Len())
+	}
+	if head, whole, _ := body.Peek(request.PeekLimit); whole {
+		return expr.Int(int64(len(head)))
+	}
+	return expr.Unknown
+}
+
+func (f *facts) rawBody() ([]byte, bool) {
+	body := f.query.HTTP.Body
+	if body.Len() > request.PeekLimit {
+		return nil, false
+	}
+	head, whole, _ := body.Peek(request.PeekLimit)
+	return head, whole
+}
+
+func (f *facts) encoding() string {
+	encoding := strings.ToLower(strings.TrimSpace(strings.Join(f.query.HTTP.Header["Content-Encoding"], ",")))
+	if encoding == "identity" {
+		return ""
+	}
+	return encoding
+}
+
+// decodedBody returns the whole body without its Content-Encoding. Brotli is
+// left unread: it has no signature, so its bytes could also be read as they are.
+func (f *facts) decodedBody() ([]byte, bool) {
+	body, ok := f.rawBody()
+	encoding := f.encoding()
+	if !ok || encoding == "" || len(body) == 0 {
+		return body, ok
+	}
+	src := bytes.NewReader(body)
+	var r io.Reader
+	var err error
+	switch encoding {
+	case "gzip", "x-gzip":
+		r, err = gzip.NewReader(src)
+	case "deflate":
+		r, err = zlib.NewReader(src)
+	case "zstd":
+		var z *zstd.Decoder
+		if z, err = zstd.NewReader(src, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(request.PeekLimit)); err == nil {
+			defer z.Close()
+		}
+		r = z
+	default:
+		return nil, false
+	}
+	if err != nil {
+		return nil, false
+	}
+	body, err = io.ReadAll(io.LimitReader(r, request.PeekLimit+1))
+	return body, err == nil && len(body) <= request.PeekLimit && src.Len() == 0
+}
+
+// mediaType returns the body's type, or "" if it is in doubt or not in UTF-8.
+func (f *facts) mediaType() string {
+	values := f.query.HTTP.Header["Content-Type"]
+	if len(values) != 1 {
+		return ""
+	}
+	typ, params, err := mime.ParseMediaType(values[0])
+	if err != nil || !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, strings.ToLower(params["charset"])) {
+		return ""
+	}
+	return typ
+}
+
+func (f *facts) json() expr.Value {
+	if f.query.HTTP.Body.Len() == 0 {
+		return nil
+	}
+	typ := f.mediaType()
+	if typ != "application/json" && !strings.HasSuffix(typ, "+json") && !strings.HasPrefix(typ, "application/x-amz-json-") {
+		return expr.Unknown
+	}
+	body, ok := f.decodedBody()
+	switch {
+	case !ok:
+		return expr.Unknown
+	case len(body) == 0:
+		return nil
+	}
+	return expr.JSON(body)
+}
+
+// formBody returns the body as a form. One that is compressed is unreadable,
+// since a gzip header can hold fields for a server that ignores the encoding.
+func (f *facts) formBody() (string, bool) {
+	if f.query.HTTP.Body.Len() == 0 {
+		return "", true
+	}
+	if f.mediaType() != formType || f.encoding() != "" {
+		return "", false
+	}
+	body, ok := f.rawBody()
+	return string(body), ok
+}
+
+// Most servers pour the query and the form into one set of parameters, so a
+// field of either is in doubt when the other has it too, or alone.
+
+func (f *facts) form() expr.Value {
+	body, ok := f.formBody()
+	if !ok {
+		return expr.Unknown
+	}
+	return parameters(body, f.query.HTTP.Query)
+}
+
+func (f *facts) queryString() expr.Value {
+	if f.mediaType() != formType {
+		return parameters(f.query.HTTP.Query, "")
+	}
+	body, ok := f.formBody()
+	if !ok {
+		return expr.Unknown
+	}
+	return parameters(f.query.HTTP.Query, body)
+}
+
+// parameters parses URL-encoded fields. Those that rival names are Unknown.
+func parameters(encoded, rival string) expr.Value {
+	if strings.Count(encoded, "&")+strings.Count(encoded, ";") >= MaxFields {
+		return expr.Unknown
+	}
+	o := &expr.Object{Alias: sameParameter}
+	for pair := range strings.SplitSeq(encoded, "&") {
+		if pair == "" {
+			continue
+		}
+		key, value, _ := strings.Cut(pair, "=")
+		key, err := url.QueryUnescape(key)
+		if err != nil {
+			return expr.Unknown
+		}
+		if value, err = url.QueryUnescape(value); err == nil && !strings.Contains(pair, ";") {
+			o.Add(key, value)
+			continue
+		}
+		// Older servers also divide fields at a semicolon.
+		for key := range parameterPairs(pair) {
+			o.Add(key, expr.Unknown)
+		}
+	}
+	n := 0
+	for key := range parameterPairs(rival) {
+		if n++; n > MaxFields {
+			return expr.Unknown
+		}
+		o.AddRival(key)
+	}
+	return o
+}
+
+// parameterPairs yields every field that a lenient server could find.
+func parameterPairs(encoded string) func(func(key, value string) bool) {
+	lenient := func(s string) string {
+		if plain, err := url.QueryUnescape(s); err == nil {
+			return plain
+		}
+		return s
+	}
+	return func(yield func(key, value string) bool) {
+		for pair := range strings.FieldsFuncSeq(encoded, func(r rune) bool { return r == '&' || r == ';' }) {
+			if key, value, _ := strings.Cut(pair, "="); !yield(lenient(key), lenient(value)) {
+				return
+			}
+		}
+	}
+}
+
+// sameParameter reports whether some server takes key for name: in another
+// letter case, as amount[] or [amount], or with PHP's changes to dots and spaces.
+func sameParameter(key, name string) bool {
+	key, name = plainParameter(key), plainParameter(name)
+	return strings.EqualFold(key, name) || len(key) > len(name) && strings.EqualFold(key[:len(name)], name) && key[len(name)] == '['
+}
+
+func plainParameter(key string) string {
+	key, _, _ = strings.Cut(strings.TrimLeft(key, " ["), "\x00")
+	return strings.Map(func(r rune) rune {
+		switch r {
+		case '.', ' ':
+			return '_'
+		case ']':
+			return -1
+		}
+		return r
+	}, key)
+}
+
+// methods returns the methods that a server might act on, the real one first.
+func (f *facts) methods() []string {
+	r := f.query.HTTP
+	methods := []string{r.Method}
+	add := func(method string) {
+		if method = strings.ToUpper(strings.TrimSpace(method)); method != "" && len(methods) <= maxMethods && !slices.Contains(methods, method) {
+			methods = append(methods, method)
+		}
+	}
+	add(r.Method)
+	for key, values := range r.Header {
+		if !overrides(key) {
+			continue
+		}
+		for _, value := range values {
+			for method := range strings.SplitSeq(value, ",") {
+				add(method)
+			}
+		}
+	}
+	fields := []string{r.Query}
+	// Rack takes a POST without a type for a form.
+	typ := strings.ToLower(strings.Join(r.Header["Content-Type"], ","))
+	if r.Method == http.MethodPost && (strings.Contains(typ, formType) || typ == "" && 0 < r.Body.Len() && r.Body.Len() <= request.WholeLimit) {
+		head, _, _ := r.Body.Peek(request.PeekLimit)
+		fields = append(fields, string(head))
+	}
+	for _, encoded := range fields {
+		for key, value := range parameterPairs(encoded) {
+			if overrides(key) {
+				add(value)
+			}
+		}
+	}
+	slices.Sort(methods[1:])
+	return methods
+}
+
+// overrides reports whether a header or a field can replace the method.
+func overrides(name string) bool {
+	if len(name) < len("_method") || len(name) > 32 || !strings.ContainsRune("Xx_.$ ", rune(name[0])) {
+		return false
+	}
+	switch strings.ReplaceAll(strings.ToLower(plainParameter(name)), "-", "_") {
+	case "x_http_method_override", "x_http_method", "x_method_override", "_method", "$httpmethod":
+		return true
+	}
+	return false
+}

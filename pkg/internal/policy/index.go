@@ -1,0 +1,156 @@
+package policy
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/match"
+)
+
+// index finds the few rules that could match a request, by host and then by
+// the fixed start of the path, so that the number of other rules does not matter.
+type index struct {
+	anyHost  *shelf
+	names    map[string][]*shelf // by the labels after the last wildcard
+	networks map[netip.Prefix]*shelf
+	lengths  []int // of the networks
+}
+
+// shelf holds the rules that share one host pattern.
+type shelf struct {
+	host   *match.Host // nil for any
+	byStem map[string][]*Rule
+	depth  int // of the longest stem
+	allows []*Rule
+	// gates has one allow for each kind of connection that they admit.
+	gates []*Rule
+	// walls are the denies that may refuse connections whole.
+	walls []*Rule
+	// What some rule here looks at.
+	paths, methods bool
+}
+
+func newIndex(rules []*Rule) index {
+	x := index{anyHost: &shelf{}, names: map[string][]*shelf{}, networks: map[netip.Prefix]*shelf{}}
+	shelves := map[string]*shelf{}
+	for _, r := range rules {
+		if r.hosts == nil {
+			x.anyHost.add(r)
+		}
+		for _, host := range r.hosts.Patterns() {
+			key := host.String()
+			prefix, isNetwork := host.Prefix()
+			if isNetwork {
+				key = prefix.String()
+			}
+			if shelves[key] == nil {
+				s := &shelf{host: host}
+				shelves[key] = s
+				if isNetwork {
+					x.networks[prefix], x.lengths = s, append(x.lengths, prefix.Bits())
+				} else {
+					x.names[host.Suffix()] = append(x.names[host.Suffix()], s)
+				}
+			}
+			shelves[key].add(r)
+		}
+	}
+	slices.Sort(x.lengths)
+	x.lengths = slices.Compact(x.lengths)
+	return x
+}
+
+func (s *shelf) add(r *Rule) {
+	if s.byStem == nil {
+		s.byStem = map[string][]*Rule{}
+	}
+	if r.paths == nil {
+		s.byStem[""] = append(s.byStem[""], r)
+	}
+	for _, path := range r.paths.Patterns() {
+		stem := path.Stem()
+		key := strings.Join(slices.Concat([]string{""}, stem), "/")
+		s.byStem[key], s.depth = append(s.byStem[key], r), max(s.depth, len(stem))
+	}
+	s.paths = s.paths || r.paths != nil || r.uses("request.path") || r.uses("git.")
+	s.methods = s.methods || r.methods != nil || r.uses("request.method")
+	switch {
+	case r.Kind == KindAllow:
+		s.allows = append(s.allows, r)
+		if r.when != nil || !slices.ContainsFunc(s.gates, r.sameGate) {
+			s.gates = append(s.gates, r)
+		}
+	case r.Kind == KindDeny && !r.Monitor && r.methods == nil && r.paths == nil && r.databases == nil:
+		s.walls = append(s.walls, r)
+	}
+}
+
+func (r *Rule) sameGate(other *Rule) bool {
+	return other.when == nil && r.protocol == other.protocol && r.passthrough == other.passthrough && r.labelBudget == other.labelBudget &&
+		slices.Equal(r.ports, other.ports) && slices.Equal(r.dnsTypes, other.dnsTypes)
+}
+
+func (r *Rule) uses(prefix string) bool {
+	return r.when.Uses(prefix) || r.budget != nil && r.budget.amount.Uses(prefix)
+}
+
+// shelves appends those whose pattern covers a host.
+func (x *index) shelves(list []*shelf, host string) []*shelf {
+	list = append(list, x.anyHost)
+	if host == "" {
+		return list
+	}
+	if addr, ok := match.Address(host); ok {
+		for _, bits := range x.lengths {
+			if prefix, err := addr.Prefix(bits); err == nil && x.networks[prefix] != nil {
+				list = append(list, x.networks[prefix])
+			}
+		}
+	}
+	for suffix, more := host, true; ; _, suffix, more = strings.Cut(suffix, ".") {
+		for _, s := range x.names[suffix] {
+			if s.host.Covers(host) {
+				list = append(list, s)
+			}
+		}
+		if !more {
+			return list
+		}
+	}
+}
+
+// stems yields the lists of rules whose paths could cover a loose path.
+func (s *shelf) stems(loose string) iter.Seq[[]*Rule] {
+	return func(yield func([]*Rule) bool) {
+		if !yield(s.byStem[""]) {
+			return
+		}
+		for end, depth := 1, 0; end <= len(loose) && depth < s.depth; end++ {
+			if end == len(loose) || loose[end] == '/' {
+				if depth++; !yield(s.byStem[loose[:end]]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// candidates appends, by rank, the rules on some shelves that could match.
+func candidates(list []*Rule, shelves []*shelf, v *view) []*Rule {
+	loose := match.Loose(v.path)
+	for _, s := range shelves {
+		if v.unread() {
+			for _, rules := range s.byStem {
+				list = append(list, rules...)
+			}
+			continue
+		}
+		for rules := range s.stems(loose) {
+			list = append(list, rules...)
+		}
+	}
+	slices.SortFunc(list, func(a, b *Rule) int { return a.rank - b.rank })
+	return slices.Compact(list)
+}

@@ -1,0 +1,195 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"hash"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/credential"
+	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/rules/presets"
+)
+
+// Load compiles a file, or the *.hcl files of a folder. If the files could be
+// found, its error is a block.Problems with every problem in them.
+func Load(path string) (*Rules, error) {
+	paths, err := Files(path)
+	if err != nil {
+		return nil, err
+	}
+	l := newLoader()
+	for _, path := range paths {
+		src, err := block.ReadLimited(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the rules: %w", err)
+		}
+		l.add(path, src)
+	}
+	return l.compile()
+}
+
+// Parse is Load for one file that is already in memory.
+func Parse(path string, src []byte) (*Rules, error) {
+	l := newLoader()
+	l.add(path, src)
+	return l.compile()
+}
+
+// Files returns the rule files at a path. Hidden files, which editors and
+// Kubernetes leave in folders, are not among them.
+func Files(path string) ([]string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the rules: %w", err)
+	}
+	if !info.IsDir() {
+		return []string{path}, nil
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the rules: %w", err)
+	}
+	var paths []string
+	for _, e := range entries {
+		if name := e.Name(); !e.IsDir() && strings.EqualFold(filepath.Ext(name), ".hcl") && name[0] != '.' {
+			paths = append(paths, filepath.Join(path, name))
+		}
+	}
+	if len(paths) == 0 {
+		return nil, fmt.Errorf("cannot read the rules: there is no *.hcl file in %s", path)
+	}
+	return paths, nil
+}
+
+// Presets returns the names of the built-in rulesets.
+func Presets() []string {
+	names, _ := fs.Glob(presets.Files, "*.hcl") // the pattern is valid
+	for i, name := range names {
+		names[i] = strings.TrimSuffix(name, ".hcl")
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Preset returns the source of a built-in ruleset.
+func Preset(name string) ([]byte, error) {
+	src, err := presets.Files.ReadFile(name + ".hcl")
+	if err != nil {
+		return nil, fmt.Errorf("there is no preset %q%s", name, block.Suggest(name, Presets()))
+	}
+	return src, nil
+}
+
+// loader holds the state of one compilation.
+type loader struct {
+	*Rules
+	files []*block.Reader
+	// broken says that a file did not parse. What it defines is then not
+	// known, so references that lead nowhere are not reported.
+	broken   bool
+	digest   hash.Hash
+	locals   locals
+	defined  map[string]string // the place of each top-level block
+	rulesets map[string]*ruleset
+}
+
+func newLoader() *loader {
+	return &loader{
+		Rules: &Rules{
+			Credentials: map[string]credential.Credential{}, credentialAt: map[string]hcl.Range{},
+			policies: map[string]*Policy{}, source: &block.Source{},
+		},
+		digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{},
+	}
+}
+
+func (l *loader) parse(path string, src []byte) *block.Reader {
+	sum := sha256.Sum256(block.Clean(src))
+	l.digest.Write(sum[:])
+	return l.source.Parse(path, src)
+}
+
+func (l *loader) add(path string, src []byte) {
+	if file := l.parse(path, src); file != nil {
+		l.files = append(l.files, file)
+	} else {
+		l.broken = true
+	}
+}
+
+// blocks returns the top-level blocks of a type from all files, and reports
+// those whose name is taken.
+func (l *loader) blocks(typ string, labels ...string) (list []*block.Reader) {
+	for _, file := range l.files {
+		for _, b := range file.Blocks(typ, labels...) {
+			if typ != "test" {
+				checkName(b, "", b.Name())
+				claim(l.defined, b)
+			}
+			list = append(list, b)
+		}
+	}
+	return list
+}
+
+func claim(taken map[string]string, b *block.Reader) {
+	key := b.Type + " " + b.Name()
+	if at, ok := taken[key]; ok {
+		b.Errorf("", "%s %q is already defined, at %s", b.Type, b.Name(), at)
+	} else {
+		taken[key] = b.At()
+	}
+}
+
+// compile decodes each type of block after those that it can refer to.
+func (l *loader) compile() (*Rules, error) {
+	l.readLocals()
+	var detectors []*inspect.Detector
+	for _, b := range l.blocks("detector", "name") {
+		if d := inspect.Decode(b.Name(), b); d != nil && !b.Failed() {
+			detectors = append(detectors, d)
+		}
+	}
+	var err error
+	if l.Detectors, err = inspect.Builtin().With(detectors...); err != nil {
+		l.source.Add(&hcl.Diagnostic{Severity: hcl.DiagError, Summary: err.Error()})
+		l.Detectors = inspect.Builtin()
+	}
+	for _, b := range l.blocks("credential", "type", "name") {
+		l.Credentials[b.Name()], l.credentialAt[b.Name()] = credential.Decode(b.Labels[0], b.Name(), b), b.Range("")
+	}
+	for _, b := range l.blocks("upstream", "name") {
+		l.upstream(b)
+	}
+	for _, b := range l.blocks("ruleset", "name") {
+		l.rulesets[b.Name()] = l.ruleset(b)
+	}
+	own := slices.Collect(maps.Values(l.rulesets))
+	for _, b := range l.blocks("policy", "name") {
+		l.policies[b.Name()] = l.policy(b)
+	}
+	for _, set := range own {
+		l.gather(set, map[*ruleset]bool{}) // checks those that no policy uses
+	}
+	for _, b := range l.blocks("test", "name") {
+		l.Tests = append(l.Tests, l.test(b))
+	}
+	for _, file := range l.files {
+		file.Close()
+	}
+	if err := l.source.Err(); err != nil {
+		return nil, err
+	}
+	l.Hash = hex.EncodeToString(l.digest.Sum(nil)[:8])
+	return l.Rules, nil
+}

@@ -1,0 +1,140 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/match"
+)
+
+// DefaultLabelBudget is how many bytes of new labels a sandbox may use under
+// one wildcard, unless label_budget says otherwise.
+const DefaultLabelBudget = 768
+
+// prospect is what is known before any request: the sandbox and the host.
+type prospect struct{ *facts }
+
+func (f prospect) Fact(field string) expr.Value {
+	if v, ok := f.standing(field); ok {
+		return v
+	}
+	return expr.Later
+}
+
+// Reach says whether anything could be sent to a host. Only an allow or a grant
+// makes it so, and a deny that would refuse all of it undoes that.
+func (p *Policy) Reach(s *Subject, host string) Reach {
+	f := prospect{&facts{policy: p, subject: s, query: &Query{Host: host}}}
+	shelves := p.index.shelves(make([]*shelf, 0, 8), host)
+	var walls []*Rule
+	for _, shelf := range shelves {
+		for _, r := range shelf.walls {
+			if acts(r.holds(f)) {
+				walls = append(walls, r)
+			}
+		}
+	}
+	slices.SortFunc(walls, func(a, b *Rule) int { return a.rank - b.rank })
+
+	var reach Reach
+	var wall *Rule
+	var widest *match.Host
+	named := false
+	admit := func(r *Rule, pattern *match.Host, protocol Protocol, open ports, budget int) bool {
+		if shut := shutBy(walls, protocol, open); shut != nil {
+			wall = cmp.Or(wall, shut)
+			return false
+		}
+		reach.Allowed, named = true, named || !pattern.Wildcard()
+		if reach.Rule == nil || r != nil && r.rank < reach.Rule.rank {
+			reach.Rule = r
+		}
+		// The most generous budget counts, and then the closest pattern.
+		if widest == nil || cmp.Or(budget-reach.LabelBudget, len(pattern.String())-len(widest.String()), cmp.Compare(widest.String(), pattern.String())) > 0 {
+			widest, reach.LabelBudget = pattern, budget
+		}
+		return true
+	}
+	for _, shelf := range shelves {
+		if shelf.host == nil || !shelf.host.Match(host) {
+			continue
+		}
+		for _, r := range shelf.gates {
+			budget := r.labelBudget
+			if budget < 0 {
+				budget = p.labelBudget
+			}
+			if r.mayHold(f) && admit(r, shelf.host, r.protocol, r.ports, budget) {
+				reach.Nameless = reach.Nameless || r.protocol != HTTP
+				reach.Types = union(reach.Types, r.dnsTypes)
+			}
+		}
+	}
+	for _, g := range s.Grants {
+		if g.host.Match(host) {
+			admit(nil, g.host, HTTP, g.ports(), p.labelBudget)
+		}
+	}
+	switch {
+	case !reach.Allowed:
+		reach.Rule = wall
+	case named:
+		reach.LabelBudget = 0
+	default:
+		reach.Wildcard, reach.Labels = widest.String(), widest.Chosen(host)
+	}
+	slices.Sort(reach.Types)
+	return reach
+}
+
+func (r *Rule) mayHold(f prospect) bool {
+	outcome := r.holds(f)
+	return outcome == true || outcome == expr.Later
+}
+
+// shutBy returns one of the denies that together refuse a protocol on all of
+// some ports, or nil.
+func shutBy(walls []*Rule, protocol Protocol, open ports) (first *Rule) {
+	for _, r := range walls {
+		if r.protocol != "" && r.protocol != protocol || !r.ports.meets(open) {
+			continue
+		}
+		first = cmp.Or(first, r)
+		if open = open.without(r.ports); len(open) == 0 {
+			return first
+		}
+	}
+	return nil
+}
+
+// Route says which protocol is spoken on a host's TCP port. Denies play no
+// part, so that their refusals can be given in that protocol.
+func (p *Policy) Route(s *Subject, host string, port uint16) (route Route) {
+	f := prospect{&facts{policy: p, subject: s, query: &Query{Host: host, Port: port}}}
+	for r := range gatesAt(p.index.shelves(make([]*shelf, 0, 8), host), host, port) {
+		if r.protocol != UDP {
+			route.Protocol = r.protocol
+			route.Passthrough = route.Passthrough || r.passthrough && r.mayHold(f)
+		}
+	}
+	if route.Protocol == "" && slices.ContainsFunc(s.Grants, func(g *Grant) bool { return g.host.Match(host) && g.ports().has(port) }) {
+		route.Protocol = HTTP
+	}
+	return route
+}
+
+func gatesAt(shelves []*shelf, host string, port uint16) func(func(*Rule) bool) {
+	return func(yield func(*Rule) bool) {
+		for _, shelf := range shelves {
+			if shelf.host == nil || !shelf.host.Match(host) {
+				continue
+			}
+			for _, r := range shelf.gates {
+				if r.ports.has(port) && !yield(r) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,272 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/miekg/dns"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/expr"
+)
+
+const (
+	// DefaultAskTimeout is how long an ask waits unless it says otherwise.
+	DefaultAskTimeout = 5 * time.Minute
+	// MaxName is the length of the longest name or label, in bytes.
+	MaxName = 128
+)
+
+var (
+	protocols = []string{string(HTTP), string(TCP), string(UDP), string(Postgres), string(SSH), string(MCP)}
+
+	// The attributes and variables that only some protocols have.
+	attributeOf = map[string]Protocol{"methods": HTTP, "paths": HTTP, "passthrough": HTTP, "databases": Postgres, "read_only": Postgres}
+	variableOf  = map[string][]Protocol{"request": {HTTP}, "aws": {HTTP}, "mcp": {HTTP, MCP}, "sql": {Postgres}, "git": {HTTP, SSH}}
+
+	// AAAA, HTTPS and SVCB are left out: they would lead a guest past Weir's addresses and certificates.
+	dnsTypes = []string{"CAA", "CNAME", "MX", "NAPTR", "NS", "PTR", "SOA", "SRV", "SSHFP", "TLSA", "TXT"}
+
+	reactsTo = []api.Reason{
+		api.ReasonNoRule, api.ReasonRule, api.ReasonSecret, api.ReasonUnscannable, api.ReasonDoH, api.ReasonDNSTunnel,
+		api.ReasonLargeTransfer, api.ReasonCredentialScope, api.ReasonForeignCredential, api.ReasonBadSignature,
+		api.ReasonRevoked, api.ReasonBudget, api.ReasonApprovalDenied, api.ReasonApprovalTimeout, api.ReasonHostMismatch,
+		api.ReasonPrivateAddress, api.ReasonAmbiguous, api.ReasonTooLarge, api.ReasonProtocol, api.ReasonSpoofed, api.ReasonLimit,
+	}
+)
+
+// checkName keeps names fit for headers, logs and keys in the state.
+func checkName(b *block.Reader, attribute, name string) {
+	if name == "" || len(name) > MaxName || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		b.Errorf(attribute, "a name has 1 to %d printable characters", MaxName)
+	}
+}
+
+func label(b *block.Reader) string {
+	name := b.StringOr("label", "")
+	if b.Has("label") && !b.Failed() {
+		checkName(b, "label", name)
+	}
+	return name
+}
+
+func newRule(b *block.Reader) *Rule {
+	checkName(b, "", b.Name())
+	return &Rule{Kind: b.Type, Name: b.Name(), At: b.At(), where: b.Range("")}
+}
+
+func (l *loader) rule(b *block.Reader) *Rule {
+	r := newRule(b)
+	r.protocol = Protocol(b.OneOf("protocol", "", protocols...))
+	wrongProtocol := b.Has("protocol") && r.protocol == ""
+	r.hosts, r.paths = b.Hosts("hosts"), b.Paths("paths")
+	b.Each("ports", func(s string) error {
+		span, err := parsePorts(s)
+		r.ports = append(r.ports, span)
+		return err
+	})
+	b.Each("methods", func(s string) error {
+		method, err := normalMethod(s)
+		r.methods = append(r.methods, method)
+		return err
+	})
+	b.Each("databases", func(s string) error {
+		r.databases = append(r.databases, s)
+		return nil
+	})
+	r.when = l.program(b, "when", whenFields, expr.TypeBool)
+
+	if r.Kind != KindAllow {
+		r.Monitor = b.Bool("monitor", false)
+	}
+	switch r.Kind {
+	case KindAllow:
+		l.allowRule(b, r)
+	case KindDeny:
+		r.message = b.String("message")
+	case KindAsk:
+		if r.Timeout = b.Duration("timeout", DefaultAskTimeout); r.Timeout == 0 {
+			b.Errorf("timeout", "a timeout of 0 would refuse at once: write a deny")
+		}
+	case KindBudget:
+		r.budget = l.budget(b, r)
+	}
+	if !wrongProtocol {
+		checkProtocol(b, r)
+	}
+	if r.budget != nil {
+		r.budget.Rule = *r
+	}
+	return r
+}
+
+func (l *loader) allowRule(b *block.Reader, r *Rule) {
+	r.label, r.adjust = label(b), l.inspect(b)
+	r.passthrough, r.readOnly = b.Bool("passthrough", false), b.Bool("read_only", false)
+	r.labelBudget = labelBudget(b, -1)
+	b.Each("dns_types", func(s string) error {
+		if s = strings.ToUpper(s); !slices.Contains(dnsTypes, s) {
+			return fmt.Errorf("records of type %q cannot be opted in to; the choices are %s", s, strings.Join(dnsTypes, ", "))
+		}
+		r.dnsTypes = append(r.dnsTypes, dns.StringToType[s])
+		return nil
+	})
+	if r.protocol == "" {
+		r.protocol = HTTP
+	}
+	if r.protocol != MCP {
+		b.Require("hosts")
+	}
+	switch {
+	case r.protocol == TCP || r.protocol == UDP:
+		b.Require("ports")
+	case r.ports != nil:
+	case r.passthrough:
+		r.ports = ports{{443, 443}}
+	default:
+		r.ports = defaultPorts[r.protocol]
+	}
+	for _, name := range []string{"methods", "paths"} {
+		if r.passthrough && b.Has(name) {
+			b.Errorf(name, "a passthrough is not decrypted, so its %s cannot be checked", name)
+		}
+	}
+	if r.passthrough && r.adjust != nil {
+		b.Errorf("passthrough", "a passthrough is not decrypted, so it cannot be inspected")
+	}
+}
+
+func labelBudget(b *block.Reader, def int) int {
+	return int(min(b.Size("label_budget", int64(def)), 1<<30))
+}
+
+// checkProtocol refuses what the rule's protocol never has: an allow would not
+// match, and worse, neither would a deny.
+func checkProtocol(b *block.Reader, r *Rule) {
+	if r.databases != nil && (r.methods != nil || r.paths != nil) && r.protocol == "" {
+		b.Errorf("databases", "nothing has both a database and a method or path")
+	}
+	if r.protocol == "" {
+		return
+	}
+	for _, name := range b.Names() {
+		if want, ok := attributeOf[name]; ok && want != r.protocol {
+			b.Errorf(name, "%s needs protocol = %q, and this rule's is %q", name, want, r.protocol)
+		}
+		if r.protocol == MCP && (name == "hosts" || name == "ports") {
+			b.Errorf(name, `protocol "mcp" is for servers on standard input, which have no %s; for MCP over HTTP leave the protocol out`, name)
+		}
+	}
+	programs := map[string]*expr.Program{"when": r.when}
+	if r.budget != nil {
+		programs["amount"] = r.budget.amount
+	}
+	for _, name := range slices.Sorted(maps.Keys(programs)) {
+		for _, field := range programs[name].Fields() {
+			variable, _, _ := strings.Cut(field, ".")
+			switch want, ok := variableOf[variable]; {
+			case !ok || field == "request.host" || field == "request.port":
+			case r.passthrough:
+				b.Errorf(name, "a passthrough is not decrypted, so %s cannot be checked", field)
+			case !slices.Contains(want, r.protocol):
+				b.Errorf(name, "%s needs protocol = %q, and this rule's is %q", field, want[0], r.protocol)
+			}
+		}
+	}
+}
+
+func normalMethod(s string) (string, error) {
+	if s == "*" {
+		return "", errors.New("for any method, leave the methods out")
+	}
+	if !httpguts.ValidHeaderFieldName(s) || strings.Contains(s, "|") {
+		return "", fmt.Errorf("%q is not one HTTP method", s)
+	}
+	return strings.ToUpper(s), nil
+}
+
+// inspect decodes the inspect block in b as a change to the settings around it.
+func (l *loader) inspect(outer *block.Reader) func(Inspect) Inspect {
+	b := outer.Block("inspect")
+	if b == nil {
+		return nil
+	}
+	mode := func(name string) Mode { return Mode(b.OneOf(name, "", string(Deny), string(Flag), string(Off))) }
+	own := Inspect{
+		Secrets: mode("secrets"), Unscannable: mode("unscannable"),
+		LargeTransfer: b.Size("large_transfer", -1), MaxTransfer: b.Size("max_transfer", -1),
+		Except: b.Strings("except"),
+	}
+	for _, name := range own.Except {
+		if names := l.Detectors.Names(); !slices.Contains(names, name) && l.defined["detector "+name] == "" && !l.broken {
+			b.Errorf("except", "there is no detector %q%s", name, block.Suggest(name, names))
+		}
+	}
+	return func(in Inspect) Inspect {
+		override(&in.Secrets, own.Secrets, "")
+		override(&in.Unscannable, own.Unscannable, "")
+		override(&in.LargeTransfer, own.LargeTransfer, -1)
+		override(&in.MaxTransfer, own.MaxTransfer, -1)
+		if own.Except != nil {
+			in.Except = own.Except
+		}
+		return in
+	}
+}
+
+func override[T comparable](setting *T, v, unset T) {
+	if v != unset {
+		*setting = v
+	}
+}
+
+func (l *loader) reaction(b *block.Reader) *Reaction {
+	r := &Reaction{Rule: *newRule(b), Count: b.Int("count", 1), Within: b.Duration("within", 0), Label: label(b), CutOff: b.Bool("cut_off", false)}
+	r.Monitor = b.Bool("monitor", false)
+	b.Each("reasons", func(s string) error {
+		r.Reasons = append(r.Reasons, api.Reason(s))
+		return oneOf("reason", s, texts(reactsTo))
+	})
+	b.Each("revoke", func(name string) error {
+		r.Revoke = append(r.Revoke, name)
+		return l.checkCredential(name)
+	})
+	if r.Count < 1 || r.Count > MaxReactionCount {
+		b.Errorf("count", "count must be from 1 to %d", MaxReactionCount)
+	}
+	if !b.Has("label") && !b.Has("revoke") && !r.CutOff {
+		b.Errorf("", "this reaction does nothing: give it a label, revoke or cut_off = true")
+	}
+	return r
+}
+
+// MaxReactionCount bounds the events that a sandbox remembers for one reaction.
+const MaxReactionCount = 10_000
+
+func (l *loader) checkCredential(name string) error {
+	if l.broken {
+		return nil
+	}
+	return oneOf("credential", name, slices.Collect(maps.Keys(l.Credentials)))
+}
+
+func oneOf(what, name string, choices []string) error {
+	if slices.Contains(choices, name) {
+		return nil
+	}
+	return fmt.Errorf("there is no %s %q%s", what, name, block.Suggest(name, choices))
+}
+
+func texts[T ~string](list []T) (out []string) {
+	for _, s := range list {
+		out = append(out, string(s))
+	}
+	return out
+}

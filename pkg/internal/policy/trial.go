@@ -1,0 +1,205 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/refusal"
+	"github.com/weirproject/weir/pkg/internal/request"
+)
+
+// Sample is traffic as a person describes it, in a test block or on the command line.
+type Sample struct {
+	// Request is "METHOD URL", or a URL alone: http, https, tcp, udp, postgres or ssh.
+	Request string
+	Header  http.Header
+	Body    string
+	// Push makes it a git push of these refs to the repository at the URL.
+	Push []string
+}
+
+var errSample = errors.New(`write a request as "POST https://api.example.com/v1/things", or as a tcp://, udp://, postgres:// or ssh:// URL`)
+
+// Query returns the query that the proxy would make of a sample.
+func (s Sample) Query() (*Query, error) {
+	words := strings.Fields(s.Request)
+	if len(words) == 1 {
+		words = []string{"", words[0]}
+	}
+	if len(words) != 2 {
+		return nil, errSample
+	}
+	// The target stays as it was written, which url.Parse would not let it.
+	scheme, rest, _ := strings.Cut(words[1], "://")
+	rest, _, _ = strings.Cut(rest, "#")
+	rest, query, _ := strings.Cut(rest, "?")
+	authority, path, _ := strings.Cut(rest, "/")
+	u, err := url.Parse("//" + authority)
+	scheme = strings.ToLower(scheme)
+	port, known := map[string]string{"http": "80", "https": "443", "postgres": "5432", "ssh": "22", "tcp": "", "udp": ""}[scheme]
+	if err != nil || !known {
+		return nil, errSample
+	}
+	q := &Query{Protocol: Protocol(scheme)}
+	if q.Host, err = match.NormalHost(u.Hostname()); err != nil {
+		return nil, err
+	}
+	span, err := parsePorts(cmp.Or(u.Port(), port))
+	if err != nil {
+		return nil, fmt.Errorf("give a port from 1 to 65535, as in %s://%s:9000", scheme, q.Host)
+	}
+	q.Port = span.from
+	switch scheme {
+	case "postgres":
+		q.Database = path
+	case "ssh":
+		q.Git = &git.Facts{Repo: git.RepoName(path), Operation: git.Fetch}
+		if s.Push != nil {
+			q.Git.Operation, q.Git.Refs = git.Push, s.Push
+		}
+	case "http", "https":
+		q.Protocol = HTTP
+		q.HTTP = &request.Request{TLS: scheme == "https", Host: q.Host, Port: q.Port, Authority: u.Host, Path: "/" + path, Query: query}
+		return q, s.fill(q.HTTP, words[0])
+	}
+	return q, nil
+}
+
+func (s Sample) fill(r *request.Request, method string) (err error) {
+	r.Header = http.Header{}
+	for key, values := range s.Header {
+		for _, value := range values {
+			r.Header.Add(key, value)
+		}
+	}
+	body, typ := []byte(s.Body), formType
+	if json.Valid(body) {
+		typ = "application/json"
+	}
+	if s.Push != nil {
+		r.Path, body, typ = strings.TrimSuffix(r.Path, "/")+"/git-receive-pack", nil, "application/x-git-receive-pack-request"
+		for _, ref := range s.Push {
+			body = git.AppendPacket(body, strings.Repeat("1", 40)+" "+strings.Repeat("2", 40)+" "+ref)
+		}
+		body = append(body, "0000"...)
+	}
+	r.Body = request.Bytes(body)
+	if len(body) > 0 {
+		method = cmp.Or(method, http.MethodPost)
+		if r.Header["Content-Type"] == nil {
+			r.Header.Set("Content-Type", typ)
+		}
+	}
+	r.Method, err = normalMethod(cmp.Or(method, http.MethodGet))
+	return err
+}
+
+// Try is Decide with the steps around it that need no running sandbox: a
+// connection may be passed through, and a budget that nothing has been spent
+// from may still refuse.
+func (p *Policy) Try(s *Subject, q *Query) Decision {
+	d := p.Decide(s, p.routed(s, q))
+	for _, c := range d.Charges {
+		if b := c.Budget; d.Refusal == nil && !b.Monitor && (c.Err != nil || c.Amount > b.Limit) {
+			err := cmp.Or(c.Err, errors.New("the amount is more than the whole limit"))
+			d.Rule, d.Refusal = &b.Rule, &refusal.Error{Reason: api.ReasonBudget, Detail: err.Error(), Rule: b.Name, RuleAt: b.At}
+		}
+	}
+	return d
+}
+
+func (p *Policy) routed(s *Subject, q *Query) *Query {
+	if q.HTTP != nil && q.HTTP.TLS && p.Route(s, q.Host, q.Port).Passthrough {
+		return &Query{Protocol: HTTP, Host: q.Host, Port: q.Port}
+	}
+	return q
+}
+
+// Outcome returns the word for a decision in test blocks (allow, ask or deny),
+// and the deciding rule, if there is one.
+func (d Decision) Outcome() (string, *Rule) {
+	switch d.Verdict() {
+	case api.VerdictDeny:
+		return KindDeny, d.Rule
+	case api.VerdictHold:
+		return KindAsk, d.Asks[0]
+	}
+	return KindAllow, d.Rule
+}
+
+// Test is a test block.
+type Test struct {
+	Name, At string
+
+	policy               *Policy
+	subject              Subject
+	query                *Query
+	expect, rule, reason string
+}
+
+func (l *loader) test(b *block.Reader) *Test {
+	t := &Test{
+		Name: b.Name(), At: b.At(),
+		subject: Subject{ID: "test", Labels: b.Strings("labels"), Tags: b.StringMap("tags")},
+		expect:  b.OneOf("expect", "", KindAllow, KindAsk, KindDeny),
+		rule:    b.String("rule"),
+		reason:  b.OneOf("reason", "", texts([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous, api.ReasonBudget})...),
+	}
+	sample := Sample{Request: b.String("request"), Header: http.Header{}, Body: b.String("body"), Push: b.Strings("push")}
+	for key, value := range b.StringMap("headers") {
+		sample.Header.Add(key, value)
+	}
+	var err error
+	if b.Require("request", "expect") {
+		if t.query, err = sample.Query(); err != nil {
+			b.Errorf("request", "%v", err)
+		}
+	}
+	switch name := b.String("policy"); {
+	case b.Has("ruleset") && b.Has("policy"):
+		b.Errorf("ruleset", "a test is of a policy or of a ruleset, not of both")
+	case b.Has("ruleset"):
+		if set, err := l.find(b.String("ruleset")); err != nil {
+			b.Errorf("ruleset", "%v", err)
+		} else if set != nil {
+			t.policy = l.compose(set.block.Name(), set)
+		}
+	default:
+		if t.policy, err = l.Policy(name); err != nil && !l.broken {
+			b.Errorf("policy", "%v", err)
+		}
+	}
+	return t
+}
+
+// Run returns nil if the test passes, and else what happened instead.
+func (t *Test) Run() error {
+	d := t.policy.Try(&t.subject, t.query)
+	got, rule := d.Outcome()
+	var name, reason string
+	how := got
+	if rule != nil {
+		name, how = rule.Name, fmt.Sprintf("%s by %s (%s)", how, rule, rule.At)
+	}
+	if d.Refusal != nil {
+		reason, how = string(d.Refusal.Reason), how+", "+d.Refusal.Error()
+	}
+	switch {
+	case got != t.expect:
+		return fmt.Errorf("expected %s, got %s", t.expect, how)
+	case t.rule != "" && t.rule != name:
+		return fmt.Errorf("expected the rule %q, got %s", t.rule, how)
+	case t.reason != "" && t.reason != reason:
+		return fmt.Errorf("expected the reason %s, got %s", t.reason, how)
+	}
+	return nil
+}
