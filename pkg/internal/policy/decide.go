@@ -108,7 +108,7 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 	}
 
 	p.allow(&d, take(KindAllow), v)
-	if d.Rule == nil && !p.openToMCP(v) {
+	if d.Rule == nil {
 		if d.Grant = p.granted(shelves, v); d.Grant == nil {
 			return Decision{Refusal: p.noRule(shelves, v), Inspect: p.Inspect, Monitored: d.Monitored}
 		}
@@ -156,12 +156,6 @@ func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
 	}
 }
 
-// openToMCP reports whether a message on standard input needs no allow. It
-// does not leave the host, so only a policy that lists some limits it to those.
-func (p *Policy) openToMCP(v *view) bool {
-	return v.query.Protocol == MCP && len(p.index.anyHost.allows) == 0
-}
-
 // acts reports whether a rule that restricts acts on an outcome.
 func acts(outcome expr.Value) bool { return outcome == true || outcome == expr.Unknown }
 
@@ -187,7 +181,7 @@ func (r *Rule) names(host string) bool {
 // mayApply is the broad match of rules that restrict: true, false or undecided.
 func (r *Rule) mayApply(v *view) expr.Value {
 	q := v.query
-	if !r.reaches(q) || q.Protocol == MCP && r.protocol != MCP && !r.uses("mcp.") {
+	if !r.reaches(q) {
 		return false
 	}
 	if r.methods != nil || r.paths != nil {
@@ -302,7 +296,7 @@ const unreadable = "it is malformed, too large, given twice or of another type"
 func (p *Policy) noRule(shelves []*shelf, v *view) *refusal.Error {
 	var offered []*Rule
 	for _, s := range shelves {
-		if (s.host == nil) == (v.query.Protocol == MCP) && (s.host == nil || s.host.Match(v.query.Host)) {
+		if s.host != nil && s.host.Match(v.query.Host) {
 			offered = union(offered, s.allows[:min(len(s.allows), maxOffered+1)])
 		}
 	}

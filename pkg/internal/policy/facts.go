@@ -157,9 +157,7 @@ func present(s string) expr.Value {
 func (f *facts) messages() []mcp.Message {
 	if f.batch == nil {
 		var doc expr.Value
-		if f.query.Protocol == MCP {
-			doc = expr.JSON(f.query.Message)
-		} else if f.query.HTTP != nil {
+		if f.query.HTTP != nil {
 			doc = f.once("json", (*facts).json)
 		}
 		f.batch = mcp.Messages(doc)

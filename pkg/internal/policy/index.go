@@ -99,9 +99,6 @@ func (r *Rule) uses(prefix string) bool {
 // shelves appends those whose pattern covers a host.
 func (x *index) shelves(list []*shelf, host string) []*shelf {
 	list = append(list, x.anyHost)
-	if host == "" {
-		return list
-	}
 	if addr, ok := match.Address(host); ok {
 		for _, bits := range x.lengths {
 			if prefix, err := addr.Prefix(bits); err == nil && x.networks[prefix] != nil {

@@ -122,8 +122,6 @@ const (
 	UDP      Protocol = "udp"
 	Postgres Protocol = "postgres"
 	SSH      Protocol = "ssh"
-	// MCP is a message to a server on standard input. MCP over HTTP is HTTP.
-	MCP Protocol = "mcp"
 )
 
 // The kinds of rule.

@@ -29,8 +29,6 @@ type Query struct {
 	SQL *SQL
 	// Git is nil when an SSH connection is being opened. For HTTP it is derived.
 	Git *git.Facts
-	// Message is, with protocol MCP, one line of JSON-RPC. There is no Host.
-	Message []byte
 }
 
 // SQL describes one statement.

@@ -25,11 +25,11 @@ const (
 )
 
 var (
-	protocols = []string{string(HTTP), string(TCP), string(UDP), string(Postgres), string(SSH), string(MCP)}
+	protocols = []string{string(HTTP), string(TCP), string(UDP), string(Postgres), string(SSH)}
 
 	// The attributes and variables that only some protocols have.
 	attributeOf = map[string]Protocol{"methods": HTTP, "paths": HTTP, "passthrough": HTTP, "databases": Postgres, "read_only": Postgres}
-	variableOf  = map[string][]Protocol{"request": {HTTP}, "aws": {HTTP}, "mcp": {HTTP, MCP}, "sql": {Postgres}, "git": {HTTP, SSH}}
+	variableOf  = map[string][]Protocol{"request": {HTTP}, "aws": {HTTP}, "mcp": {HTTP}, "sql": {Postgres}, "git": {HTTP, SSH}}
 
 	// AAAA, HTTPS and SVCB are left out: they would lead a guest past Weir's addresses and certificates.
 	dnsTypes = []string{"CAA", "CNAME", "MX", "NAPTR", "NS", "PTR", "SOA", "SRV", "SSHFP", "TLSA", "TXT"}
@@ -121,9 +121,7 @@ func (l *loader) allowRule(b *block.Reader, r *Rule) {
 	if r.protocol == "" {
 		r.protocol = HTTP
 	}
-	if r.protocol != MCP {
-		b.Require("hosts")
-	}
+	b.Require("hosts")
 	switch {
 	case r.protocol == TCP || r.protocol == UDP:
 		b.Require("ports")
@@ -159,9 +157,6 @@ func checkProtocol(b *block.Reader, r *Rule) {
 	for _, name := range b.Names() {
 		if want, ok := attributeOf[name]; ok && want != r.protocol {
 			b.Errorf(name, "%s needs protocol = %q, and this rule's is %q", name, want, r.protocol)
-		}
-		if r.protocol == MCP && (name == "hosts" || name == "ports") {
-			b.Errorf(name, `protocol "mcp" is for servers on standard input, which have no %s; for MCP over HTTP leave the protocol out`, name)
 		}
 	}
 	programs := map[string]*expr.Program{"when": r.when}
