@@ -65,6 +65,28 @@ func walkAny(forms [][]string, path string) bool {
 	return slices.ContainsFunc(forms, func(form []string) bool { return walk(form, path, '/', 0) })
 }
 
+// Includes reports whether p covers every path that other matches. It may say
+// no for two unlike wildcards of which that is true.
+func (p *Path) Includes(other *Path) bool {
+	if strings.Contains(other.text, "**") && p.text != other.text {
+		return strings.HasSuffix(p.text, "/**") && strings.Count(p.text, "*") == 2 && p.Covers(other.text)
+	}
+	return p.Covers(other.text)
+}
+
+// MayOverlap reports false only if no path is covered by both patterns.
+func (p *Path) MayOverlap(other *Path) bool {
+	switch {
+	case !strings.Contains(p.text, "*"):
+		return other.Covers(p.text)
+	case !strings.Contains(other.text, "*"):
+		return p.Covers(other.text)
+	}
+	a, b := p.Stem(), other.Stem()
+	n := min(len(a), len(b))
+	return slices.Equal(a[:n], b[:n])
+}
+
 // Stem returns the Loose form of the segments with which every match starts.
 func (p *Path) Stem() []string {
 	stem := p.loose[0][1:]

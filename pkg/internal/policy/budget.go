@@ -42,7 +42,7 @@ func saturatingAdd(a, b int64) int64 { return min(min(a, math.MaxInt64-b)+b, Max
 func (b *Budget) charge(v *view) Charge {
 	c := Charge{Budget: b}
 	switch {
-	case b.Meter != ByRequest:
+	case b.Meter != ByRequest || v.query.logged:
 	case b.amount == nil:
 		c.Amount = Unit
 	default:

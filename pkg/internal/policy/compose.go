@@ -13,6 +13,9 @@ import (
 // DefaultInspect holds the settings of a policy without an inspect block.
 var DefaultInspect = Inspect{Secrets: Deny, Unscannable: Flag, LargeTransfer: 100 << 20}
 
+// presetPrefix starts the file name of a built-in ruleset.
+const presetPrefix = "preset:"
+
 // kinds is the order in which rules are applied.
 var kinds = []string{KindDeny, KindAllow, KindAsk, KindBudget}
 
@@ -44,7 +47,7 @@ func (l *loader) find(name string) (*ruleset, error) {
 		return set, nil
 	}
 	if src, err := Preset(name); err == nil {
-		for _, b := range l.parse("preset:"+name+".hcl", src).Blocks("ruleset", "name") {
+		for _, b := range l.parse(presetPrefix+name+".hcl", src).Blocks("ruleset", "name") {
 			l.rulesets[name] = l.ruleset(b)
 		}
 		return l.rulesets[name], nil

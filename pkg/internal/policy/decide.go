@@ -97,7 +97,7 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 	}
 
 	for _, r := range take(KindDeny) {
-		switch applies := r.mayApply(v); {
+		switch applies := d.note(r, r.mayApply(v)); {
 		case !acts(applies):
 		case r.Monitor:
 			d.Monitored = append(d.Monitored, r)
@@ -116,7 +116,7 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 
 	for _, r := range take(KindAsk) {
 		switch {
-		case v.prelude(r) || !acts(r.mayApply(v)):
+		case v.prelude(r) || !acts(d.note(r, r.mayApply(v))):
 		case r.Monitor:
 			d.Monitored = append(d.Monitored, r)
 		default:
@@ -133,15 +133,20 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 
 // allow enters into d what the allows that match say.
 func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
-	adjusted := false
+	adjusted, sure := false, false
+	var unsure []*Rule
 	for _, r := range rules {
 		// A label restricts, so it is set on what another allow passes and
 		// this one might have.
 		if r.label != "" && !slices.Contains(d.Labels, r.label) && acts(r.mayApply(v)) {
 			d.Labels = append(d.Labels, r.label)
 		}
-		if !r.allows(v) {
+		outcome := r.allows(v)
+		if outcome != true && outcome != expr.Later {
 			continue
+		}
+		if sure = sure || outcome == true; !sure {
+			unsure = append(unsure, r)
 		}
 		d.ReadOnly = r.readOnly && (d.ReadOnly || d.Rule == nil)
 		d.Rule = cmp.Or(d.Rule, r)
@@ -154,22 +159,32 @@ func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
 			d.Inspect, adjusted = own, true
 		}
 	}
+	if !sure {
+		d.Pending = append(d.Pending, unsure...)
+	}
+}
+
+// note records a rule that has yet to be settled, and returns its outcome.
+func (d *Decision) note(r *Rule, outcome expr.Value) expr.Value {
+	if outcome == expr.Later && !r.Monitor {
+		d.Pending = append(d.Pending, r)
+	}
+	return outcome
 }
 
 // acts reports whether a rule that restricts acts on an outcome.
 func acts(outcome expr.Value) bool { return outcome == true || outcome == expr.Unknown }
 
-// allows reports whether an allow passes a view. The index has checked the
-// host, except that it lets `**` cover addresses.
-func (r *Rule) allows(v *view) bool {
+// allows is the narrow match of an allow: true, false or undecided. The index
+// has checked the host, except that it lets `**` cover addresses.
+func (r *Rule) allows(v *view) expr.Value {
 	q := v.query
 	if !r.reaches(q) || r.passthrough != v.unread() || !r.names(q.Host) ||
 		r.methods != nil && !slices.Contains(r.methods, v.method) ||
 		r.paths != nil && !r.paths.MatchReading(v.path) {
 		return false
 	}
-	outcome := r.holds(v)
-	return outcome == true || outcome == expr.Later
+	return r.holds(v)
 }
 
 // names reports whether a rule that the index found for a host matches it as an allow does.
@@ -198,8 +213,11 @@ func (r *Rule) mayApply(v *view) expr.Value {
 }
 
 func (r *Rule) reaches(q *Query) bool {
-	return (r.protocol == "" || r.protocol == q.Protocol) && r.ports.has(q.Port) &&
-		(r.databases == nil || q.Protocol == Postgres && slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, q.Database) }))
+	return (r.protocol == "" || r.protocol == q.Protocol) && r.ports.has(q.Port) && r.hasDatabase(q)
+}
+
+func (r *Rule) hasDatabase(q *Query) bool {
+	return r.databases == nil || q.Protocol == Postgres && slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, q.Database) })
 }
 
 func (r *Rule) holds(facts expr.Facts) expr.Value {
@@ -215,6 +233,7 @@ func (d *Decision) merge(other Decision, combine func(a, b int64) int64) {
 	d.Labels = union(d.Labels, other.Labels)
 	d.Asks = union(d.Asks, other.Asks)
 	d.Monitored = union(d.Monitored, other.Monitored)
+	d.Pending = union(d.Pending, other.Pending)
 	d.Inspect = d.Inspect.stricter(other.Inspect)
 	for _, c := range other.Charges {
 		i := slices.IndexFunc(d.Charges, func(have Charge) bool { return have.Budget == c.Budget })

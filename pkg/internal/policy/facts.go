@@ -69,10 +69,12 @@ func (f *facts) unread() bool { return f.query.Protocol == HTTP && f.query.HTTP 
 // so is neither held nor counted: a connection before its statements, or the
 // exchanges that git makes before the push itself.
 func (v *view) prelude(r *Rule) bool {
-	switch q := v.query; q.Protocol {
-	case Postgres:
+	switch q := v.query; {
+	case q.logged:
+		return false
+	case q.Protocol == Postgres:
 		return q.SQL == nil
-	case SSH:
+	case q.Protocol == SSH:
 		return q.Git == nil || beforePush(q.Git)
 	}
 	return r.uses("git.") && beforePush(v.gitFacts())
@@ -95,6 +97,8 @@ func (v *view) Fact(field string) expr.Value {
 		return v.sql(name)
 	case v.unread():
 		return expr.Unknown
+	case v.query.logged && v.query.HTTP != nil && field != "request.method" && field != "request.path":
+		return expr.Later
 	case variable == "git":
 		return v.gitFact(name)
 	case variable == "mcp":

@@ -151,6 +151,7 @@ type Rule struct {
 	paths     *match.Paths
 	databases []string
 	when      *expr.Program
+	whenText  string
 
 	label       string
 	message     string

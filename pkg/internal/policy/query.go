@@ -29,6 +29,9 @@ type Query struct {
 	SQL *SQL
 	// Git is nil when an SSH connection is being opened. For HTTP it is derived.
 	Git *git.Facts
+
+	// logged says that it comes from the flow log, which has no query, headers or body.
+	logged bool
 }
 
 // SQL describes one statement.
@@ -61,7 +64,10 @@ type Decision struct {
 	Charges []Charge
 	// Monitored are the deny and ask rules that would have acted.
 	Monitored []*Rule
-	Inspect   Inspect
+	// Pending are the rules that could still change the verdict, once there is
+	// a statement or a push for their conditions to look at.
+	Pending []*Rule
+	Inspect Inspect
 	// Passthrough says that the connection is relayed unread.
 	Passthrough bool
 	// ReadOnly says that every allow that matches is read_only.

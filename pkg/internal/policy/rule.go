@@ -81,7 +81,9 @@ func (l *loader) rule(b *block.Reader) *Rule {
 		r.databases = append(r.databases, s)
 		return nil
 	})
-	r.when = l.program(b, "when", whenFields, expr.TypeBool)
+	if r.when = l.program(b, "when", whenFields, expr.TypeBool); r.when != nil {
+		r.whenText = strings.Join(strings.Fields(l.source.Text(b.Range("when"))), " ")
+	}
 
 	if r.Kind != KindAllow {
 		r.Monitor = b.Bool("monitor", false)
