@@ -13,6 +13,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/block"
 	"github.com/weirproject/weir/pkg/internal/git"
 	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/pgsql"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/request"
 )
@@ -25,6 +26,8 @@ type Sample struct {
 	Body    string
 	// Push makes it a git push of these refs to the repository at the URL.
 	Push []string
+	// SQL is one statement, for a postgres URL.
+	SQL string
 }
 
 var errSample = errors.New(`write a request as "POST https://api.example.com/v1/things", or as a tcp://, udp://, postgres:// or ssh:// URL`)
@@ -58,9 +61,16 @@ func (s Sample) Query() (*Query, error) {
 		return nil, fmt.Errorf("give a port from 1 to 65535, as in %s://%s:9000", scheme, q.Host)
 	}
 	q.Port = span.from
+	if s.SQL != "" && scheme != "postgres" {
+		return nil, errors.New("a statement needs a postgres:// URL")
+	}
 	switch scheme {
 	case "postgres":
 		q.Database = path
+		if s.SQL != "" {
+			q.SQL, err = describeSQL(s.SQL)
+		}
+		return q, err
 	case "ssh":
 		q.Git = &git.Facts{Repo: git.RepoName(path), Operation: git.Fetch}
 		if s.Push != nil {
@@ -72,6 +82,15 @@ func (s Sample) Query() (*Query, error) {
 		return q, s.fill(q.HTTP, words[0])
 	}
 	return q, nil
+}
+
+func describeSQL(text string) (*SQL, error) {
+	all, err := pgsql.Parse(text)
+	if err != nil || len(all) != 1 {
+		return nil, cmp.Or(err, errors.New("give one SQL statement"))
+	}
+	s := all[0]
+	return &SQL{Command: s.Command, Commands: s.Commands, Tables: s.Tables, Functions: s.Functions, Text: s.Text, ReadOnly: s.Writes == "", Opaque: s.Opaque}, nil
 }
 
 func (s Sample) fill(r *request.Request, method string) (err error) {
@@ -104,10 +123,13 @@ func (s Sample) fill(r *request.Request, method string) (err error) {
 }
 
 // Try is Decide with the steps around it that need no running sandbox: a
-// connection may be passed through, and a budget that nothing has been spent
-// from may still refuse.
+// connection may be passed through, read_only refuses a write, and a budget
+// that nothing has been spent from may still refuse.
 func (p *Policy) Try(s *Subject, q *Query) Decision {
 	d := p.Decide(s, p.routed(s, q))
+	if d.Refusal == nil && d.ReadOnly && q.SQL != nil && !q.SQL.ReadOnly {
+		d.Refusal = &refusal.Error{Reason: api.ReasonRule, Detail: "the rule allows only reads", Rule: d.Rule.Name, RuleAt: d.Rule.At}
+	}
 	for _, c := range d.Charges {
 		if b := c.Budget; d.Refusal == nil && !b.Monitor && (c.Err != nil || c.Amount > b.Limit) {
 			err := cmp.Or(c.Err, errors.New("the amount is more than the whole limit"))
@@ -154,7 +176,7 @@ func (l *loader) test(b *block.Reader) *Test {
 		rule:    b.String("rule"),
 		reason:  b.OneOf("reason", "", texts([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous, api.ReasonBudget})...),
 	}
-	sample := Sample{Request: b.String("request"), Header: http.Header{}, Body: b.String("body"), Push: b.Strings("push")}
+	sample := Sample{Request: b.String("request"), Header: http.Header{}, Body: b.String("body"), Push: b.Strings("push"), SQL: b.String("sql")}
 	for key, value := range b.StringMap("headers") {
 		sample.Header.Add(key, value)
 	}
