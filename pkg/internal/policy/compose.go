@@ -79,12 +79,18 @@ func (l *loader) policy(b *block.Reader) *Policy {
 	if adjust := l.inspect(b); adjust != nil {
 		p.Inspect = adjust(p.Inspect)
 	}
-	names := union(nil, b.Strings("credentials"))
-	for _, name := range names {
+	setBy := map[string]string{}
+	for _, name := range union(nil, b.Strings("credentials")) {
 		if err := l.checkCredential(name); err != nil {
 			b.Errorf("credentials", "%v", err)
 		} else if c := l.Credentials[name]; c != nil {
 			p.Credentials = append(p.Credentials, c)
+			for _, variable := range c.Variables() {
+				if first := setBy[variable]; first != "" && first != name && variable != "" {
+					b.Errorf("credentials", "credentials %q and %q both set %s in the guest", first, name, variable)
+				}
+				setBy[variable] = name
+			}
 		}
 	}
 	return p
