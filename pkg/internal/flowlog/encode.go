@@ -67,7 +67,7 @@ func appendOpen(b []byte, ev *api.Event) []byte {
 func appendValue(b []byte, v reflect.Value) []byte {
 	switch {
 	case v.Kind() == reflect.String:
-		return appendString(b, v.String())
+		return AppendString(b, v.String())
 	case v.Kind() == reflect.Bool:
 		return strconv.AppendBool(b, v.Bool())
 	case v.CanInt():
@@ -84,7 +84,7 @@ func appendValue(b []byte, v reflect.Value) []byte {
 	case *time.Time:
 		return append(p.UTC().AppendFormat(append(b, '"'), timeLayout), '"')
 	case *[]string:
-		return appendList(b, *p, '[', ']', appendString)
+		return appendList(b, *p, '[', ']', AppendString)
 	case *map[string]string:
 		keys := make([]string, 0, 16)
 		for k := range *p {
@@ -92,7 +92,7 @@ func appendValue(b []byte, v reflect.Value) []byte {
 		}
 		slices.Sort(keys)
 		return appendList(b, keys, '{', '}', func(b []byte, k string) []byte {
-			return appendString(append(appendString(b, k), ':'), (*p)[k])
+			return AppendString(append(AppendString(b, k), ':'), (*p)[k])
 		})
 	default:
 		text, err := json.Marshal(p)
@@ -118,9 +118,9 @@ func appendList(b []byte, items []string, opening, closing byte, add func([]byte
 	return append(b, closing)
 }
 
-// appendString escapes more than JSON demands: whatever a terminal would act
-// on or not show, so that the file is safe to cat.
-func appendString(b []byte, s string) []byte {
+// AppendString appends a JSON string, cut at MaxText. It escapes more than JSON
+// demands: whatever a terminal would act on or not show.
+func AppendString(b []byte, s string) []byte {
 	if len(s) > MaxText {
 		cut := MaxText
 		for cut > MaxText-utf8.UTFMax && !utf8.RuneStart(s[cut]) {

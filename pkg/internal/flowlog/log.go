@@ -42,6 +42,7 @@ type Options struct {
 // Log is safe for concurrent use. A nil *Log drops what it is given.
 type Log struct {
 	node   string
+	path   string
 	failed func(error)
 	file   file // the writer's alone
 
@@ -80,8 +81,19 @@ func Open(path string, o Options) (*Log, error) {
 		_ = l.file.f.Close()
 		return nil, fmt.Errorf("flow log: %w", err)
 	}
+	if !l.file.stream {
+		l.path = path
+	}
 	go l.run()
 	return l, nil
+}
+
+// Path returns the file from which the log can be read back, or "" if there is none.
+func (l *Log) Path() string {
+	if l == nil {
+		return ""
+	}
+	return l.path
 }
 
 // NewID returns an id for a flow or a connection. It is unique, not secret.

@@ -1,0 +1,44 @@
+package api
+
+import "time"
+
+// Kinds, Verdicts, Reasons and Severities list the values of an event's fields.
+var (
+	Kinds    = []Kind{KindDNS, KindConn, KindHTTP, KindPacket, KindSQL, KindSSH, KindSyscall, KindFinding, KindControl}
+	Verdicts = []Verdict{VerdictAllow, VerdictDeny, VerdictHold, VerdictFlag, VerdictError}
+	Reasons  = []Reason{
+		ReasonNoRule, ReasonRule, ReasonSecret, ReasonUnscannable, ReasonDoH, ReasonDNSTunnel, ReasonLargeTransfer,
+		ReasonCredentialScope, ReasonForeignCredential, ReasonBadSignature, ReasonRevoked, ReasonBudget,
+		ReasonApprovalDenied, ReasonApprovalTimeout, ReasonHostMismatch, ReasonPrivateAddress, ReasonAmbiguous,
+		ReasonTooLarge, ReasonProtocol, ReasonSpoofed, ReasonUpstream, ReasonLimit, ReasonCutOff,
+	}
+	Severities = []Severity{SeverityInfo, SeverityLow, SeverityMedium, SeverityHigh, SeverityCritical}
+)
+
+// FlowFilter selects events. An event must pass each member that is set, and
+// passes a list by matching any of its elements.
+type FlowFilter struct {
+	Sandboxes []string
+	Kinds     []string
+	Verdicts  []string
+	Reasons   []string
+	Rules     []string
+	// Hosts are patterns, as in rules.
+	Hosts []string
+	// Severity is the lowest that passes.
+	Severity string
+	// ID selects one flow, and the findings made in it.
+	ID    string
+	Since time.Time
+}
+
+// FlowQuery asks for part of the flow log.
+type FlowQuery struct {
+	FlowFilter
+	// After leaves out the records up to this seq.
+	After uint64
+	// Last, if above zero, leaves out all but so many of the records that are there already.
+	Last int
+	// Follow waits for new records.
+	Follow bool
+}
