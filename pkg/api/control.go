@@ -111,6 +111,9 @@ type Sandbox struct {
 	Address string            `json:"address,omitempty"`
 	Mounts  []Mount           `json:"mounts,omitempty"`
 	Tags    map[string]string `json:"tags,omitempty"`
+	// Entrypoint and Cmd are the image's. Exec does not apply them.
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
 	// PID is the host's process that holds the guest.
 	PID     int       `json:"pid,omitempty"`
 	Created time.Time `json:"created"`

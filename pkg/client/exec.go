@@ -33,8 +33,8 @@ type Process struct {
 	err  error
 }
 
-// Exec starts a command, first waking the sandbox if it sleeps. With no Args,
-// it runs the image's own command. If ctx ends, the command gets SIGHUP.
+// Exec starts a command, first waking the sandbox if it sleeps. If ctx ends,
+// the command gets SIGHUP.
 func (c *Client) Exec(ctx context.Context, id string, cmd api.GuestCommand, streams Streams) (*Process, error) {
 	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {api.ExecProtocol}}
 	resp, err := c.sendJSON(ctx, http.MethodPost, route("sandboxes", id, "exec"), header, cmd)
