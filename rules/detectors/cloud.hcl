@@ -7,13 +7,13 @@ detector "aws-access-key" {
   entropy     = 3
 }
 
-# Without a digit and with this fifth letter, it is a word in capitals.
+# The exceptions are words in capitals.
 detector "aws-session-key" {
   description = "a temporary AWS access key id"
   pattern     = "ASIA[A-Z2-7]{16}"
   alone       = true
   entropy     = 3
-  except      = "^ASIA[A-HK-P][A-Z]*$"
+  except      = "^ASIA(?:[A-HK-P][A-Z]*$|NORTH|SOUTH|EAST|WEST|PACIFIC)"
 }
 
 detector "aws-secret-key" {

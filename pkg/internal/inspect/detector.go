@@ -74,7 +74,9 @@ type Detectors struct {
 // Builtin returns the detectors that Weir ships.
 func Builtin() *Detectors { return builtin() }
 
-var builtin = sync.OnceValue(func() *Detectors {
+var builtin = sync.OnceValue(loadBuiltin)
+
+func loadBuiltin() *Detectors {
 	var (
 		source block.Source
 		list   []*Detector
@@ -93,7 +95,7 @@ var builtin = sync.OnceValue(func() *Detectors {
 		panic("the built-in detectors are wrong: " + err.Error())
 	}
 	return index(list)
-})
+}
 
 func index(list []*Detector) *Detectors {
 	ds := &Detectors{list: list, byGram: make(map[uint32][]*Detector, 16*len(list))}

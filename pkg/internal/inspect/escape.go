@@ -73,10 +73,37 @@ func unescape(out, b []byte, most int) (_ []byte, used int) {
 	return out, used
 }
 
+// escapeTwiceAt decodes an escape whose own characters are escaped, as in a URL
+// within a URL or JSON within JSON.
+func escapeTwiceAt(b []byte) (c byte, size int) {
+	var once [6]byte
+	for i := range once {
+		if size == len(b) {
+			return 0, cutOff
+		}
+		c, n := escapeAt(b[size:])
+		if n == cutOff {
+			return 0, cutOff
+		} else if n == 0 {
+			c, n = b[size], 1
+		}
+		once[i], size = c, size+n
+		if c, n = escapeAt(once[:i+1]); n > 0 {
+			return c, size
+		} else if n == 0 {
+			break
+		}
+	}
+	return 0, 0
+}
+
 // trimCutOff removes an escape that what follows b may yet complete.
 func trimCutOff(b []byte) []byte {
-	for i := len(b) - 1; i >= max(0, len(b)-5); i-- {
-		if _, size := escapeAt(b[i:]); size == cutOff {
+	for i := max(0, len(b)-6); i < len(b); i++ {
+		if class[b[i]]&(isPercent|isBackslash) == 0 {
+			continue
+		}
+		if _, size := escapeTwiceAt(b[i:]); size == cutOff {
 			return b[:i]
 		}
 	}

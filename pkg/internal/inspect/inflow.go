@@ -73,11 +73,9 @@ func (f *inflow) Read(p []byte) (int, error) {
 
 // filtered is a reply's body behind a filter. Close may be called beside Read.
 type filtered struct {
-	in *inflow
-	// interactive is set if the sender may be waiting for its bytes to arrive.
-	interactive bool
-	ready       []byte
-	err         error
+	in    *inflow
+	ready []byte
+	err   error
 
 	mu     sync.Mutex
 	filter filter
@@ -100,7 +98,8 @@ func (f *filtered) Read(p []byte) (int, error) {
 }
 
 func (f *filtered) fill(p []byte) {
-	if text, ok := f.filter.(*plain); ok && f.interactive && text.brief() &&
+	// A sender that pauses may be waiting for its last letters to arrive.
+	if text, ok := f.filter.(*plain); ok && text.brief() &&
 		len(f.in.ahead) == 0 && f.in.err == nil && !f.in.await(time.After(patience)) {
 		f.ready = text.release()
 		return

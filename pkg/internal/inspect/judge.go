@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 )
@@ -72,40 +73,53 @@ func counts(b []byte) bool {
 const surroundings = 32
 
 // embedded reports whether b[from:to] is a chance piece of a longer word, or
-// of base64. A few characters, or a repeated one, do not hide a secret.
-func embedded(b []byte, from, to int) bool {
-	if kinds, _ := neighbours(b, from, to, isAlnum, 8); kinds >= 5 {
-		return true
+// of base64. A few characters, or a repeated one, do not hide a secret. The
+// answer is settled unless what follows b could change it.
+func embedded(b []byte, from, to int) (inside, settled bool) {
+	const span = 4 * surroundings
+	var buf [2][span]byte
+	plain := func(out, b []byte) []byte {
+		out, _ = unescape(out, b, span)
+		out, _ = unescape(out[:0], out, span)
+		return out
 	}
-	kinds, n := neighbours(b, from, to, isWord, surroundings)
-	return n == 2*surroundings && kinds >= 30
+	left, right := plain(buf[0][:0], b[max(0, from-span):from]), plain(buf[1][:0], b[to:min(len(b), to+span)])
+	slices.Reverse(left)
+
+	if kinds(leading(left, isAlnum, 8), leading(right, isAlnum, 8)) >= 5 {
+		return true, true
+	}
+	settled = len(leading(right, isWord, surroundings)) < len(right) || len(b) >= to+span
+	if len(leading(left, isWord, 1))+len(leading(right, isWord, 1)) == 0 {
+		return false, settled
+	}
+	isBreak := func(c byte) bool { return c == '\r' || c == '\n' }
+	left = leading(slices.DeleteFunc(left, isBreak), isWord, surroundings)
+	right = leading(slices.DeleteFunc(right, isBreak), isWord, surroundings)
+	return len(left)+len(right) == 2*surroundings && kinds(left, right) >= 30, settled
 }
 
-// neighbours counts the bytes of a class that adjoin b[from:to], up to most on
-// each side, and how many kinds of them there are.
-func neighbours(b []byte, from, to int, flag uint8, most int) (kinds, n int) {
-	left, right := from, to
-	for left > 0 && from-left < most && class[b[left-1]]&flag != 0 {
-		left--
+// leading returns the bytes of a class that b starts with, up to most.
+func leading(b []byte, flag uint8, most int) []byte {
+	n := 0
+	for n < min(len(b), most) && class[b[n]]&flag != 0 {
+		n++
 	}
-	for right < len(b) && right-to < most && class[b[right]]&flag != 0 {
-		right++
-	}
-	if left > 0 && left < from {
-		if _, size := escapeAt(b[left-1:]); size > 1 {
-			left = min(from, left-1+size)
-		}
-	}
+	return b[:n]
+}
+
+// kinds counts the different bytes in two texts.
+func kinds(a, b []byte) (n int) {
 	var seen [256]bool
-	for _, side := range [][]byte{b[left:from], b[to:right]} {
-		for _, c := range side {
-			if n++; !seen[c] {
+	for _, text := range [][]byte{a, b} {
+		for _, c := range text {
+			if !seen[c] {
 				seen[c] = true
-				kinds++
+				n++
 			}
 		}
 	}
-	return kinds, n
+	return n
 }
 
 var checksums = map[string]func([]byte) bool{

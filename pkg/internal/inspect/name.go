@@ -41,11 +41,16 @@ func (x *scan) name(name string) {
 	if !strings.Contains(name, ".") {
 		return
 	}
-	x.nameBuf = slices.DeleteFunc(x.nameBuf, func(c byte) bool { return c == '.' })
-	x.whole(x.nameBuf)
+	// The joined labels are tried without each of the last few, which are the domain.
+	for range 4 {
+		end := max(0, bytes.LastIndexByte(x.nameBuf, '.'))
+		x.nameBuf = x.nameBuf[:end]
+		x.whole(bytes.ReplaceAll(x.nameBuf, []byte("."), nil))
+	}
 	x.caseless = false
-	x.text(strings.ReplaceAll(name, ".", ""))
-	for _, word := range bytes.FieldsFunc(x.nameBuf, func(r rune) bool { return (r < 'A' || r > 'Z') && (r < '2' || r > '7') }) {
+	joined := []byte(strings.ReplaceAll(name, ".", ""))
+	x.whole(joined)
+	for _, word := range bytes.FieldsFunc(bytes.ToUpper(joined), func(r rune) bool { return (r < 'A' || r > 'Z') && (r < '2' || r > '7') }) {
 		for shift := 0; shift < 8 && len(word)-shift >= minHex; shift++ {
 			padded := append(slices.Clone(word[shift:]), "AAAAAAA"[:-(len(word)-shift)&7]...)
 			decoded, _ := base32.StdEncoding.AppendDecode(nil, padded)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"slices"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -114,15 +115,8 @@ func spelled(b, text []byte) (size, chars int) {
 	case want >= utf8.RuneSelf && b[0] == '\\':
 		return spelledRune(b, text)
 	case size > 0 && (c == '%' || c == '\\'):
-		// Escaped twice, as in a URL within a URL or JSON within JSON.
-		var buf [16]byte
-		once, _ := unescape(buf[:0], b, 6)
-		c, n := escapeAt(once)
-		if n > 0 && c == want {
-			_, size = unescape(buf[:0], b, n)
+		if c, size = escapeTwiceAt(b); c == want || size == cutOff {
 			return size, 1
-		} else if n == cutOff {
-			return cutOff, 0
 		}
 	}
 	return 0, 0
@@ -167,8 +161,10 @@ func (ns *needles) add(n *needle, s *sieve) {
 	// The sieve marks only those escapes that can stand for a letter.
 	for i, c := range start {
 		if k := bytes.IndexByte([]byte(shortEscaped), c); k >= 0 {
-			escaped := append(append(bytes.Clone(start[:i]), '\\', shortEscapes[k]), start[i+1:]...)
-			grams = append(grams, gramOf(escaped))
+			once := []byte{'\\', shortEscapes[k]}
+			for _, escape := range [][]byte{once, append([]byte(`\`), once...), append([]byte(`\\`), once...)} {
+				grams = append(grams, gramOf(slices.Concat(start[:i], escape, start[i+1:])))
+			}
 		}
 		ns.opening[c], ns.wide = true, ns.wide || c >= utf8.RuneSelf
 	}
@@ -177,4 +173,53 @@ func (ns *needles) add(n *needle, s *sieve) {
 		s.add(gram)
 	}
 	ns.byFirst[start[0]] = append(ns.byFirst[start[0]], n)
+}
+
+// opens reports whether b starts with an escape that may be among the first
+// characters of a needle.
+func (ns *needles) opens(b []byte) bool {
+	c, size := escapeAt(b)
+	return size > 0 && (ns.opening[c] || c == '%') || b[0] == '\\' && ns.wide
+}
+
+// among tries each offset in a range, without the help of the sieve.
+func (ns *needles) among(b []byte, from, to int, open bool) (_ *needle, at, size int) {
+	for at = from; at < to; at++ {
+		starts := [3]byte{b[at], b[at], b[at]}
+		if c, size := escapeAt(b[at:]); size == cutOff && open {
+			return cutOffEscape, at, cutOff
+		} else if size > 0 {
+			starts[1] = c
+			if starts[2], size = escapeTwiceAt(b[at:]); size == cutOff && open {
+				return cutOffEscape, at, cutOff
+			}
+		}
+		for _, c := range slices.Compact(starts[:]) {
+			if n, size := first(ns.byFirst[c], b[at:], open); n != nil {
+				return n, at, size
+			}
+		}
+		for c := utf8.RuneSelf; c < 256 && ns.wide && b[at] == '\\'; c++ {
+			if n, size := first(ns.byFirst[c], b[at:], open); n != nil {
+				return n, at, size
+			}
+		}
+	}
+	return nil, 0, 0
+}
+
+// cutOffEscape stands for whichever needle an unfinished escape may begin.
+var cutOffEscape = new(needle)
+
+func first(list []*needle, b []byte, open bool) (*needle, int) {
+	for _, n := range list {
+		size := n.match(b, nil)
+		if open && size == len(b) && n.last.mask != 0 {
+			size = cutOff
+		}
+		if size > 0 || size == cutOff && open {
+			return n, size
+		}
+	}
+	return nil, 0
 }

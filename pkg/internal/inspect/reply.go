@@ -41,7 +41,7 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 		}
 		r.Body = &filtered{in: in, filter: f}
 	default:
-		r.Body = &filtered{in: in, filter: &plain{s: s, hit: hit}, interactive: r.ContentLength <= 0}
+		r.Body = &filtered{in: in, filter: &plain{s: s, hit: hit}}
 	}
 	return nil
 }

@@ -1,5 +1,7 @@
 package inspect
 
+import "math/bits"
+
 // A run is a stretch of base64 or hex. Decoding every run at every alignment
 // would be slow, but secrets are text, and each character of a run shows by
 // itself whether its share of the bits is fit for text. So one automaton finds
@@ -68,22 +70,10 @@ func (x *scan) run(v *view, at int) (end int) {
 		x.file(view{b: decodeBase64(nil, chars), depth: v.depth, open: r.open}, c)
 	}
 
-	var (
-		state uint64
-		done  [6]int // for each alignment, how far it has been decoded
-	)
-	for i := 0; ; {
-		var n int
-		if n, state = findText(chars[i:], state); n == 0 {
-			break
-		}
-		i += n
-		if start := i - minRun; state&base64Found != 0 && start >= done[start%4] {
-			done[start%4] = x.stretch(&r, start, &inBase64)
-		}
-		if start := i - minHex; state&hexFound != 0 && start >= done[4+start%2] {
-			done[4+start%2] = x.stretch(&r, start, &inHex)
-		}
+	var done [6]int // for each alignment, how far it has been decoded
+	for at := 0; at+minRun <= len(chars); {
+		at += skipNoise(chars[at:])
+		at = x.texts(&r, at, min(len(chars), at+4*stride), &done)
 	}
 	if r.open {
 		// The end may be a stretch that is still too short to be noticed.
@@ -93,6 +83,35 @@ func (x *scan) run(v *view, at int) (end int) {
 		}
 	}
 	return end
+}
+
+// texts searches each stretch of text that shows within r.b[from:to], and returns
+// where to go on.
+func (x *scan) texts(r *view, from, to int, done *[6]int) (next int) {
+	var state uint64
+	for i := from; ; {
+		var n int
+		if n, state = findText(r.b[i:to], state); n == 0 {
+			break
+		}
+		i += n
+		end := 0
+		if start := i - minRun; state&base64Found != 0 && start >= done[start%4] {
+			end = x.stretch(r, start, &inBase64)
+			done[start%4] = end
+		}
+		if start := i - minHex; state&hexFound != 0 && start >= done[4+start%2] {
+			done[4+start%2] = x.stretch(r, start, &inHex)
+		}
+		// Only filler is base64 of text in two alignments for so long.
+		if end > i+4*stride {
+			return end - 2*stride
+		}
+	}
+	if to == len(r.b) {
+		return to
+	}
+	return to - minHex
 }
 
 // findText returns how many characters it takes until a stretch of text has
@@ -111,9 +130,7 @@ func findText(chars []byte, state uint64) (int, uint64) {
 func (x *scan) join(v *view, from, at int) (chars []byte, end int) {
 	b, joined := v.b, x.joined[v.depth][:0]
 	for end = at; ; from = end {
-		for end < len(b) && class[b[end]]&isWord != 0 {
-			end++
-		}
+		end += x.wordLength(b[end:])
 		chars = b[from:end]
 		wrap := 0
 		if len(chars) >= minRun {
@@ -130,6 +147,23 @@ func (x *scan) join(v *view, from, at int) (chars []byte, end int) {
 		x.joined[v.depth] = chars
 	}
 	return chars, end
+}
+
+// wordLength returns how many characters of a word b starts with.
+func (x *scan) wordLength(b []byte) int {
+	n := len(leading(b, isWord, 2*stride))
+	if n < 2*stride {
+		return n
+	}
+	var buf [8]marks
+	for n < len(b) {
+		for _, m := range x.sieve.next(b[n:], buf[:]) {
+			if n += bits.TrailingZeros64(^m.word); ^m.word != 0 {
+				return n
+			}
+		}
+	}
+	return n
 }
 
 type encoding struct {

@@ -99,23 +99,29 @@ func (x *scan) search(v view) {
 	var (
 		b                  = v.b
 		runEnd, escapesEnd int
-		word               int // how many characters of a word end the last stride
+		previous           uint64 // the last stride's marks of words
 	)
 	for at := 0; at < len(b) && x.err == nil; {
 		for _, m := range x.sieve.next(b[at:], x.marks[v.depth][:]) {
+			// A run may have begun in the stride before.
+			runs, across := runEnds(m.word), runEnds(m.word<<32|previous>>32)
+			if previous = m.word; m.gram|m.escape|runs|across == 0 {
+				at += stride
+				continue
+			}
+			runs |= across >> 32
 			for g := m.gram; g != 0; g &= g - 1 {
 				x.start(&v, at+bits.TrailingZeros64(g))
 			}
-			runs := runEnds(m.word)
-			if word+bits.TrailingZeros64(^m.word) >= minRun {
-				runs |= m.word & 1
-			}
-			word = bits.LeadingZeros64(^m.word)
 			for runs &= after(runEnd - at); runs != 0; runs &= after(runEnd - at) {
 				runEnd = x.run(&v, at+bits.TrailingZeros64(runs))
 			}
-			for e := m.escape & after(escapesEnd-at); e != 0; e &= (e - 1) & after(escapesEnd-at) {
-				if i := at + bits.TrailingZeros64(e); x.hides(b[i:]) {
+			for e := m.escape; e != 0; e &= e - 1 {
+				i := at + bits.TrailingZeros64(e)
+				if x.held.opens(b[i:]) {
+					x.heldNear(&v, i)
+				}
+				if i >= escapesEnd && x.hides(b[i:]) {
 					escapesEnd = x.escapes(&v, i, escapesEnd)
 				}
 			}
@@ -155,6 +161,17 @@ func (x *scan) heldAt(v *view, at int, n *needle) {
 		x.foundHeld(n.pair)
 	} else if size == cutOff && v.open {
 		x.wait()
+	}
+}
+
+// heldNear tries the held secrets whose gram the escape at v.b[at] may break.
+func (x *scan) heldNear(v *view, at int) {
+	for from := max(0, at-gramSize); ; from++ {
+		var n *needle
+		if n, from, _ = x.held.among(v.b, from, at+1, v.open); n == nil || n == cutOffEscape {
+			return
+		}
+		x.heldAt(v, from, n)
 	}
 }
 
@@ -203,15 +220,14 @@ func (x *scan) detect(v *view, at int, d *Detector) {
 		return
 	}
 	if d.alone {
-		if embedded(v.b, at, end) {
+		if inside, settled := embedded(v.b, at, end); inside {
 			return
-		}
-		if _, n := neighbours(v.b[end:], 0, 0, isWord, surroundings); v.open && end+n == len(v.b) && n < surroundings {
+		} else if v.open && !settled {
 			x.wait()
 			return
 		}
 	}
-	x.effort += int64(length)
+	x.effort += int64(length) + 64
 	if secret, sure := d.judge(&x.threads, b[:length]); secret != nil {
 		x.found(secret, d.Description, Finding{Detector: d.Name, Precise: sure && (!x.caseless || hasDigit(secret))})
 	}
@@ -225,7 +241,7 @@ func hasEscape(b []byte) bool {
 // seeing a secret.
 func (x *scan) hides(b []byte) bool {
 	c, size := escapeAt(b)
-	return size > 0 && (x.detectors.opening[c] || x.held.opening[c])
+	return size > 0 && x.detectors.opening[c]
 }
 
 // escapes searches the stretch around the escape at v.b[at] with its escapes

@@ -105,8 +105,8 @@ func (s *Scrubber) find(b []byte, from int, open bool) (_ *needle, at, size int)
 			for places := m.gram | m.escape; places != 0; places &= places - 1 {
 				k := bits.TrailingZeros64(places)
 				i := base + k
-				if m.escape>>k&1 != 0 && s.opens(b[i:]) {
-					if n, at, size := s.among(b, max(from, i-gramSize), i+1, open); n != nil {
+				if m.escape>>k&1 != 0 && s.needles.opens(b[i:]) {
+					if n, at, size := s.needles.among(b, max(from, i-gramSize), i+1, open); n != nil {
 						return n, at, size
 					}
 				}
@@ -120,60 +120,9 @@ func (s *Scrubber) find(b []byte, from int, open bool) (_ *needle, at, size int)
 		}
 	}
 	if open {
-		return s.among(b, max(from, len(trimCutOff(b))-gramSize), len(b), true)
+		return s.needles.among(b, max(from, len(trimCutOff(b))-gramSize), len(b), true)
 	}
 	return nil, 0, 0
-}
-
-// opens reports whether b starts with an escape that may be among the first
-// characters of a needle.
-func (s *Scrubber) opens(b []byte) bool {
-	c, size := escapeAt(b)
-	return size > 0 && (s.needles.opening[c] || c == '%') || b[0] == '\\' && s.needles.wide
-}
-
-// among tries each offset in a range, without the help of the sieve.
-func (s *Scrubber) among(b []byte, from, to int, open bool) (_ *needle, at, size int) {
-	for at = from; at < to; at++ {
-		starts := [3]byte{b[at], b[at], b[at]}
-		if c, size := escapeAt(b[at:]); size == cutOff && open {
-			return cutOffEscape, at, cutOff
-		} else if size > 0 {
-			var buf [8]byte
-			once, _ := unescape(buf[:0], b[at:], 6)
-			starts[1] = c
-			if starts[2], size = escapeAt(once); size == cutOff && open {
-				return cutOffEscape, at, cutOff
-			}
-		}
-		for _, c := range slices.Compact(starts[:]) {
-			if n, size := first(s.needles.byFirst[c], b[at:], open); n != nil {
-				return n, at, size
-			}
-		}
-		for c := utf8.RuneSelf; c < 256 && s.needles.wide && b[at] == '\\'; c++ {
-			if n, size := first(s.needles.byFirst[c], b[at:], open); n != nil {
-				return n, at, size
-			}
-		}
-	}
-	return nil, 0, 0
-}
-
-// cutOffEscape stands for whichever needle an unfinished escape may begin.
-var cutOffEscape = new(needle)
-
-func first(list []*needle, b []byte, open bool) (*needle, int) {
-	for _, n := range list {
-		size := n.match(b, nil)
-		if open && size == len(b) && n.last.mask != 0 {
-			size = cutOff
-		}
-		if size > 0 || size == cutOff && open {
-			return n, size
-		}
-	}
-	return nil, 0
 }
 
 // replace writes the stand-in over the needle at b[at:at+size], with the same

@@ -9,18 +9,42 @@ func gramOf(b []byte) uint32 { return binary.LittleEndian.Uint32(b) }
 
 // sieve is a set of grams with a few false members, small enough to stay in
 // the first-level cache.
-type sieve [1 << 12]uint32
+type sieve struct {
+	bits [1 << 12]uint32
+	// coarse is a Bloom filter that fits in vector registers. It spares
+	// most offsets a look at them.
+	coarse [4][128]byte
+	grams  int
+}
 
 const gramHash = 0x9e3779b1
 
+// scramble is the table from which the coarse filter's hashes are made.
+var scramble = func() (t [64]byte) {
+	for i := range t {
+		t[i] = byte(uint32(i*i+i+7) * gramHash >> 24)
+	}
+	return t
+}()
+
 func (s *sieve) add(gram uint32) {
 	h := gram * gramHash
-	s[h>>20] |= 1 << 31 >> (h >> 15 & 31)
+	s.bits[h>>20] |= 1 << 31 >> (h >> 15 & 31)
+	s.grams++
+
+	// Many grams differ only in their last byte, so it picks no index.
+	b0, b1, b2, b3 := byte(gram), byte(gram>>8), byte(gram>>16), byte(gram>>24)
+	p0, p1, p2, p3 := scramble[b0&63], scramble[b1&63], scramble[b2&63], scramble[b3&63]
+	h0, h1, h2 := (p0+b1)^p2, (p1+b2)^p0, (p2+b0)^p1
+	s.coarse[0][h0&127] |= 1 << (b3 & 7)
+	s.coarse[1][h1&127] |= 1 << (p3 & 7)
+	s.coarse[2][h2&127] |= 1 << (h1 & 7)
+	s.coarse[3][(h0+p1)&127] |= 1 << (h2 & 7)
 }
 
 // marks describes a stride of 64 bytes, one bit for each.
 type marks struct {
-	gram   uint64 // a gram of the sieve starts here
+	gram   uint64 // set where a gram of the sieve starts, and in a few other places
 	word   uint64 // a character of base64, in either alphabet
 	escape uint64 // %, \u, \x or \/
 }
@@ -38,7 +62,7 @@ func siftPortable(s *sieve, b []byte, out []marks) {
 		var gram, word, escape uint64
 		for j := stride - 1; j >= 0; j-- {
 			h := gramOf(p[j:]) * gramHash
-			gram = gram<<1 | uint64(s[h>>20]<<(h>>15&31)>>31)
+			gram = gram<<1 | uint64(s.bits[h>>20]<<(h>>15&31)>>31)
 			c := class[p[j]]
 			word = word<<1 | uint64(c&isWord)
 			escape = escape<<1 | uint64((c>>1|c>>2&(class[p[j+1]]>>3))&1)

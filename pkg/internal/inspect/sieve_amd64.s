@@ -1,5 +1,6 @@
 //go:build !purego
 
+#include "go_asm.h"
 #include "textflag.h"
 
 // Spreads 11 bytes over eight overlapping grams.
@@ -96,4 +97,133 @@ loop:
 	DECQ CX
 	JNZ  loop
 	VZEROUPPER
+	RET
+
+#define BYTES(value, z) \
+	MOVL $value, AX; \
+	VPBROADCASTB AX, z
+
+// PROBE keeps in K1 the offsets for which a table has the bit that pick names.
+#define PROBE(index, pick, lower, upper) \
+	VPERMI2B upper, lower, index; \
+	VPTESTMB index, pick, K1, K1
+
+// func siftAVX512(s *sieve, b *byte, out *marks, strides int)
+TEXT ·siftAVX512(SB), NOSPLIT, $0-32
+	MOVQ s+0(FP), BX
+	MOVQ b+8(FP), SI
+	MOVQ out+16(FP), DI
+	MOVQ strides+24(FP), CX
+	VMOVDQU8 (sieve_coarse+0*64)(BX), Z16
+	VMOVDQU8 (sieve_coarse+1*64)(BX), Z17
+	VMOVDQU8 (sieve_coarse+2*64)(BX), Z18
+	VMOVDQU8 (sieve_coarse+3*64)(BX), Z19
+	VMOVDQU8 (sieve_coarse+4*64)(BX), Z20
+	VMOVDQU8 (sieve_coarse+5*64)(BX), Z21
+	VMOVDQU8 (sieve_coarse+6*64)(BX), Z22
+	VMOVDQU8 (sieve_coarse+7*64)(BX), Z23
+	VMOVDQU8 ·scramble(SB), Z24
+	MOVQ $0x8040201008040201, AX
+	VPBROADCASTQ AX, Z25 // for each byte, the bit that its lowest three name
+	VMOVDQU8 ·class(SB), Z26
+	VMOVDQU8 ·class+64(SB), Z27
+	BYTES(const_isWord, Z28)
+	BYTES(0x25, Z29) // percent
+	BYTES(0x5c, Z30) // backslash
+	BYTES(const_isEscapeKind, Z31)
+
+stride:
+	VMOVDQU8 (SI), Z0
+	VMOVDQU8 1(SI), Z1
+	VMOVDQU8 2(SI), Z2
+	VMOVDQU8 3(SI), Z3
+
+	// The hashes of sieve.add.
+	VPERMB Z24, Z0, Z4
+	VPERMB Z24, Z1, Z5
+	VPERMB Z24, Z2, Z6
+	VPERMB Z24, Z3, Z7
+	VPADDB Z4, Z1, Z8
+	VPXORQ Z6, Z8, Z8
+	VPADDB Z5, Z2, Z9
+	VPXORQ Z4, Z9, Z9
+	VPADDB Z6, Z0, Z10
+	VPXORQ Z5, Z10, Z10
+	VPADDB Z8, Z5, Z11
+	VPERMB Z25, Z3, Z3
+	VPERMB Z25, Z7, Z7
+	VPERMB Z25, Z9, Z4
+	VPERMB Z25, Z10, Z5
+	KXNORQ K0, K0, K1
+	PROBE(Z8, Z3, Z16, Z17)
+	PROBE(Z9, Z7, Z18, Z19)
+	PROBE(Z10, Z4, Z20, Z21)
+	PROBE(Z11, Z5, Z22, Z23)
+
+	// The table has only ASCII, so other bytes are masked out.
+	VPCMPEQB Z29, Z0, K3
+	VPCMPEQB Z30, Z0, K4
+	VPMOVB2M Z0, K5
+	VPMOVB2M Z1, K6
+	VPERMI2B Z27, Z26, Z0
+	VPERMI2B Z27, Z26, Z1
+	VPTESTMB Z28, Z0, K2
+	VPTESTMB Z31, Z1, K4, K4
+	KANDNQ K2, K5, K2
+	KANDNQ K4, K6, K4
+	KORQ K3, K4, K3
+	KMOVQ K2, marks_word(DI)
+	KMOVQ K3, marks_escape(DI)
+
+	KMOVQ K1, R8
+	MOVQ  R8, R9
+	TESTQ R8, R8
+	JNZ   confirm
+
+next:
+	MOVQ R9, marks_gram(DI)
+	ADDQ $64, SI
+	ADDQ $marks__size, DI
+	DECQ CX
+	JNZ  stride
+	VZEROUPPER
+	RET
+
+	// Clear in R9 each offset of R8 whose gram is not in sieve.bits.
+confirm:
+	TZCNTQ R8, R10
+	IMUL3L $-0x61c8864f, (SI)(R10*1), AX // gramHash
+	MOVL   AX, DX
+	SHRL   $20, DX
+	SHRL   $15, AX
+	SHLXL  AX, (BX)(DX*4), DX
+	NOTL   DX
+	SHRL   $31, DX
+	SHLXQ  R10, DX, DX
+	XORQ   DX, R9
+	BLSRQ  R8, R8
+	JNZ    confirm
+	JMP    next
+
+// TOP moves the top bit of each byte to AX, and the next bit to the top.
+#define TOP \
+	VPMOVB2M Z16, K1; \
+	KMOVQ K1, AX; \
+	VPADDB Z16, Z16, Z16
+
+// func planesAVX512(table *[128]byte, chars *byte) (first, second, third, fourth uint64)
+TEXT ·planesAVX512(SB), NOSPLIT, $0-48
+	MOVQ table+0(FP), BX
+	MOVQ chars+8(FP), SI
+	VMOVDQU8 (SI), Z16
+	VMOVDQU8 (BX), Z17
+	VPERMI2B 64(BX), Z17, Z16
+	TOP
+	MOVQ AX, first+16(FP)
+	TOP
+	MOVQ AX, second+24(FP)
+	TOP
+	MOVQ AX, third+32(FP)
+	TOP
+	MOVQ AX, fourth+40(FP)
 	RET

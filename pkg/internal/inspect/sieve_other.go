@@ -3,3 +3,5 @@
 package inspect
 
 func sift(s *sieve, b []byte, out []marks) { siftPortable(s, b, out) }
+
+func skipNoise([]byte) int { return 0 }
