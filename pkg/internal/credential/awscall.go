@@ -1,14 +1,12 @@
 package credential
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/weirproject/weir/pkg/internal/request"
@@ -24,8 +22,6 @@ const (
 	maxPresigned = 5 * time.Minute
 	// maxSkew is how far ahead of the host's clock a presigned URL may be dated.
 	maxSkew = 15 * time.Minute
-	// maxErrorReply is the largest error in which the real signature is sought.
-	maxErrorReply = 64 << 10
 )
 
 // awsCall is one request that a guest signed for AWS.
@@ -37,10 +33,8 @@ type awsCall struct {
 	guest   sign.AWSKey
 	real    *sign.AWSKey // if it was minted
 
-	payload   string
-	chunks    *sign.Chunks
-	verified  *request.Body // to tell whether a swap has changed it
-	signature string        // the real one
+	payload string
+	chunks  *sign.Chunks
 }
 
 // claim verifies now whatever can be, and leaves the rest to Apply.
@@ -52,8 +46,7 @@ func (c *awsCall) claim(r *request.Request) (err error) {
 	if c.payload, err = a.Payload(r); err != nil {
 		return c.bad(err)
 	}
-	u.signers, u.replies = append(u.signers, c.sign), append(u.replies, c.hideSignature)
-	u.checks = append(u.checks, c.check)
+	u.checks, u.signers = append(u.checks, c.check), append(u.signers, c.sign)
 	if c.payload == "" {
 		body, whole := smallBody(r)
 		if !whole && r.Body.Len() > MaxSpool {
@@ -114,7 +107,6 @@ func (c *awsCall) check(_ context.Context, r *request.Request) (err error) {
 		// The guest's head: the copy has lost the headers of its hop.
 		_, err = c.signed.Verify(c.use.request, c.guest, c.payload)
 	}
-	c.verified = r.Body
 	return c.bad(err)
 }
 
@@ -127,7 +119,7 @@ func (c *awsCall) sign(ctx context.Context, r *request.Request) (err error) {
 		}
 		key = &current
 	}
-	if body, whole := r.Body.Buffered(); r.Body != c.verified && whole && sign.IsSHA256(c.payload) {
+	if body, whole := r.Body.Buffered(); c.use.bodyEdited && whole && sign.IsSHA256(c.payload) {
 		if c.payload = sha256Hex(body); r.Header["X-Amz-Content-Sha256"] != nil {
 			r.Header.Set("X-Amz-Content-Sha256", c.payload)
 		}
@@ -149,43 +141,11 @@ func (c *awsCall) sign(ctx context.Context, r *request.Request) (err error) {
 	if err != nil {
 		return c.holding.unavailable(err)
 	}
-	c.signature = chain.Signature()
+	c.use.hide(chain.Signature())
 	if c.chunks != nil {
 		r.Body = request.Stream(c.chunks.Frame(payload.Reader(), chain), c.chunks.FramedLen())
 	}
 	return nil
-}
-
-// hideSignature takes the real signature out of a redirect or an error, where
-// S3 repeats it. With it, the request could be made again without Weir.
-func (c *awsCall) hideSignature(resp *http.Response) error {
-	if resp.StatusCode < 300 || c.signature == "" {
-		return nil
-	}
-	mask := strings.Repeat("0", len(c.signature))
-	editHeader(resp.Header, "Location", func(value string) string { return strings.ReplaceAll(value, c.signature, mask) })
-	if resp.Body == nil || resp.ContentLength > maxErrorReply {
-		return nil
-	}
-	head, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorReply))
-	head = bytes.ReplaceAll(head, []byte(c.signature), []byte(mask))
-	// This one spells out the session token in a hex that scrubbing does not know.
-	blankElement(head, "CanonicalRequestBytes")
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(head), resp.Body), resp.Body}
-	if err != nil {
-		return withheld(err)
-	}
-	return nil
-}
-
-// blankElement overwrites an element's text with spaces.
-func blankElement(doc []byte, name string) {
-	_, rest, _ := bytes.Cut(doc, []byte("<"+name+">"))
-	text, _, _ := bytes.Cut(rest, []byte("<"))
-	copy(text, bytes.Repeat([]byte{' '}, len(text)))
 }
 
 // keepSession keeps the temporary key in a reply from STS.

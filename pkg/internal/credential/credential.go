@@ -21,9 +21,13 @@ import (
 
 // types has the decoder of each type of credential.
 var types = map[string]func(*common, *block.Reader) Credential{
-	"aws":    decodeAWS,
-	"oauth2": decodeOAuth2,
-	"token":  decodeToken,
+	"aws":            decodeAWS,
+	"azure":          decodeAzure,
+	"hmac":           decodeHMAC,
+	"http_signature": decodeHTTPSignature,
+	"jwt":            decodeJWT,
+	"oauth2":         decodeOAuth2,
+	"token":          decodeToken,
 }
 
 // Credential is a decoded credential block. It holds no secret.

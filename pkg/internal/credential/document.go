@@ -174,3 +174,23 @@ func editDocument(doc []byte, mediaType string, edit fieldEditor) (edited []byte
 	}
 	return nil, false
 }
+
+// jsonScalars returns the string or the number at a path with dots, if there is one.
+func jsonScalars(doc []byte, path string) []string {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(doc))
+	if decoder.UseNumber(); decoder.Decode(&value) != nil {
+		return nil
+	}
+	for key := range strings.SplitSeq(path, ".") {
+		object, _ := value.(map[string]any)
+		value = object[key]
+	}
+	switch value := value.(type) {
+	case string:
+		return []string{value}
+	case json.Number:
+		return []string{value.String()}
+	}
+	return nil
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/secret"
+	"github.com/weirproject/weir/pkg/internal/sign"
 )
 
 // guestDir is where a guest finds the files of its credentials.
@@ -32,6 +33,8 @@ type Holding struct {
 	purposes     map[string]purpose
 	env          []string
 	files        []File
+	guestKey     *sign.Key // what the guest signs with, where that is parsed
+	issuer       string    // of its JWTs
 }
 
 // Placeholder returns what the guest holds in place of a field.

@@ -160,10 +160,7 @@ func editReply(resp *http.Response, edit fieldEditor) error {
 }
 
 func setReplyBody(resp *http.Response, body []byte) {
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{bytes.NewReader(body), resp.Body}
+	resp.Body = replacedBody{bytes.NewReader(body), resp.Body}
 	resp.ContentLength = int64(len(body))
 	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	for _, name := range []string{"Content-Encoding", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest", "X-Amz-Crc32"} {

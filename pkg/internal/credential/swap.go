@@ -149,24 +149,30 @@ func (u *Use) planSwap(s slot, t *ticket, spelling string) error {
 		if spelling != t.placeholder {
 			secret = url.QueryEscape(secret)
 		}
-		if s.fitsBody(r) {
-			if _, err := wholeBody(r, "put a credential into it"); err != nil {
-				return err
-			}
+		if (s.kind == inHeader || s.kind == inCookie) && !httpguts.ValidHeaderFieldValue(secret) {
+			return h.unavailable(errors.New("its secret has a line break or a control character, and cannot go into a header"))
 		}
 		// Once only: a second copy is not there to authenticate.
 		swapped := false
-		s.edit(r, func(value string) string {
+		return u.edit(r, s, func(value string) string {
 			if swapped || !strings.Contains(value, spelling) {
 				return value
 			}
 			swapped = true
 			return strings.Replace(value, spelling, secret, 1)
 		})
-		if (s.kind == inHeader || s.kind == inCookie) && !httpguts.ValidHeaderFieldValue(secret) {
-			return h.unavailable(errors.New("its secret has a line break or a control character, and cannot go into a header"))
-		}
-		return nil
 	})
+	return nil
+}
+
+// edit changes a slot of the request that is about to leave.
+func (u *Use) edit(r *request.Request, s slot, change func(string) string) error {
+	if s.fitsBody(r) {
+		if _, err := wholeBody(r, "put a credential into it"); err != nil {
+			return err
+		}
+		u.bodyEdited = true
+	}
+	s.edit(r, change)
 	return nil
 }

@@ -36,6 +36,7 @@ type Use struct {
 	checks, swaps, signers []step
 	replies                []func(*http.Response) error
 	cleanups               []func()
+	bodyEdited             bool
 	keeps, detached        bool
 }
 
