@@ -27,6 +27,8 @@ var types = map[string]func(*common, *block.Reader) Credential{
 	"http_signature": decodeHTTPSignature,
 	"jwt":            decodeJWT,
 	"oauth2":         decodeOAuth2,
+	"postgres":       decodePostgres,
+	"ssh":            decodeSSH,
 	"token":          decodeToken,
 }
 
