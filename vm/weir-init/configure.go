@@ -43,7 +43,7 @@ func (g *guest) configure(c *api.GuestConfig) error {
 			return err
 		}
 	}
-	if err := trust(c.CA); err != nil {
+	if err := trust(c.CA, g.user); err != nil {
 		return fmt.Errorf("install Weir's certificate: %w", err)
 	}
 	if err := raiseLoopback(); err != nil {

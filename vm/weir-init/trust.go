@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 )
 
 const (
@@ -51,7 +52,7 @@ func trustEnv() []string {
 }
 
 // trust installs Weir's certificate wherever programs look for roots.
-func trust(ca []byte) error {
+func trust(ca []byte, user account) error {
 	if len(ca) == 0 {
 		return nil
 	}
@@ -96,7 +97,20 @@ func trust(ca []byte) error {
 			return err
 		}
 	}
-	return nil
+
+	// A database that the image has brought is its own affair.
+	path := filepath.Join(user.Home, nssPath)
+	if _, err := os.Lstat(path); err == nil {
+		return nil
+	}
+	database, err := nssDatabase(own[0])
+	if err == nil {
+		err = place(path, database, 0o600, user, true)
+	}
+	if errors.Is(err, syscall.EROFS) {
+		return nil
+	}
+	return err
 }
 
 func certificates(bundle []byte) (ders [][]byte) {
