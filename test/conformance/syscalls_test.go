@@ -1,11 +1,15 @@
 package conformance
 
 import (
+	"encoding/json"
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/test/internal/lab"
 )
 
 func (w *world) syscalls(name string, verdict api.Verdict) []api.Event {
@@ -55,13 +59,21 @@ func testSyscallLogHolds(t *testing.T, w *world) {
 	equal(t, "gaps", len(w.Flows(api.Event{Action: "gap"})), 0)
 }
 
-// testSyscallGap floods the log while the daemon is down. How much of the flood
-// falls into that time is open, but every call must be accounted for.
+// testSyscallGap floods the log while the daemon is down. In a VM, how much of
+// the flood falls into that time is open, but every call must be accounted for.
 func testSyscallGap(t *testing.T, w *world) {
-	p := w.Start(w.box.Command("sh", "-c", `trap 'exec /probe probe flood' HUP; echo ready; sleep 600 >/dev/null & wait`))
+	var box api.Sandbox
+	must(t, json.Unmarshal([]byte(w.Weir("show", "--json", w.box.ID).OK()), &box))
+	p := w.Start(w.box.Command("sh", "-c", `trap '/probe probe flood; touch /tmp/flooded' HUP; echo ready; sleep 600 >/dev/null & wait`))
 	p.WaitOutput("ready")
 	w.daemon.Kill()
 	p.Wait()
+	if lab.Driver == "namespace" {
+		w.Eventually("the flood was over", func() bool {
+			_, err := os.Stat(fmt.Sprintf("/proc/%d/root/tmp/flooded", box.PID))
+			return err == nil
+		})
+	}
 	w.daemon.Start()
 	w.WaitFlow(api.Event{Syscall: "bpf", Args: []string{"12999"}})
 	logged, lost := map[string]bool{}, 0

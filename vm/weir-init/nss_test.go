@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 func TestSQLiteReadsTheNSSDatabase(t *testing.T) {
 	public, key, _ := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Weir"}}
-	der, err := x509.CreateCertificate(nil, template, template, public, key)
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
 	if err != nil {
 		t.Fatal(err)
 	}
