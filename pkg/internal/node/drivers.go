@@ -1,0 +1,77 @@
+package node
+
+import (
+	"context"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/config"
+	"github.com/weirproject/weir/pkg/internal/datapath"
+	"github.com/weirproject/weir/pkg/internal/guest"
+	"github.com/weirproject/weir/pkg/internal/image"
+	"github.com/weirproject/weir/pkg/internal/sandbox"
+	"github.com/weirproject/weir/pkg/internal/sandbox/firecracker"
+	"github.com/weirproject/weir/pkg/internal/sandbox/namespace"
+)
+
+// Drivers returns every driver, by name. Making one does not look at the host.
+func Drivers(cfg *config.Config) map[string]sandbox.Driver {
+	return map[string]sandbox.Driver{
+		config.Firecracker: Firecracker(cfg),
+		config.Namespace:   namespace.New(),
+	}
+}
+
+// Firecracker returns the driver for microVMs.
+func Firecracker(cfg *config.Config) *firecracker.Driver {
+	return firecracker.New(firecracker.Config(cfg.VM))
+}
+
+// networkOf says how a driver's machine meets its port.
+func (n *Node) networkOf(driver string, port *datapath.Port) (sandbox.Network, error) {
+	if driver == config.Namespace {
+		return sandbox.Network{Guest: port.Guest(), Plug: port.PlugVeth}, nil
+	}
+	// The driver hands the tap on to its jail's user.
+	return sandbox.Network{Guest: port.Guest(), Namespace: n.bridge.NamespacePath(), Tap: port.Name}, port.PlugTap(0, 0)
+}
+
+// useImage fills in what the image says, for the sandbox with that id.
+func (n *Node) useImage(ref, id string, s *shape) error {
+	img, err := image.Open("").Use(ref, machineDir(n.dir, s.Driver, id))
+	if err != nil {
+		return as(ErrInvalid, err)
+	}
+	s.Image, s.ImageEnv, s.Entrypoint, s.Cmd = img.Root, img.Env, img.Entrypoint, img.Cmd
+	if s.User == "" {
+		s.User = img.User
+	}
+	if s.Dir == "" {
+		s.Dir = img.WorkingDir
+	}
+	return nil
+}
+
+// imageName also names the image that a driver uses when it is given none.
+func (s shape) imageName() string {
+	switch {
+	case s.Image.Ref != "":
+		return s.Image.Ref
+	case s.Driver == config.Namespace:
+		return sandbox.HostImage
+	}
+	return image.Base
+}
+
+// followSyscalls starts the syscall log of a sandbox's machine. The caller holds the turn.
+func (n *Node) followSyscalls(b *box) {
+	if b.record().Syscalls != api.SyscallsOff {
+		log := guest.New(b.currentMachine().Dial).FollowSyscalls(context.Background(), n.mask, b.tenant.Log)
+		b.set(func() { b.syscalls = log })
+	}
+}
+
+func (b *box) stopSyscalls() {
+	var log *guest.SyscallLog
+	b.set(func() { log, b.syscalls = b.syscalls, nil })
+	log.Close()
+}

@@ -1,0 +1,35 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of error that are the caller's doing. Test with errors.Is.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrInvalid  = errors.New("invalid")
+	// ErrConflict means that the request would be right at another time.
+	ErrConflict = errors.New("conflict")
+)
+
+var errClosing = as(ErrConflict, errors.New("the daemon is stopping"))
+
+type kinded struct {
+	error
+	kind error
+}
+
+func (k kinded) Unwrap() []error { return []error{k.error, k.kind} }
+
+// as gives err a kind and keeps its text. It returns nil if err is nil.
+func as(kind, err error) error {
+	if err == nil {
+		return nil
+	}
+	return kinded{err, kind}
+}
+
+func errorf(kind error, format string, args ...any) error {
+	return as(kind, fmt.Errorf(format, args...))
+}
