@@ -8,6 +8,7 @@
 package expr
 
 import (
+	"iter"
 	"math/big"
 	"regexp"
 	"slices"
@@ -81,6 +82,17 @@ func (o *Object) Get(name string) (v Value) {
 	return v
 }
 
+// All yields every field as it was added, repeated keys too.
+func (o *Object) All() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		for i, key := range o.keys {
+			if !yield(key, o.values[i]) {
+				return
+			}
+		}
+	}
+}
+
 // Exact is the Alias of an object that the guest did not write.
 func Exact(_, _ string) bool { return false }
 
@@ -139,7 +151,10 @@ func Rat(v Value) (*big.Rat, bool) {
 			return new(big.Rat).SetString(text)
 		}
 	case string:
-		text = v
+		// parseInt and atoi read "900e-2" as 900.
+		if !strings.ContainsAny(v, "eE") {
+			text = v
+		}
 	}
 	if len(text) > maxDigits || !decimal.MatchString(text) {
 		return nil, false

@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"mime"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -21,8 +20,6 @@ import (
 const (
 	// MaxFields is the most fields in a query or a form that can be read.
 	MaxFields = 10_000
-	// maxMethods is the most methods that one request may name.
-	maxMethods = 4
 
 	formType = "application/x-www-form-urlencoded"
 )
@@ -219,21 +216,22 @@ func parameters(encoded, rival string) expr.Value {
 	return o
 }
 
-// parameterPairs yields every field that a lenient server could find.
+// parameterPairs yields every field that a lenient server could find, with its value still escaped.
 func parameterPairs(encoded string) func(func(key, value string) bool) {
-	lenient := func(s string) string {
-		if plain, err := url.QueryUnescape(s); err == nil {
-			return plain
-		}
-		return s
-	}
 	return func(yield func(key, value string) bool) {
 		for pair := range strings.FieldsFuncSeq(encoded, func(r rune) bool { return r == '&' || r == ';' }) {
-			if key, value, _ := strings.Cut(pair, "="); !yield(lenient(key), lenient(value)) {
+			if key, value, _ := strings.Cut(pair, "="); !yield(unescaped(key), value) {
 				return
 			}
 		}
 	}
+}
+
+func unescaped(s string) string {
+	if plain, err := url.QueryUnescape(s); err == nil {
+		return plain
+	}
+	return s
 }
 
 // sameParameter reports whether some server takes key for name: in another
@@ -254,54 +252,4 @@ func plainParameter(key string) string {
 		}
 		return r
 	}, key)
-}
-
-// methods returns the methods that a server might act on, the real one first.
-func (f *facts) methods() []string {
-	r := f.query.HTTP
-	methods := []string{r.Method}
-	add := func(method string) {
-		if method = strings.ToUpper(strings.TrimSpace(method)); method != "" && len(methods) <= maxMethods && !slices.Contains(methods, method) {
-			methods = append(methods, method)
-		}
-	}
-	add(r.Method)
-	for key, values := range r.Header {
-		if !overrides(key) {
-			continue
-		}
-		for _, value := range values {
-			for method := range strings.SplitSeq(value, ",") {
-				add(method)
-			}
-		}
-	}
-	fields := []string{r.Query}
-	// Rack takes a POST without a type for a form.
-	typ := strings.ToLower(strings.Join(r.Header["Content-Type"], ","))
-	if r.Method == http.MethodPost && (strings.Contains(typ, formType) || typ == "" && 0 < r.Body.Len() && r.Body.Len() <= request.WholeLimit) {
-		head, _, _ := r.Body.Peek(request.PeekLimit)
-		fields = append(fields, string(head))
-	}
-	for _, encoded := range fields {
-		for key, value := range parameterPairs(encoded) {
-			if overrides(key) {
-				add(value)
-			}
-		}
-	}
-	slices.Sort(methods[1:])
-	return methods
-}
-
-// overrides reports whether a header or a field can replace the method.
-func overrides(name string) bool {
-	if len(name) < len("_method") || len(name) > 32 || !strings.ContainsRune("Xx_.$ ", rune(name[0])) {
-		return false
-	}
-	switch strings.ReplaceAll(strings.ToLower(plainParameter(name)), "-", "_") {
-	case "x_http_method_override", "x_http_method", "x_method_override", "_method", "$httpmethod":
-		return true
-	}
-	return false
 }

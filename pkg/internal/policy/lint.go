@@ -55,6 +55,9 @@ func (rs *Rules) checkRule(p *Policy, r *Rule) {
 		rs.source.Warnf(r.where, "%s can never match: its condition is always false", r)
 		return
 	}
+	if slices.Contains(r.hosts.Strings(), "*") {
+		rs.source.Warnf(r.where, `the wildcard "*" is one label, so it matches no name with a dot: "**" is any host`)
+	}
 	if r.Kind == KindDeny {
 		return // one that no allow meets still holds against grants
 	}
@@ -143,7 +146,7 @@ func shared(h *match.Host) bool {
 	// A fixed first label, as in reports.s3.*.amazonaws.com, is the customer's own.
 	first, _, _ := strings.Cut(h.String(), ".")
 	if h.Suffix() == "" || !strings.Contains(first, "*") {
-		return h.Suffix() == ""
+		return h.Suffix() == "" && h.String() != "*"
 	}
 	if slices.Contains(tenantDomains, h.Suffix()) {
 		return true
