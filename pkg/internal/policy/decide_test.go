@@ -329,9 +329,9 @@ func TestReachAndRoute(t *testing.T) {
 		s          *Subject
 		host, want string
 	}{
-		{nobody, "a.b.cdn.example", "**.cdn.example a.b 768 false []"}, {nobody, "www.cdn.example", "  0 false []"}, {nobody, "db.cdn.example", "  0 true []"},
-		{nobody, "a.big.example", "*.big.example a 4096 false [16]"}, {nobody, "half.cdn.example", "**.cdn.example half 768 false []"},
-		{marked, "t.example", "  0 false []"}, {marked, "x.g.example", "*.g.example x 768 false []"},
+		{nobody, "a.b.cdn.example", "**.cdn.example a.b 1000 false []"}, {nobody, "www.cdn.example", "  0 false []"}, {nobody, "db.cdn.example", "  0 true []"},
+		{nobody, "a.big.example", "*.big.example a 4096 false [16]"}, {nobody, "half.cdn.example", "**.cdn.example half 1000 false []"},
+		{marked, "t.example", "  0 false []"}, {marked, "x.g.example", "*.g.example x 1000 false []"},
 		{nobody, "both.cdn.example", ""}, {nobody, "t.example", ""}, {marked, "a.big.example", ""}, {nobody, "cdn.example", ""},
 		{nobody, "deny.example", ""}, {nobody, "ask.example", ""}, {nobody, "budget.example", ""},
 	} {

@@ -10,7 +10,7 @@ import (
 
 // DefaultLabelBudget is how many bytes of new labels a sandbox may use under
 // one wildcard, unless label_budget says otherwise.
-const DefaultLabelBudget = 768
+const DefaultLabelBudget = 1000
 
 // prospect is what is known before any request: the sandbox and the host.
 type prospect struct{ *facts }
