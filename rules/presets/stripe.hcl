@@ -1,63 +1,63 @@
 # stripe-read, and taking payments. No refunds, payouts, transfers or webhooks.
 ruleset "stripe" {
-use = ["stripe-read"]
+  use = ["stripe-read"]
 
-allow "stripe-payments" {
-hosts = ["api.stripe.com"]
-ports = [443]
-methods = ["POST"]
-paths = [
-"/v1/charges",
-"/v1/charges/*",
-"/v1/charges/*/capture",
-"/v1/checkout/sessions/**",
-"/v1/customers",
-"/v1/customers/*",
-"/v1/invoiceitems/**",
-"/v1/invoices/**",
-"/v1/payment_intents/**",
-"/v1/payment_links/**",
-"/v1/payment_methods/**",
-"/v1/prices/**",
-"/v1/products/**",
-"/v1/setup_intents/**",
-"/v1/subscriptions/**",
-]
-}
+  allow "stripe-payments" {
+    hosts   = ["api.stripe.com"]
+    ports   = [443]
+    methods = ["POST"]
+    paths = [
+      "/v1/charges",
+      "/v1/charges/*",
+      "/v1/charges/*/capture",
+      "/v1/checkout/sessions/**",
+      "/v1/customers",
+      "/v1/customers/*",
+      "/v1/invoiceitems/**",
+      "/v1/invoices/**",
+      "/v1/payment_intents/**",
+      "/v1/payment_links/**",
+      "/v1/payment_methods/**",
+      "/v1/prices/**",
+      "/v1/products/**",
+      "/v1/setup_intents/**",
+      "/v1/subscriptions/**",
+    ]
+  }
 }
 
 test "a payment" {
- ruleset = "stripe"
- request = "POST https://api.stripe.com/v1/payment_intents"
- expect = "allow"
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/payment_intents"
+  expect  = "allow"
 }
 
 test "reading" {
- ruleset = "stripe"
- request = "GET https://api.stripe.com/v1/balance"
- expect = "allow"
+  ruleset = "stripe"
+  request = "GET https://api.stripe.com/v1/balance"
+  expect  = "allow"
 }
 
 test "a refund" {
- ruleset = "stripe"
- request = "POST https://api.stripe.com/v1/refunds"
- expect = "deny"
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/refunds"
+  expect  = "deny"
 }
 
 test "a refund through its charge" {
- ruleset = "stripe"
- request = "POST https://api.stripe.com/v1/charges/ch_1/refunds"
- expect = "deny"
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/charges/ch_1/refunds"
+  expect  = "deny"
 }
 
 test "a payout" {
- ruleset = "stripe"
- request = "POST https://api.stripe.com/v1/payouts"
- expect = "deny"
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/payouts"
+  expect  = "deny"
 }
 
 test "a webhook" {
- ruleset = "stripe"
- request = "POST https://api.stripe.com/v1/webhook_endpoints"
- expect = "deny"
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/webhook_endpoints"
+  expect  = "deny"
 }
