@@ -52,21 +52,25 @@ func envFlag(to *[]string) parsed {
 	}}
 }
 
-// lifeFlags adds the flags that a fork takes too.
-func lifeFlags(cmd *cobra.Command, spec *api.SandboxSpec) {
-	f := cmd.Flags()
-	f.Var(envFlag(&spec.Env), "env", "set a variable in the sandbox (repeatable)")
-	f.Var(parsed{"K=V", func(s string) error {
+func tagFlag(to *map[string]string) parsed {
+	return parsed{"K=V", func(s string) error {
 		key, value, ok := strings.Cut(s, "=")
 		if !ok {
 			return fmt.Errorf("it is not K=V")
 		}
-		if spec.Tags == nil {
-			spec.Tags = map[string]string{}
+		if *to == nil {
+			*to = map[string]string{}
 		}
-		spec.Tags[key] = value
+		(*to)[key] = value
 		return nil
-	}}, "tag", "tag the sandbox, for rules and the flow log (repeatable)")
+	}}
+}
+
+// lifeFlags adds the flags that a fork takes too.
+func lifeFlags(cmd *cobra.Command, spec *api.SandboxSpec) {
+	f := cmd.Flags()
+	f.Var(envFlag(&spec.Env), "env", "set a variable in the sandbox (repeatable)")
+	f.Var(tagFlag(&spec.Tags), "tag", "tag the sandbox, for rules and the flow log (repeatable)")
 	f.Var(parsed{"duration", func(s string) error {
 		spec.TTL = new(api.Duration)
 		return durationFlag(spec.TTL).Set(s)

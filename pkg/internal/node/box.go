@@ -40,6 +40,8 @@ type shape struct {
 	Cmd        []string          `json:"cmd,omitempty"`
 	Env        []string          `json:"env,omitempty"`
 	Tags       map[string]string `json:"tags,omitempty"`
+	// Link is set for a sandbox that something else runs.
+	Link *api.Link `json:"link,omitempty"`
 	// Lineage names the placeholders that the guest's memory holds.
 	Lineage string `json:"lineage"`
 }

@@ -244,6 +244,9 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 		return err
 	}
 	n.plug(b, port)
+	if rec.Link != nil {
+		return n.bootAttached(b, port)
+	}
 	spec, driver := n.machineSpec(rec), n.drivers[rec.Driver]
 	if spec.Network, err = n.networkOf(rec.Driver, port); err != nil {
 		return err
@@ -289,5 +292,8 @@ func (n *Node) identity(b *box) api.GuestIdentity {
 
 // refresh tells a running guest its identity and the time.
 func (n *Node) refresh(ctx context.Context, b *box) error {
+	if b.record().Link != nil {
+		return nil // its owner asks with Attachment
+	}
 	return guest.New(b.currentMachine().Dial).Refresh(ctx, n.identity(b))
 }

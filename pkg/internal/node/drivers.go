@@ -54,6 +54,8 @@ func (n *Node) useImage(ref, id string, s *shape) error {
 // imageName also names the image that a driver uses when it is given none.
 func (s shape) imageName() string {
 	switch {
+	case s.Link != nil:
+		return "none"
 	case s.Image.Ref != "":
 		return s.Image.Ref
 	case s.Driver == config.Namespace:

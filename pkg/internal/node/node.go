@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/authority"
 	"github.com/weirproject/weir/pkg/internal/config"
 	"github.com/weirproject/weir/pkg/internal/credential"
@@ -107,6 +108,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 			return nil, err
 		}
 	}
+	n.drivers[api.AttachedDriver] = attachedDriver{n}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {

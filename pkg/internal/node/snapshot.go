@@ -42,7 +42,7 @@ type snapshot struct {
 func (n *Node) snapshotDir(id string) string { return filepath.Join(n.dir, "snapshots", id) }
 
 func canSnapshot(driver, feature string) error {
-	if driver == config.Namespace {
+	if driver != config.Firecracker {
 		return hint.With(&sandbox.UnsupportedError{Driver: driver, Feature: feature}, "use --driver firecracker")
 	}
 	return nil
