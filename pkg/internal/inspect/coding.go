@@ -169,48 +169,39 @@ func isAWSChunked(h http.Header) bool {
 	return len(v) > 0 && strings.HasPrefix(v[0], "STREAMING-")
 }
 
-var errNotChunked = errors.New("it is not in chunks")
-
-// readAWSChunks removes aws-chunked framing. A body that Weir signs has lost
-// its framing by now, though not its headers, and is passed on as it is.
+// readAWSChunks removes aws-chunked framing, and passes on as it is whatever
+// has none: a body that Weir signs has lost its framing by now, though not its
+// headers.
 func readAWSChunks(in source, w io.Writer) error {
-	for first := true; ; first = false {
-		line, size, err := chunkHeader(in)
-		if first && err != nil {
+	for {
+		line, size := chunkHeader(in)
+		if size == 0 {
 			if _, err := w.Write(line); err != nil {
 				return err
 			}
 			return pour(w, in)
 		}
-		if err != nil {
-			return err
-		}
-		if size == 0 {
-			return pour(w, in)
-		}
 		if err := pour(w, io.LimitReader(in, size)); err != nil {
 			return err
-		}
-		var end [2]byte
-		if _, err := io.ReadFull(in, end[:]); err != nil || string(end[:]) != "\r\n" {
-			return errNotChunked
 		}
 	}
 }
 
-func chunkHeader(in source) (line []byte, size int64, err error) {
-	for len(line) < lookBack && !bytes.HasSuffix(line, []byte("\r\n")) {
+// chunkHeader reads the line that announces a chunk, with the line end before
+// it. The size is 0 for any other text.
+func chunkHeader(in source) (line []byte, size int64) {
+	for len(line) < lookBack {
 		c, err := in.ReadByte()
 		if err != nil {
-			return line, 0, err
+			break
 		}
-		line = append(line, c)
+		if line = append(line, c); len(line) > 2 && bytes.HasSuffix(line, []byte("\r\n")) {
+			digits, _, _ := strings.Cut(strings.TrimSpace(string(line)), ";")
+			if n, err := strconv.ParseUint(digits, 16, 63); err == nil {
+				size = int64(n)
+			}
+			break
+		}
 	}
-	text, ended := strings.CutSuffix(string(line), "\r\n")
-	digits, _, _ := strings.Cut(text, ";")
-	n, err := strconv.ParseUint(digits, 16, 63)
-	if err != nil || !ended {
-		return line, 0, errNotChunked
-	}
-	return line, int64(n), nil
+	return line, size
 }

@@ -76,25 +76,28 @@ func Builtin() *Detectors { return builtin() }
 
 var builtin = sync.OnceValue(loadBuiltin)
 
+// loadBuiltin parses the files side by side, since every start waits for it.
 func loadBuiltin() *Detectors {
-	var (
-		source block.Source
-		list   []*Detector
-	)
 	names, _ := fs.Glob(detectors.Files, "*.hcl")
-	for _, name := range names {
-		text, _ := detectors.Files.ReadFile(name)
-		if file := source.Parse(name, text); file != nil {
-			for _, r := range file.Blocks("detector", "name") {
-				list = append(list, Decode(r.Name(), r))
+	lists := make([][]*Detector, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() {
+			var source block.Source
+			text, _ := detectors.Files.ReadFile(name)
+			if file := source.Parse(name, text); file != nil {
+				for _, r := range file.Blocks("detector", "name") {
+					lists[i] = append(lists[i], Decode(r.Name(), r))
+				}
+				file.Close()
 			}
-			file.Close()
-		}
+			if err := source.Err(); err != nil {
+				panic("the built-in detectors are wrong: " + err.Error())
+			}
+		})
 	}
-	if err := source.Err(); err != nil {
-		panic("the built-in detectors are wrong: " + err.Error())
-	}
-	return index(list)
+	group.Wait()
+	return index(slices.Concat(lists...))
 }
 
 func index(list []*Detector) *Detectors {

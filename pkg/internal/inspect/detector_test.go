@@ -3,6 +3,7 @@ package inspect
 import (
 	"encoding/base32"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +18,7 @@ func TestEveryKindInEveryEncoding(t *testing.T) {
 		t.Errorf("%d detectors, %d samples", n, len(samples))
 	}
 	r := seeded(1)
-	for _, d := range Builtin().list {
+	for _, d := range slices.Repeat(Builtin().list, 3) {
 		secret := fill(r, samples[d.Name])
 		for name, encode := range encodings {
 			text := encode(secret)
@@ -182,4 +183,13 @@ func TestOwnDetector(t *testing.T) {
 
 func toBase32(s string) string {
 	return strings.ToLower(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString([]byte(s)))
+}
+
+func TestOneFingerprintInEveryEncoding(t *testing.T) {
+	secret := fill(seeded(8), "fm2_{A9}/{A99}+{A9}/{A9}")
+	for name, encode := range encodings {
+		if !slices.ContainsFunc(whole(shipped, encode(secret+" ")).list, func(f Finding) bool { return f.Fingerprint == fingerprint([]byte(secret)) }) {
+			t.Errorf("%s has another fingerprint", name)
+		}
+	}
 }

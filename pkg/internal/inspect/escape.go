@@ -82,9 +82,10 @@ func escapeTwiceAt(b []byte) (c byte, size int) {
 			return 0, cutOff
 		}
 		c, n := escapeAt(b[size:])
-		if n == cutOff {
+		switch n {
+		case cutOff:
 			return 0, cutOff
-		} else if n == 0 {
+		case 0:
 			c, n = b[size], 1
 		}
 		once[i], size = c, size+n

@@ -118,7 +118,7 @@ type Stream struct {
 	watch   Watch
 	text    text
 	// reported outlives each message's scan, which an idle stream does not hold.
-	reported map[string]bool
+	reported map[string][]string
 }
 
 // Stream returns a scanner for messages.

@@ -193,6 +193,7 @@ func TestFrames(t *testing.T) {
 		"not grpc":        append([]string{secret}, grpc...),
 		"aws chunks":      append([]string{"a;chunk-signature=0\r\n" + secret[:10] + "\r\n1e\r\n" + secret[10:] + "\r\n0\r\n\r\n"}, aws...),
 		"aws, unframed":   append([]string{secret}, aws...),
+		"aws, lookalike":  append([]string{"10\r\n" + secret}, aws...),
 		"gzip's own name": {"\x1f\x8b\x08\x08\x00\x00\x00\x00\x00\x03" + secret + "\x00" + compress("gzip", "")[10:]},
 	} {
 		for _, size := range []int{1, 1000} {

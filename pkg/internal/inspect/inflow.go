@@ -47,10 +47,11 @@ func (f *inflow) await(deadline <-chan time.Time) bool {
 // gather reads ahead, and reports whether that got the whole body. A body of
 // unknown length gets only a moment, since it may be a stream.
 func (f *inflow) gather(sized bool) bool {
-	var deadline <-chan time.Time
-	if !sized {
-		deadline = time.After(patience)
+	wait := patience
+	if sized {
+		wait = maxGather
 	}
+	deadline := time.After(wait)
 	for f.err == nil && len(f.ahead) <= maxWholeReply && f.await(deadline) {
 		continue
 	}

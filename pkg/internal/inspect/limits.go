@@ -13,8 +13,8 @@ const (
 	maxDepth = 4
 	// maxLayers is how many compressions and framings may.
 	maxLayers = 4
-	// maxFindings is how many distinct guesses one body reports.
-	maxFindings = 32
+	// maxFindings is how many distinct secrets of one kind a body reports.
+	maxFindings = 8
 
 	// reach is the most of a stream that waits for what follows.
 	reach = 16 << 10
@@ -40,6 +40,9 @@ const (
 	// before it is passed on, and maxMessage the same for a gRPC message.
 	maxWholeReply = 4 << 20
 	maxMessage    = 32 << 20
+	// maxGather is how long a compressed reply of known length may take to
+	// arrive whole.
+	maxGather = time.Second
 	// patience is how long a reply may pause before it counts as a stream.
 	patience = 100 * time.Millisecond
 )

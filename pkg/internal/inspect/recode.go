@@ -89,7 +89,7 @@ func newWatched(s *Scrubber, list []string, hit func(string)) *watched {
 func (w *watched) check(b []byte, last bool) error {
 	clean, _ := w.content.filter(b, last)
 	if w.clean += int64(len(clean)); w.found {
-		return refusal.New(api.ReasonSecret, "the reply holds a real secret, and is too large to be compressed anew")
+		return refusal.New(api.ReasonSecret, "the reply holds a real secret, and came too slowly or is too large to be compressed anew")
 	}
 	return nil
 }

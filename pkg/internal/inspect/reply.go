@@ -20,7 +20,7 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 		return nil
 	}
 	s.Header(r.Header, hit)
-	if r.Body == nil || r.Body == http.NoBody || r.ContentLength == 0 && r.Header.Get("Content-Length") == "0" {
+	if r.Body == nil || r.Body == http.NoBody || r.Header.Get("Content-Length") == "0" {
 		return nil
 	}
 	list := slices.DeleteFunc(codings(r.Header["Content-Encoding"]), func(name string) bool {
@@ -65,11 +65,8 @@ func setLength(r *http.Response, n int64) {
 // clean, or can stop it in time. A stream is decompressed, scrubbed, and
 // compressed again.
 func (s *Scrubber) compressed(r *http.Response, in *inflow, list []string, hit func(string)) error {
-	if r.ContentLength > maxWholeReply {
-		r.Body = &filtered{in: in, filter: newWatched(s, list, hit)}
-		return nil
-	}
-	if !strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream") && in.gather(r.ContentLength > 0) {
+	sized, events := r.ContentLength > 0, strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream")
+	if r.ContentLength <= maxWholeReply && !events && in.gather(sized) {
 		w := newWatched(s, list, nil)
 		_, err := w.filter(in.ahead, true)
 		w.stop()
@@ -77,6 +74,9 @@ func (s *Scrubber) compressed(r *http.Response, in *inflow, list []string, hit f
 			r.Body = &filtered{in: in, filter: unchanged{}}
 			return nil
 		}
+	} else if sized {
+		r.Body = &filtered{in: in, filter: newWatched(s, list, hit)}
+		return nil
 	}
 	setLength(r, -1)
 	for _, digest := range []string{"Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {

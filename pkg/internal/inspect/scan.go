@@ -16,7 +16,7 @@ type scan struct {
 	watch         Watch
 	where, header string
 	err           error
-	reported      map[string]bool
+	reported      map[string][]string // fingerprints, by kind of finding
 
 	// caseless is set while a host name is tried in upper case.
 	caseless bool
@@ -38,7 +38,7 @@ type scratch struct {
 	threads threads
 	// Each depth has room for its run without line breaks, and for what it decodes.
 	joined, decoded [maxDepth + 1][]byte
-	unescaped       [2][]byte
+	unescaped       [3][]byte
 	nameBuf         []byte
 	marks           [maxDepth + 1][32]marks
 }
@@ -185,38 +185,14 @@ func (x *scan) detect(v *view, at int, d *Detector) {
 		x.unscannable("text with too many near misses of a secret")
 		return
 	}
-	open := v.open && len(b) < maxMatch
-	b = b[:min(len(b), maxMatch)]
-	length, read, alive := p.run(&x.threads, b)
-	x.effort += int64(read)
-	end := at + length
-
-	// An escape may have cut the match short. Remove it, and try again.
-	rest, whole := v.b[at:], true
-	for i := 0; i < len(x.unescaped) && !alive && hasEscape(b[:read]); i++ {
-		var used int
-		x.unescaped[i], used = unescape(x.unescaped[i][:0], rest, maxMatch)
-		whole = whole && used == len(rest)
-		rest, b = x.unescaped[i], x.unescaped[i]
-		var longer int
-		longer, read, alive = p.run(&x.threads, b)
-		x.effort += int64(read + used/16)
-		if open = v.open && whole; longer > length {
-			length = longer
-			_, used = unescape(x.decoded[v.depth][:0], v.b[at:], length)
-			end = at + used
-		} else if length > 0 {
-			b = v.b[at:]
-			break
-		}
-	}
-
+	match, size, undecided := x.longest(p, b)
+	end := at + size
 	x.look(v, at, end)
-	if alive && open {
+	if undecided && v.open {
 		x.wait()
 		return
 	}
-	if length == 0 {
+	if size == 0 {
 		return
 	}
 	if d.alone {
@@ -227,9 +203,34 @@ func (x *scan) detect(v *view, at int, d *Detector) {
 			return
 		}
 	}
-	x.effort += int64(length) + 64
-	if secret, sure := d.judge(&x.threads, b[:length]); secret != nil {
+	x.effort += int64(len(match)) + 64
+	if secret, sure := d.judge(&x.threads, match); secret != nil {
 		x.found(secret, d.Description, Finding{Detector: d.Name, Precise: sure && (!x.caseless || hasDigit(secret))})
+	}
+}
+
+// longest returns the longest match at the start of b, read as it stands or
+// without its escapes, and its size in b. It is undecided if b ends too soon.
+func (x *scan) longest(p *program, b []byte) (match []byte, size int, undecided bool) {
+	readings := [3][]byte{b}
+	whole := len(b) < maxMatch
+	for i := 0; ; i++ {
+		text := readings[i][:min(len(readings[i]), maxMatch)]
+		length, read, alive := p.run(&x.threads, text)
+		x.effort += int64(read)
+		if length > len(match) {
+			match, size = text[:length], length
+			for k := i - 1; k >= 0; k-- {
+				x.unescaped[0], size = unescape(x.unescaped[0][:0], readings[k], size)
+			}
+		}
+		if alive || i+1 == len(readings) || !hasEscape(text[:read]) {
+			return match, size, alive && whole
+		}
+		var used int
+		x.unescaped[i+1], used = unescape(x.unescaped[i+1][:0], readings[i], maxMatch)
+		readings[i+1], whole = x.unescaped[i+1], used == len(readings[i]) && (whole || i == 0)
+		x.effort += int64(used / 16)
 	}
 }
 
@@ -298,19 +299,18 @@ func (x *scan) unscannable(what string) {
 }
 
 func (x *scan) report(f Finding, what string) {
-	key := f.Detector + f.Fingerprint + what
-	if x.err != nil || x.watch.Found == nil || x.reported[key] {
+	if x.err != nil || x.watch.Found == nil {
 		return
 	}
-	// A flood of guesses must neither fill the log nor hide what is certain.
-	if len(x.reported) < maxFindings {
-		if x.reported == nil {
-			x.reported = map[string]bool{}
-		}
-		x.reported[key] = true
-	} else if !f.Precise && f.Reason == api.ReasonSecret {
+	// Each kind has its own share, so that a flood of one cannot hide another.
+	kind := f.Detector + what
+	if seen := x.reported[kind]; len(seen) == maxFindings || slices.Contains(seen, f.Fingerprint) {
 		return
 	}
+	if x.reported == nil {
+		x.reported = map[string][]string{}
+	}
+	x.reported[kind] = append(x.reported[kind], f.Fingerprint)
 	if f.Where = x.where; x.header != "" && len(x.header) <= 64 {
 		f.Where += " " + x.Mask(x.header)
 	}
