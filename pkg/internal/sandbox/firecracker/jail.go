@@ -155,7 +155,7 @@ func (j *jail) command(p *parts, netns string) *exec.Cmd {
 	} else {
 		args = append(args, "--netns", netns)
 	}
-	cmd := exec.Command(p.jailer, append(args, "--", "--api-sock", apiSocket, "--level", "Warning")...)
+	cmd := exec.Command(p.jailer, append(args, "--", "--api-sock", apiSocket, "--level", "Error")...)
 	cmd.Env, cmd.Dir = []string{}, "/"
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: namespaces, Credential: &syscall.Credential{}}
 	return cmd
