@@ -42,3 +42,14 @@ type FlowQuery struct {
 	// Follow waits for new records.
 	Follow bool
 }
+
+// FlowProof describes an unbroken chain of records.
+type FlowProof struct {
+	// First and Last are the seq at its ends, and zero if there is no record.
+	First uint64 `json:"first"`
+	Last  uint64 `json:"last"`
+	// Hash is the last record's.
+	Hash string `json:"hash"`
+	// Torn says that the last line is incomplete, as during a write or after a crash.
+	Torn bool `json:"torn,omitempty"`
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/block"
 	"github.com/weirproject/weir/pkg/internal/notify"
 	"github.com/weirproject/weir/pkg/internal/secret"
+	"github.com/weirproject/weir/pkg/internal/sink"
 )
 
 // Where things are unless a setting says otherwise.
@@ -54,6 +55,7 @@ type Config struct {
 	// API is nil unless the control API also listens on TCP.
 	API      *API
 	Webhooks []notify.Webhook
+	Sinks    []*sink.Config
 }
 
 // VM says where the parts of a microVM are. What is left empty is looked for.
@@ -97,6 +99,7 @@ var sections = []func(*Config, *block.Reader){
 	(*Config).decodeSandboxes,
 	(*Config).decodeAPI,
 	(*Config).decodeWebhooks,
+	func(c *Config, r *block.Reader) { c.Sinks = sink.Decode(r) },
 }
 
 func decode(path string, source *block.Source, r *block.Reader) (*Config, error) {

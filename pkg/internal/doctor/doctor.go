@@ -73,6 +73,7 @@ var checks = []check{
 	{"rules", "`weir rules check` shows the same, and needs no root", (*patient).compile},
 	{"secrets", "run doctor as the daemon runs: with its user and its environment", (*patient).secrets},
 	{"webhooks", "mend the webhook block in the settings", (*patient).webhooks},
+	{"sinks", "start the collector, or mend the sink block in the settings", (*patient).sinks},
 	{"api", "give the api block a current certificate and its key", (*patient).certificate},
 }
 

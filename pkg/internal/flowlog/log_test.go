@@ -48,9 +48,9 @@ func write(t *testing.T, path string, n int, o Options) {
 
 func wantChain(t *testing.T, path string, first, last uint64) {
 	t.Helper()
-	p, err := Verify(Files(path), nil)
-	if err != nil || p.First.Seq != first || p.Last.Seq != last || p.Torn {
-		t.Fatalf("chain runs from %d to %d, torn %v, error %v; want %d to %d", p.First.Seq, p.Last.Seq, p.Torn, err, first, last)
+	p, err := Verify(Files(path), "")
+	if err != nil || p.First != first || p.Last != last || p.Torn {
+		t.Fatalf("chain runs from %d to %d, torn %v, error %v; want %d to %d", p.First, p.Last, p.Torn, err, first, last)
 	}
 }
 
@@ -101,8 +101,8 @@ func TestWritersShareAFileThroughRotations(t *testing.T) {
 func TestOldFilesGoAndTheRestVerifies(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log")
 	write(t, path, 100, Options{MaxSize: 1, Keep: 2})
-	if p, err := Verify(Files(path), nil); err != nil || len(Files(path)) != 3 || p.First.Seq == 1 || p.Last.Seq != 100 {
-		t.Errorf("%v: %d to %d, %v", Files(path), p.First.Seq, p.Last.Seq, err)
+	if p, err := Verify(Files(path), ""); err != nil || len(Files(path)) != 3 || p.First == 1 || p.Last != 100 {
+		t.Errorf("%v: %d to %d, %v", Files(path), p.First, p.Last, err)
 	}
 }
 
@@ -118,9 +118,22 @@ func TestVerifyFindsChanges(t *testing.T) {
 		":2: this line is not":           l[0] + "{}\n" + l[1],
 	} {
 		_ = os.WriteFile(path, []byte(text), 0o600)
-		if _, err := Verify([]string{path}, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Verify([]string{path}, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestAnExpectedRecordShowsALogCutShort(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
+	write(t, path, 2, Options{})
+	short := must(os.ReadFile(path))
+	write(t, path, 1, Options{})
+	expect := "3:" + must(Verify(Files(path), "")).Hash
+	must(Verify(Files(path), expect))
+	_ = os.WriteFile(path, short, 0o600)
+	if _, err := Verify(Files(path), expect); err == nil {
+		t.Error("the missing end went unnoticed")
 	}
 }
 

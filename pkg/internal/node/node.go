@@ -23,6 +23,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/hint"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/sandbox"
+	"github.com/weirproject/weir/pkg/internal/sink"
 	"github.com/weirproject/weir/pkg/internal/state"
 	"github.com/weirproject/weir/pkg/internal/token"
 )
@@ -60,6 +61,7 @@ type Node struct {
 	db      *state.DB
 	flows   *flowlog.Log
 	flowLog string
+	sinks   *sink.Set
 	ca      *authority.CA
 	tokens  *token.Set
 	rules   *policy.Rules
@@ -121,6 +123,9 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openFlowLog(); err != nil {
 		return nil, err
 	}
+	if err := n.openSinks(ctx); err != nil {
+		return nil, err
+	}
 	if err := n.openTraffic(rules); err != nil {
 		return nil, err
 	}
@@ -177,7 +182,7 @@ func (n *Node) openFlowLog() (err error) {
 		n.log.Error("cannot write the flow log; traffic is refused until it can", "error", err)
 	}}
 	if n.flowLog = n.cfg.FlowLog; n.flowLog == "" {
-		if n.ephemeral {
+		if n.ephemeral && len(n.cfg.Sinks) == 0 {
 			return nil
 		}
 		n.flowLog, o.MaxSize, o.Keep = filepath.Join(n.dir, "flows.jsonl"), flowLogSize, flowLogKeep

@@ -1,0 +1,57 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+// Flows calls each for the records of the flow log that q asks for, oldest
+// first. record is the event as it stands in the log, with its hash.
+func (c *Client) Flows(ctx context.Context, q api.FlowQuery, each func(ev api.Event, record []byte) error) error {
+	query := url.Values{"sandbox": q.Sandboxes, "kind": q.Kinds, "verdict": q.Verdicts, "reason": q.Reasons, "rule": q.Rules, "host": q.Hosts}
+	query.Set("severity", q.Severity)
+	query.Set("id", q.ID)
+	query.Set("after", strconv.FormatUint(q.After, 10))
+	query.Set("last", strconv.Itoa(q.Last))
+	query.Set("follow", strconv.FormatBool(q.Follow))
+	if !q.Since.IsZero() {
+		query.Set("since", q.Since.Format(time.RFC3339Nano))
+	}
+	resp, err := c.send(ctx, http.MethodGet, route("flows")+"?"+query.Encode(), nil, nil)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	for records := json.NewDecoder(resp.Body); ; {
+		var (
+			record json.RawMessage
+			ev     api.Event
+		)
+		if err = records.Decode(&record); err == nil {
+			err = json.Unmarshal(record, &ev)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("the flow log from %s broke off: %w", c.address, err)
+		}
+		if err := each(ev, record); err != nil {
+			return err
+		}
+	}
+}
+
+// VerifyFlows has the daemon check its flow log's hash chain. expect, unless
+// empty, is the SEQ:HASH of a record that must be in it.
+func (c *Client) VerifyFlows(ctx context.Context, expect string) (api.FlowProof, error) {
+	return call[api.FlowProof](ctx, c, http.MethodGet, route("flows", "verify")+"?expect="+url.QueryEscape(expect), nil)
+}

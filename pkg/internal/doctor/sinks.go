@@ -1,0 +1,16 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+)
+
+func (p *patient) sinks(ctx context.Context) (found string, err error) {
+	if len(p.cfg.Sinks) == 0 {
+		return "", errNothing
+	}
+	for _, s := range p.cfg.Sinks {
+		err = errors.Join(err, s.Probe(ctx))
+	}
+	return "their files can be written and their TCP collectors accept a connection; nothing was sent", err
+}

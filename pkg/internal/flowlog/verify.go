@@ -1,0 +1,98 @@
+package flowlog
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+type audit struct {
+	First, Last Link
+	Torn        bool
+	expected    Link // zero once it has been seen
+}
+
+// Verify checks that the files, oldest first, hold one unbroken chain, and
+// that it has the record expect (SEQ:HASH, or ""). The error names the first break.
+func Verify(files []string, expect string) (proof api.FlowProof, err error) {
+	var p audit
+	if expect != "" {
+		seq, hash, _ := strings.Cut(expect, ":")
+		if p.expected.Seq, err = strconv.ParseUint(seq, 10, 64); err != nil || len(hash) != hashLen {
+			return proof, errors.New("the expected record is written SEQ:HASH")
+		}
+		copy(p.expected.Hash[:], hash)
+	}
+	for _, name := range files {
+		if p.Torn {
+			return proof, fmt.Errorf("%s: the file before it ends within a record", name)
+		}
+		if err := p.verifyFile(name); err != nil {
+			return proof, err
+		}
+	}
+	if p.expected != (Link{}) {
+		return proof, fmt.Errorf("records %d to %d do not have %s among them: the log was cut short or rewritten", p.First.Seq, p.Last.Seq, expect)
+	}
+	return api.FlowProof{First: p.First.Seq, Last: p.Last.Seq, Hash: strings.Trim(string(p.Last.Hash[:]), "\x00"), Torn: p.Torn}, nil
+}
+
+func (p *audit) verifyFile(name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	r := bufio.NewReaderSize(f, 64<<10)
+	for n := 1; ; n++ {
+		line, err := readLine(r)
+		if errors.Is(err, io.EOF) {
+			p.Torn = len(line) > 0
+			if _, whole := unseal(line); !whole {
+				return nil
+			}
+			p.Torn, err = false, nil
+		}
+		if err == nil {
+			err = p.add(line)
+		}
+		if err != nil {
+			return fmt.Errorf("%s:%d: %w", name, n, err)
+		}
+		if p.Last == p.expected {
+			p.expected = Link{}
+		}
+	}
+}
+
+func (p *audit) add(line []byte) error {
+	s, ok := unseal(line)
+	if !ok {
+		return errors.New("this line is not a chained record: it was added or edited")
+	}
+	before := p.Last
+	if before.Seq == 0 && s.prev != nil {
+		before = Link{s.Seq - 1, [hashLen]byte(s.prev)}
+	}
+	switch {
+	case s.Seq == before.Seq+2:
+		return fmt.Errorf("record %d is missing", s.Seq-1)
+	case s.Seq > before.Seq+1:
+		return fmt.Errorf("records %d to %d are missing", before.Seq+1, s.Seq-1)
+	case s.Seq <= before.Seq:
+		return fmt.Errorf("record %d comes after record %d", s.Seq, before.Seq)
+	case before.next(s.covered) != s.Link:
+		return fmt.Errorf("record %d does not match its hash: it was edited", s.Seq)
+	}
+	if p.First.Seq == 0 {
+		p.First = s.Link
+	}
+	p.Last = s.Link
+	return nil
+}
