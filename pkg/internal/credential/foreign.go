@@ -84,7 +84,7 @@ func (u *Use) accepted(s slot, tokens []string, owners []*Holding) bool {
 var (
 	awsKeyID    = regexp.MustCompile(`^[A-Z0-9]{16,32}$`)
 	awsToken    = regexp.MustCompile(`^[A-Za-z0-9+/=]{100,}$`)
-	urlSigned   = regexp.MustCompile(`^(?:[A-Za-z0-9+/]{27}=|[A-Za-z0-9+/]{43}=|[0-9a-f]{64,1024})$`)
+	urlSigned   = regexp.MustCompile(`^(?:[A-Za-z0-9+/]{27}=|[A-Za-z0-9+/]{43}=|[0-9a-f]{64}|[0-9a-f]{512})$`)
 	urlSigNames = []string{"sig", "Signature", "X-Goog-Signature"}
 )
 
