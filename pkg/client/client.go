@@ -28,7 +28,8 @@ type Options struct {
 	// Address is a socket's path or an https:// URL. The default is
 	// $WEIR_SOCKET, or else api.DefaultSocket.
 	Address string
-	// Token and TLS are for an https address.
+	// Token is needed at an https address. On a socket it narrows root's
+	// rights to those of its role.
 	Token string
 	TLS   *tls.Config
 	// Dial, if set, makes every connection.
@@ -43,7 +44,7 @@ type Client struct {
 
 // New returns a client. It does not connect yet.
 func New(o Options) (*Client, error) {
-	c := &Client{address: cmp.Or(o.Address, os.Getenv("WEIR_SOCKET"), api.DefaultSocket), base: "http://weir"}
+	c := &Client{address: cmp.Or(o.Address, os.Getenv("WEIR_SOCKET"), api.DefaultSocket), base: "http://weir", token: o.Token}
 	network, target := "unix", strings.TrimPrefix(c.address, "unix://")
 	if strings.Contains(target, "://") {
 		u, err := url.Parse(target)
@@ -51,7 +52,7 @@ func New(o Options) (*Client, error) {
 			return nil, errors.New("the daemon's address must be a socket's path or https://HOST:PORT")
 		}
 		network, target = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))
-		c.base, c.token = "https://"+u.Host, o.Token
+		c.base = "https://" + u.Host
 	}
 	dial := o.Dial
 	if dial == nil {

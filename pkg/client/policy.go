@@ -55,6 +55,16 @@ func (c *Client) AddLabel(ctx context.Context, id, label string) error {
 	return c.do(ctx, http.MethodPost, route("sandboxes", id, "labels"), api.Named{Name: label})
 }
 
+// CutOff refuses all traffic of a sandbox, which runs on.
+func (c *Client) CutOff(ctx context.Context, id string) error {
+	return c.do(ctx, http.MethodPost, route("sandboxes", id, "cutoff"), nil)
+}
+
+// Reconnect undoes a cut-off, whether CutOff or a reaction made it.
+func (c *Client) Reconnect(ctx context.Context, id string) error {
+	return c.do(ctx, http.MethodPost, route("sandboxes", id, "reconnect"), nil)
+}
+
 // Reload has the daemon read its rules again. After an error, nothing has changed.
 func (c *Client) Reload(ctx context.Context) (api.Node, error) {
 	return call[api.Node](ctx, c, http.MethodPost, route("rules", "reload"), nil)

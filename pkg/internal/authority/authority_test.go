@@ -81,7 +81,7 @@ func TestOpenKeepsTheAuthority(t *testing.T) {
 	if !bytes.Equal(first.PEM(), must(Open(dir)).PEM()) {
 		t.Error("a second Open made another authority")
 	}
-	path := filepath.Join(dir, fileName)
+	path := filepath.Join(dir, currentFile)
 	if mode := must(os.Stat(path)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("the key's mode is %v", mode)
 	}

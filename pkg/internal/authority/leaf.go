@@ -33,14 +33,7 @@ func (ca *CA) Leaf(name string) (*tls.Certificate, error) {
 		}
 	}
 
-	template := &x509.Certificate{
-		Subject:               pkix.Name{Organization: []string{"Weir"}},
-		NotBefore:             now.Add(-leafSlack),
-		NotAfter:              now.Add(leafService + leafSlack),
-		KeyUsage:              x509.KeyUsageDigitalSignature,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		BasicConstraintsValid: true,
-	}
+	template := leafTemplate(now)
 	if len(name) <= maxCommonName {
 		template.Subject.CommonName = name
 	}
@@ -49,17 +42,35 @@ func (ca *CA) Leaf(name string) (*tls.Certificate, error) {
 	} else {
 		template.DNSNames = []string{name}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, ca.root, ca.leafKey.Public(), ca.rootKey)
+	leaf, err := ca.sign(template)
+	if err == nil {
+		ca.leaves.put(name, leaf)
+	}
+	return leaf, err
+}
+
+func leafTemplate(now time.Time) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:               pkix.Name{Organization: []string{"Weir"}},
+		NotBefore:             now.Add(-leafSlack),
+		NotAfter:              now.Add(leafService + leafSlack),
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true,
+	}
+}
+
+func (ca *CA) sign(template *x509.Certificate) (*tls.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.chain[0], ca.leafKey.Public(), ca.key)
 	if err != nil {
 		return nil, fmt.Errorf("sign a certificate: %w", err)
 	}
-	parsed, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, fmt.Errorf("sign a certificate: %w", err)
+	leaf := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: ca.leafKey}
+	for _, intermediate := range ca.chain[:len(ca.chain)-1] {
+		leaf.Certificate = append(leaf.Certificate, intermediate.Raw)
 	}
-	leaf := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: ca.leafKey, Leaf: parsed}
-	ca.leaves.put(name, leaf)
-	return leaf, nil
+	leaf.Leaf, err = x509.ParseCertificate(der)
+	return leaf, err
 }
 
 // cache keeps the leaves of two generations. A leaf that is used moves to the

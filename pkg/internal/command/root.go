@@ -170,3 +170,10 @@ func buildVersion() string {
 	}
 	return "devel"
 }
+
+// family makes a command that only has subcommands.
+func family(name, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short}
+	cmd.AddCommand(members...)
+	return cmd
+}

@@ -146,7 +146,7 @@ func newRm() *cobra.Command {
 // a failure.
 func eachID(use, short string, act func(*cobra.Command, *client.Client, string) error) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Args: atLeast("ID"),
+		Use: use, Short: short, Args: atLeast(strings.TrimSuffix(strings.Fields(use)[1], "...")),
 		RunE: withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) (result error) {
 			for _, id := range args {
 				err := act(cmd, c, id)

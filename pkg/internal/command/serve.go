@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/internal/config"
 	"github.com/weirproject/weir/pkg/internal/control"
@@ -27,12 +29,14 @@ stop it; its sandboxes stay, with no way out, until it starts again.`,
 		Args: arguments(),
 	}
 	flags := settingsFlags(cmd)
+	profiling := cmd.Flags().Bool("profiling", false, "let \"weir debug\" take Go profiles")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := flags.load()
 		if err != nil {
 			return err
 		}
 		cfg.Socket = cmp.Or(cmd.Flag("socket").Value.String(), os.Getenv("WEIR_SOCKET"), cfg.Socket)
+		cfg.Profiling = cfg.Profiling || *profiling
 		return serve(cmd.Context(), cfg)
 	}
 	return cmd
@@ -56,7 +60,15 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 	server := control.New(n, log)
 	defer server.Close()
 
-	failed := make(chan error, 2)
+	failed := make(chan error, 3)
+	if cfg.Metrics != "" {
+		l, err := control.ListenTCP(cfg.Metrics)
+		if err != nil {
+			return fmt.Errorf("the address for metrics: %w", err)
+		}
+		log.Info("metrics and health are served", "address", l.Addr())
+		go func() { failed <- server.ServeMonitoring(l) }()
+	}
 	if cfg.API != nil {
 		l, err := control.ListenTLS(cfg.API.Listen, cfg.API.CertFile, cfg.API.KeyFile)
 		if err != nil {
@@ -78,7 +90,9 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 		select {
 		case <-reload:
 			// The node logs the outcome, and keeps its rules if the new ones are broken.
+			tellSystemd(reloading())
 			_, _ = n.Reload(ctx, "SIGHUP")
+			tellSystemd("READY=1")
 		case err := <-failed:
 			return err
 		case err := <-n.Failed():
@@ -90,6 +104,13 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 			return nil
 		}
 	}
+}
+
+// reloading is the message that a unit of Type=notify-reload must send.
+func reloading() string {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
+	return fmt.Sprintf("RELOADING=1\nMONOTONIC_USEC=%d", now.Nano()/1000)
 }
 
 // tellSystemd speaks sd_notify, if a service manager listens.

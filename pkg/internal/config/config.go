@@ -56,6 +56,12 @@ type Config struct {
 	API      *API
 	Webhooks []notify.Webhook
 	Sinks    []*sink.Config
+	// Metrics is the address for metrics and health without a token, if any.
+	Metrics string
+	// Profiling lets root take Go profiles on the socket.
+	Profiling bool
+	// CA is nil unless the operator brings the certificate authority.
+	CA *KeyPair
 }
 
 // VM says where the parts of a microVM are. What is left empty is looked for.
@@ -98,6 +104,8 @@ var sections = []func(*Config, *block.Reader){
 	(*Config).decodeNode,
 	(*Config).decodeSandboxes,
 	(*Config).decodeAPI,
+	(*Config).decodeMonitoring,
+	(*Config).decodeCA,
 	(*Config).decodeWebhooks,
 	func(c *Config, r *block.Reader) { c.Sinks = sink.Decode(r) },
 }

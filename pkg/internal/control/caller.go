@@ -31,9 +31,10 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 }
 
 // identify asks the kernel about a Unix socket's peer. Anyone else needs TLS
-// and a token.
+// and a token. Root, if it gives a token, has only that token's role.
 func (s *Server) identify(r *http.Request) (*caller, error) {
-	if conn, ok := r.Context().Value(connKey{}).(*net.UnixConn); ok {
+	conn, local := r.Context().Value(connKey{}).(*net.UnixConn)
+	if local {
 		peer, err := peerOf(conn)
 		if err != nil {
 			return nil, err
@@ -41,10 +42,12 @@ func (s *Server) identify(r *http.Request) (*caller, error) {
 		if peer.Uid != 0 {
 			return nil, hint.With(failure(http.StatusForbidden, "the socket is for root only"), "use sudo")
 		}
-		return &caller{actorOf(peer), api.RoleAdmin, r.Context(), func() {}}, nil
+		if r.Header.Get("Authorization") == "" {
+			return &caller{actorOf(peer), api.RoleAdmin, r.Context(), func() {}}, nil
+		}
 	}
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if r.TLS == nil || !strings.EqualFold(scheme, "Bearer") {
+	if !local && r.TLS == nil || !strings.EqualFold(scheme, "Bearer") {
 		return nil, hint.With(failure(http.StatusUnauthorized, "this address needs a token"),
 			"make one on the host with `weir token add`, and set $WEIR_TOKEN")
 	}

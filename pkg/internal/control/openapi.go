@@ -65,6 +65,10 @@ func (r route) operation(types schemas) object {
 			"default":              object{"description": "A failure", "content": content("application/problem+json", reflect.TypeFor[api.Error]())},
 		},
 	}
+	if r.open {
+		op["security"] = []object{}
+		delete(op, "x-roles")
+	}
 	if r.in != nil || r.inMedia != "" {
 		op["requestBody"] = object{"content": content(cmp.Or(r.inMedia, "application/json"), r.in)}
 	}

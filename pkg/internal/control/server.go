@@ -37,6 +37,9 @@ type route struct {
 	name, summary string
 	// roles may use the route, besides admin.
 	roles []api.Role
+	// open routes need no token. Those for monitoring are also served, to
+	// anyone, on the address for metrics.
+	open, monitoring bool
 	// query describes the query parameters, by name.
 	query map[string]string
 	// in and out are the types of the JSON bodies. inMedia and outMedia name
@@ -50,7 +53,10 @@ type route struct {
 
 var routes []route
 
-var viewers = []api.Role{api.RoleViewer}
+var (
+	viewers = []api.Role{api.RoleViewer}
+	anyRole = []api.Role{api.RoleViewer, api.RoleApprover}
+)
 
 // none stands for a missing body.
 type none struct{}
@@ -169,8 +175,9 @@ type Server struct {
 	node *node.Node
 	log  hclog.Logger
 	mux  *http.ServeMux
-	http *http.Server
 	stop context.CancelCauseFunc
+
+	http, monitoring *http.Server
 }
 
 var errStopping = errors.New("the daemon is stopping")
@@ -179,19 +186,28 @@ var errStopping = errors.New("the daemon is stopping")
 func New(n *node.Node, log hclog.Logger) *Server {
 	ctx, stop := context.WithCancelCause(context.Background())
 	s := &Server{node: n, log: log, mux: http.NewServeMux(), stop: stop}
+	monitoring := http.NewServeMux()
 	for _, r := range routes {
-		s.mux.HandleFunc(r.method+" "+r.path, s.handler(r.roles, r.serve))
+		s.mux.HandleFunc(r.method+" "+r.path, s.handler(r))
+		if r.monitoring {
+			r.open = true
+			monitoring.HandleFunc(r.method+" "+r.path, s.handler(r))
+		}
 	}
-	s.mux.HandleFunc("/", s.handler([]api.Role{api.RoleViewer, api.RoleApprover}, s.noRoute))
-	s.http = &http.Server{
-		Handler:           s.mux,
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ConnContext:       withConn,
-		MaxHeaderBytes:    maxHeader,
-		ReadHeaderTimeout: readTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	s.mux.HandleFunc("/", s.handler(route{roles: anyRole, serve: s.noRoute}))
+	server := func(h http.Handler) *http.Server {
+		return &http.Server{
+			Handler:           h,
+			BaseContext:       func(net.Listener) context.Context { return ctx },
+			ConnContext:       withConn,
+			MaxHeaderBytes:    maxHeader,
+			ReadHeaderTimeout: readTimeout,
+			IdleTimeout:       idleTimeout,
+			ErrorLog:          log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		}
 	}
+	s.http, s.monitoring = server(s.mux), server(monitoring)
+	s.monitoring.ReadTimeout, s.monitoring.WriteTimeout = readTimeout, readTimeout
 	return s
 }
 
@@ -207,6 +223,7 @@ func (s *Server) Serve(l net.Listener) error {
 // moment to say so.
 func (s *Server) Close() {
 	s.stop(errStopping)
+	_ = s.monitoring.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	if s.http.Shutdown(ctx) != nil {
@@ -214,21 +231,31 @@ func (s *Server) Close() {
 	}
 }
 
-func (s *Server) handler(roles []api.Role, serve func(*call) error) http.HandlerFunc {
+// admit serves a call, if its caller may use the route.
+func (s *Server) admit(c *call, r route) error {
+	if r.open {
+		// A stranger must not hold a connection with a body that never comes.
+		_ = http.NewResponseController(c).SetReadDeadline(time.Now().Add(readTimeout))
+		return r.serve(c)
+	}
+	who, err := s.identify(c.r)
+	if err != nil {
+		return err
+	}
+	defer who.leave()
+	if who.role != api.RoleAdmin && !slices.Contains(r.roles, who.role) {
+		return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
+	}
+	c.ctx, c.actor = who.ctx, who.actor
+	return r.serve(c)
+}
+
+func (s *Server) handler(operation route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		c := &call{ResponseWriter: w, r: r, node: s.node}
-		who, err := s.identify(r)
-		if err == nil {
-			defer who.leave()
-			c.ctx, c.actor = who.ctx, who.actor
-			if who.role == api.RoleAdmin || slices.Contains(roles, who.role) {
-				err = serve(c)
-			} else {
-				err = failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
-			}
-		}
+		c := &call{ResponseWriter: w, r: r, ctx: r.Context(), node: s.node}
+		err := s.admit(c, operation)
 		if err == nil {
 			return
 		}

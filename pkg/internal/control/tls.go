@@ -11,12 +11,21 @@ import (
 )
 
 const (
-	// MaxTLSConns bounds the connections on the TCP address, so that strangers
+	// MaxTCPConns bounds the connections on a TCP address, so that strangers
 	// cannot use up the descriptors that guests and the socket need.
-	MaxTLSConns = 512
+	MaxTCPConns = 512
 	// certificateTTL is how soon a renewed certificate is taken up.
 	certificateTTL = 10 * time.Second
 )
+
+// ListenTCP listens without TLS, which suits only ServeMonitoring.
+func ListenTCP(address string) (net.Listener, error) {
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return netutil.LimitListener(l, MaxTCPConns), nil
+}
 
 // ListenTLS listens on TCP. Every request that comes this way needs a token.
 func ListenTLS(address, certFile, keyFile string) (net.Listener, error) {
@@ -24,13 +33,13 @@ func ListenTLS(address, certFile, keyFile string) (net.Listener, error) {
 	if _, err := pair.get(nil); err != nil {
 		return nil, fmt.Errorf("the control API's certificate: %w", err)
 	}
-	l, err := net.Listen("tcp", address)
+	l, err := ListenTCP(address)
 	if err != nil {
 		return nil, fmt.Errorf("the control API: %w", err)
 	}
 	// HTTP/2 has no upgrade, which exec needs.
 	config := &tls.Config{GetCertificate: pair.get, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
-	return tls.NewListener(netutil.LimitListener(l, MaxTLSConns), config), nil
+	return tls.NewListener(l, config), nil
 }
 
 type keyPair struct {

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"github.com/weirproject/weir/pkg/internal/authority"
 	"github.com/weirproject/weir/pkg/internal/config"
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/hint"
@@ -74,6 +75,7 @@ var checks = []check{
 	{"secrets", "run doctor as the daemon runs: with its user and its environment", (*patient).secrets},
 	{"webhooks", "mend the webhook block in the settings", (*patient).webhooks},
 	{"sinks", "start the collector, or mend the sink block in the settings", (*patient).sinks},
+	{"ca", "replace it with `weir ca rotate`", (*patient).authority},
 	{"api", "give the api block a current certificate and its key", (*patient).certificate},
 }
 
@@ -214,8 +216,27 @@ func (p *patient) certificate(context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	end := pair.Leaf.NotAfter.Format(time.DateOnly)
-	switch left := time.Until(pair.Leaf.NotAfter); {
+	return lasts(pair.Leaf.NotAfter)
+}
+
+func (p *patient) authority(context.Context) (string, error) {
+	ca, err := node.OwnAuthority(p.cfg)
+	if p.cfg.CA == nil {
+		dir := node.AuthorityDir(p.cfg)
+		if _, err := os.Stat(dir); err != nil {
+			return "the daemon makes one when it first starts", nil
+		}
+		ca, err = authority.Open(dir)
+	}
+	if err != nil {
+		return "", hint.With(err, "mend the files, or leave out the ca block to have Weir make its own")
+	}
+	return lasts(ca.Expires())
+}
+
+func lasts(until time.Time) (string, error) {
+	end := until.Format(time.DateOnly)
+	switch left := time.Until(until); {
 	case left < 0:
 		return "", fmt.Errorf("its certificate expired on %s", end)
 	case left < 14*24*time.Hour:

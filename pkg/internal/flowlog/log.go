@@ -37,6 +37,8 @@ type Options struct {
 	Keep    int
 	// Failed is told when writing starts to fail.
 	Failed func(error)
+	// Seen is shown each event, which it must neither change nor keep.
+	Seen func(*api.Event)
 }
 
 // Log is safe for concurrent use. A nil *Log drops what it is given.
@@ -44,6 +46,7 @@ type Log struct {
 	node   string
 	path   string
 	failed func(error)
+	seen   func(*api.Event)
 	file   file // the writer's alone
 
 	wake  chan struct{}
@@ -64,7 +67,7 @@ type Log struct {
 // The path may also be a pipe or a terminal.
 func Open(path string, o Options) (*Log, error) {
 	l := &Log{
-		node: o.Node, failed: o.Failed,
+		node: o.Node, failed: o.Failed, seen: o.Seen,
 		file: file{path: path, maxSize: o.MaxSize, keep: o.Keep},
 		wake: make(chan struct{}, 1), syncs: make(chan chan error),
 		stop: make(chan struct{}), done: make(chan struct{}),
@@ -111,6 +114,9 @@ func NewID() string {
 func (l *Log) Record(ev *api.Event) {
 	if l == nil {
 		return
+	}
+	if l.seen != nil {
+		l.seen(ev)
 	}
 	l.mu.Lock()
 	for len(l.pending) >= MaxPending && l.err == nil && !l.closed {

@@ -67,7 +67,7 @@ func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err
 			return notFound(id)
 		}
 		told := n.identity(b)
-		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.ca.PEM())}
+		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorityOf(b).PEM())}
 		return nil
 	})
 	return a, err

@@ -44,6 +44,8 @@ type shape struct {
 	Link *api.Link `json:"link,omitempty"`
 	// Lineage names the placeholders that the guest's memory holds.
 	Lineage string `json:"lineage"`
+	// Authority is the id of the certificate authority that the guest trusts.
+	Authority string `json:"authority"`
 }
 
 // record is all that the next node needs to take a sandbox over. Its version

@@ -212,6 +212,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		detail += ", from " + from.tenant
 	}
 	n.audit(b, actor, "create", detail)
+	n.meter.Started(rec.Driver, time.Since(rec.Created).Seconds())
 	n.background(func() { n.watch(b) })
 	return b, nil
 }
@@ -223,6 +224,7 @@ func (n *Node) add(b *box) error {
 		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.boxes)),
 			"remove one, or raise max_sandboxes in the settings")
 	}
+	b.rec.Authority = cmp.Or(b.rec.Authority, n.authorities.Current().ID())
 	n.boxes[b.id] = b
 	return nil
 }
@@ -270,7 +272,7 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
 		b.set(func() { b.rec.Syscalls = syscalls.Mode }) // stored when it runs
 		err = guest.New(machine.Dial).Configure(ctx, api.GuestConfig{
-			CA: n.ca.PEM(), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
+			CA: n.authorityOf(b).PEM(), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
 			Syscalls: syscalls, Identity: n.identity(b),
 		})
 	}

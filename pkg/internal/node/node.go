@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/flowlog"
 	"github.com/weirproject/weir/pkg/internal/hint"
+	"github.com/weirproject/weir/pkg/internal/metrics"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/sandbox"
 	"github.com/weirproject/weir/pkg/internal/sink"
@@ -58,15 +60,19 @@ type Node struct {
 	dir     string
 	drivers map[string]sandbox.Driver
 
-	db      *state.DB
-	flows   *flowlog.Log
-	flowLog string
-	sinks   *sink.Set
-	ca      *authority.CA
-	tokens  *token.Set
-	rules   *policy.Rules
-	broker  *credential.Broker
-	bridge  *datapath.Bridge
+	db          *state.DB
+	flows       *flowlog.Log
+	flowLog     string
+	sinks       *sink.Set
+	meter       *metrics.Meter
+	authorities *authority.Ring
+	tokens      *token.Set
+	rules       *policy.Rules
+	broker      *credential.Broker
+	bridge      *datapath.Bridge
+
+	// staleRules is set while the rules on disk are ones that a reload refused.
+	staleRules atomic.Bool
 
 	// ctx ends when the node begins to close.
 	ctx    context.Context
@@ -99,9 +105,13 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 			return nil, err
 		}
 	}
+	own, err := OwnAuthority(o.Config)
+	if err != nil {
+		return nil, err
+	}
 	n := &Node{
 		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
-		drivers: Drivers(o.Config), failed: make(chan error, 1),
+		drivers: Drivers(o.Config), meter: metrics.New(o.Version), failed: make(chan error, 1),
 		boxes: map[string]*box{}, snapshots: map[string]*snapshot{},
 	}
 	if !o.Ephemeral {
@@ -120,6 +130,9 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openState(); err != nil {
 		return nil, err
 	}
+	if err := n.openAuthorities(own); err != nil {
+		return nil, err
+	}
 	if err := n.openFlowLog(); err != nil {
 		return nil, err
 	}
@@ -132,6 +145,8 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.adopt(ctx); err != nil {
 		return nil, err
 	}
+	n.pruneAuthorities()
+	n.addGauges()
 	if err := n.serveTraffic(); err != nil {
 		return nil, err
 	}
@@ -166,19 +181,12 @@ func (n *Node) openState() (err error) {
 		return err
 	}
 	n.atClose(n.db.Close)
-	if n.tokens, err = token.Open(n.db.Bucket("tokens")); err != nil {
-		return err
-	}
-	if n.ephemeral {
-		n.ca, err = authority.New()
-	} else {
-		n.ca, err = authority.Open(filepath.Join(n.dir, "ca"))
-	}
+	n.tokens, err = token.Open(n.db.Bucket("tokens"))
 	return err
 }
 
 func (n *Node) openFlowLog() (err error) {
-	o := flowlog.Options{Node: n.cfg.Node, Failed: func(err error) {
+	o := flowlog.Options{Node: n.cfg.Node, Seen: n.meter.Count, Failed: func(err error) {
 		n.log.Error("cannot write the flow log; traffic is refused until it can", "error", err)
 	}}
 	if n.flowLog = n.cfg.FlowLog; n.flowLog == "" {
@@ -242,6 +250,9 @@ func (n *Node) Failed() <-chan error { return n.failed }
 
 // FlowLog returns the path of the flow log, or "" if there is none.
 func (n *Node) FlowLog() string { return n.flowLog }
+
+// Config returns the settings, which the caller must not change.
+func (n *Node) Config() *config.Config { return n.cfg }
 
 // StateDir returns the folder that holds what nodes share, such as images.
 func (n *Node) StateDir() string { return n.cfg.StateDir }

@@ -62,6 +62,7 @@ func (n *Node) destroy(b *box, actor, why string) error {
 	n.mu.Lock()
 	delete(n.boxes, b.id)
 	n.mu.Unlock()
+	n.pruneAuthorities()
 	return nil
 }
 

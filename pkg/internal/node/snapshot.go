@@ -252,6 +252,7 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 	n.mu.Lock()
 	delete(n.snapshots, id)
 	n.mu.Unlock()
+	n.pruneAuthorities()
 	n.audit(nil, actor, "snapshot.remove", id)
 	return n.dismiss(id)
 }

@@ -2,9 +2,7 @@ package config
 
 import (
 	"crypto/x509"
-	"net"
 	"slices"
-	"strconv"
 
 	"github.com/zclconf/go-cty/cty"
 
@@ -12,24 +10,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/notify"
 	"github.com/weirproject/weir/pkg/internal/secret"
 )
-
-// API is where the control API listens on TCP, and with which certificate.
-type API struct {
-	Listen, CertFile, KeyFile string
-}
-
-func (c *Config) decodeAPI(file *block.Reader) {
-	r := file.Block("api")
-	if r == nil {
-		return
-	}
-	r.Require("listen", "cert_file", "key_file")
-	c.API = &API{Listen: r.String("listen"), CertFile: r.File("cert_file"), KeyFile: r.File("key_file")}
-	_, port, _ := net.SplitHostPort(c.API.Listen) // an error leaves no port
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil && r.Has("listen") {
-		r.Errorf("listen", `listen is an address and a port, such as "192.0.2.7:8443"`)
-	}
-}
 
 func (c *Config) decodeWebhooks(file *block.Reader) {
 	for _, r := range file.Blocks("webhook", "name") {
