@@ -93,6 +93,16 @@ type Policy struct {
 // Rules returns the policy's rules, those of its rulesets included.
 func (p *Policy) Rules() []*Rule { return p.rules }
 
+// Budgets returns the budgets among the policy's rules.
+func (p *Policy) Budgets() (list []*Budget) {
+	for _, r := range p.rules {
+		if r.Kind == KindBudget {
+			list = append(list, r.budget)
+		}
+	}
+	return list
+}
+
 // Mode says what is done about something that inspection finds.
 type Mode string
 

@@ -19,9 +19,7 @@ var ErrSealed = errors.New("the body is already on its way")
 
 // Body is a request body that can be looked into before it is streamed.
 //
-// One goroutine uses it until Seal or Reader is called. After that any number
-// may Peek, beside the one that reads, which lets a running exchange be judged
-// again.
+// One goroutine uses it. Frozen gives others a copy to look into.
 type Body struct {
 	head   []byte
 	rest   io.Reader // nil once head is all there is
@@ -89,10 +87,14 @@ func (b *Body) fill(want int) {
 func (b *Body) Err() error { return b.err }
 
 // Seal ends the time in which Peek may read.
-func (b *Body) Seal() {
-	if !b.sealed {
-		b.sealed = true
-	}
+func (b *Body) Seal() { b.sealed = true }
+
+// Frozen returns a sealed copy with what has been peeked at so far, by which a
+// running exchange can be judged again.
+func (b *Body) Frozen() Body {
+	frozen := *b
+	frozen.sealed = true
+	return frozen
 }
 
 // Reader seals the body and returns it from its first byte. Unless the body is

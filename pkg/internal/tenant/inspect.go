@@ -1,0 +1,157 @@
+package tenant
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/credential"
+	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/refusal"
+)
+
+// maxFindings is how many flags one flow logs. A refusal is always logged.
+const maxFindings = 16
+
+type cachedScanner struct {
+	building sync.Mutex
+	current  atomic.Pointer[builtScanner]
+}
+
+type builtScanner struct {
+	*inspect.Scanner
+	rules   *policy.Rules
+	version uint64
+}
+
+// Scanner looks for the rules' detectors and for every secret that the node holds.
+func (r *Registry) Scanner() *inspect.Scanner {
+	fresh := func(s *builtScanner) bool {
+		return s != nil && s.rules == r.Rules() && s.version == r.cfg.Broker.Version()
+	}
+	if s := r.scanner.current.Load(); fresh(s) {
+		return s.Scanner
+	}
+	r.scanner.building.Lock()
+	defer r.scanner.building.Unlock()
+	if s := r.scanner.current.Load(); fresh(s) {
+		return s.Scanner
+	}
+	rules := r.Rules()
+	secrets, version := r.cfg.Broker.Held()
+	held := make([]inspect.Held, len(secrets))
+	for i, s := range secrets {
+		held[i] = inspect.Held(s)
+	}
+	s := &builtScanner{rules.Detectors.Scanner(held), rules, version}
+	r.scanner.current.Store(s)
+	return s.Scanner
+}
+
+// Scanner is the registry's.
+func (t *Tenant) Scanner() *inspect.Scanner { return t.registry.Scanner() }
+
+type cachedScrubber struct {
+	*inspect.Scrubber
+	wallet  *credential.Wallet
+	version uint64
+}
+
+// Scrubber replaces every secret that the node holds by what this tenant knows
+// it as. Ask for it after credentials were applied, which may read a new one.
+func (t *Tenant) Scrubber() *inspect.Scrubber {
+	broker, wallet := t.registry.cfg.Broker, t.view.Load().Wallet
+	if s := t.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
+		return s.Scrubber
+	}
+	secrets, version := broker.Held()
+	pairs := make([]inspect.Pair, len(secrets))
+	for i, s := range secrets {
+		pairs[i] = inspect.Pair{Name: s.Name, Secret: s.Secret, StandIn: wallet.StandIn(s)}
+	}
+	s := &cachedScrubber{inspect.NewScrubber(pairs), wallet, version}
+	t.scrubber.Store(s)
+	return s.Scrubber
+}
+
+// modeFor says what settings do about a finding.
+func modeFor(found inspect.Finding, settings policy.Inspect) policy.Mode {
+	switch {
+	case found.Reason == api.ReasonUnscannable:
+		return settings.Unscannable
+	case slices.Contains(settings.Except, found.Detector):
+		return policy.Off
+	case !found.Precise && settings.Secrets == policy.Deny:
+		return policy.Flag
+	}
+	return settings.Secrets
+}
+
+// answerFinding logs a finding that was made in the traffic that ev describes,
+// and returns a refusal if the settings call for one.
+func (t *Tenant) answerFinding(found inspect.Finding, settings policy.Inspect, ev api.Event) error {
+	mode := modeFor(found, settings)
+	if mode == policy.Off {
+		return nil
+	}
+	refused := &refusal.Error{Reason: found.Reason, Detail: found.Detail, Detector: found.Detector, Fingerprint: found.Fingerprint}
+	ev.Kind = api.KindFinding
+	if refused.Describe(&ev); found.Held {
+		ev.Severity = api.SeverityCritical // the guest should never have had it
+	}
+	if mode == policy.Flag {
+		ev.Verdict = api.VerdictFlag
+		t.Log(&ev)
+		return nil
+	}
+	t.Log(&ev)
+	return refused
+}
+
+// Scans reports whether anything that inspection could find matters to the flow.
+func (f *Flow) Scans() bool {
+	settings := f.settings()
+	return settings.Secrets != policy.Off || settings.Unscannable == policy.Deny
+}
+
+// Watch answers a scan of what the flow sends, by the settings in force when
+// each finding is made. Expected, which may be nil, names matches that belong.
+func (f *Flow) Watch(expected func([]byte) bool) inspect.Watch {
+	return inspect.Watch{
+		Ignore: func(match []byte) bool { return f.opened.Wallet.Own(match) || expected != nil && expected(match) },
+		Found: func(found inspect.Finding) error {
+			settings := f.settings()
+			if modeFor(found, settings) == policy.Flag && f.findings.Add(1) > maxFindings {
+				return nil
+			}
+			return f.tenant.answerFinding(found, settings, f.finding())
+		},
+	}
+}
+
+// Scrubbed logs that a reply held a credential's real secret. It is the
+// service's doing, so no reaction counts it.
+func (f *Flow) Scrubbed(name string) {
+	if !f.scrubbed.Swap(true) {
+		ev := f.finding()
+		ev.Detector, ev.Severity = "held:"+name, api.SeverityMedium
+		f.flag(ev, refusal.New(api.ReasonSecret, "the reply held the real secret of %q, which was replaced", name))
+	}
+}
+
+// flag logs what a flow was not refused for, and sets off no reaction.
+func (f *Flow) flag(ev api.Event, why *refusal.Error) {
+	ev.Verdict, ev.Reason, ev.Detail, ev.Rule, ev.RuleAt = api.VerdictFlag, why.Reason, why.Detail, why.Rule, why.RuleAt
+	f.tenant.record(&ev, true)
+}
+
+// finding returns an event about the flow, with an id of its own.
+func (f *Flow) finding() api.Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	ev := f.event
+	ev.Kind, ev.Flow, ev.ID = api.KindFinding, ev.ID, ""
+	return ev
+}
