@@ -74,7 +74,10 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 		if err != nil {
 			return err
 		}
-		log.Info("the control API takes tokens", "address", l.Addr())
+		if cfg.API.Console {
+			server.ServeConsole()
+		}
+		log.Info("the control API takes tokens", "address", l.Addr(), "console", cfg.API.Console)
 		go func() { failed <- server.Serve(l) }()
 	}
 	l, err := control.ListenUnix(cfg.Socket)

@@ -14,6 +14,8 @@ type KeyPair struct{ CertFile, KeyFile string }
 type API struct {
 	Listen string
 	KeyPair
+	// Console has the console served there too.
+	Console bool
 }
 
 func keyPair(r *block.Reader) KeyPair {
@@ -32,7 +34,7 @@ func listenAddress(r *block.Reader) string {
 
 func (c *Config) decodeAPI(file *block.Reader) {
 	if r := file.Block("api"); r != nil {
-		c.API = &API{listenAddress(r), keyPair(r)}
+		c.API = &API{listenAddress(r), keyPair(r), r.Bool("console", false)}
 	}
 }
 

@@ -105,6 +105,7 @@ type call struct {
 	node *node.Node
 	// actor says who is asking, for the flow log.
 	actor string
+	role  api.Role
 	begun bool
 }
 
@@ -246,7 +247,7 @@ func (s *Server) admit(c *call, r route) error {
 	if who.role != api.RoleAdmin && !slices.Contains(r.roles, who.role) {
 		return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
 	}
-	c.ctx, c.actor = who.ctx, who.actor
+	c.ctx, c.actor, c.role = who.ctx, who.actor, who.role
 	return r.serve(c)
 }
 

@@ -1,0 +1,8 @@
+package api
+
+// Caller is who the control API takes a client for.
+type Caller struct {
+	// Actor is the name under which the flow log records what it does.
+	Actor string `json:"actor"`
+	Role  Role   `json:"role"`
+}
