@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -125,10 +126,22 @@ func (a *aws) claim(u *Use, h *Holding, r *request.Request) error {
 	if err := call.claim(r); err != nil {
 		return err
 	}
-	if signed.Service == "sts" && !mintsAtAWS(signed, r) {
+	if maySpeakSTS(signed, r) && !mintsAtAWS(signed, r) {
 		u.keeps, u.replies = true, append(u.replies, call.keepSession)
 	}
 	return nil
+}
+
+// maySpeakSTS does not go by the scope alone: S3's imitators serve STS at their
+// root, and not all of them mind which service a signature names.
+func maySpeakSTS(signed *sign.AWS, r *request.Request) bool {
+	if strings.EqualFold(signed.Service, "sts") {
+		return true
+	}
+	if !signed.S3() || strings.Trim(r.Path, "/") != "" {
+		return false
+	}
+	return mediaType(r.Header) == formType && r.Method == http.MethodPost || sign.ParseParams(r.Query).Has("Action")
 }
 
 // refusePostPolicy names the one scheme whose signature is in the body.

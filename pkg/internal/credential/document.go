@@ -16,8 +16,9 @@ import (
 
 const (
 	formType = "application/x-www-form-urlencoded"
-	// maxDepth is how deep in a JSON or XML document a field can be.
-	maxDepth = 1000
+	// maxDepth is how deep in a JSON or XML document a field can be. It is
+	// json.Valid's own limit, so that editJSON reads all of a valid document.
+	maxDepth = 10000
 )
 
 // A fieldEditor returns the new value for the string at a path in a document.

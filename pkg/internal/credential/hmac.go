@@ -108,6 +108,7 @@ func (k *hmacKey) claim(u *Use, h *Holding, r *request.Request) error {
 		if k.encoding == "hex" && guest != strings.ToLower(guest) {
 			real = strings.ToUpper(real)
 		}
+		u.hide(real)
 		return u.edit(r, k.place, func(value string) string { return strings.Replace(value, k.prefix+guest, k.prefix+real, 1) })
 	})
 	return nil

@@ -173,6 +173,9 @@ func (j *jwt) claimToken(u *Use, h *Holding, s slot, p purpose, text string, tok
 		return outOfScope("credential %q does not sign this token: %v", j.name, err)
 	}
 	if p == forExchange {
+		if err := plainTokenRequest(u.request); err != nil {
+			return err
+		}
 		// A client's assertion leaves the scope to the form.
 		if scopes := strings.Fields(strings.Join(fieldValues(u.request, "scope"), " ")); !subset(scopes, j.scopes) {
 			return outOfScope("credential %q is only for the scopes [%s]", j.name, strings.Join(j.scopes, " "))

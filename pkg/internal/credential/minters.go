@@ -83,7 +83,7 @@ func mustPaths(patterns ...string) *match.Paths {
 // judgeKnownMinting is for a call that the rules do not declare.
 func (u *Use) judgeKnownMinting(h *Holding, r *request.Request) error {
 	var mints bool
-	if _, ok := h.Credential.(*aws); ok {
+	if _, ok := h.Credential.(*aws); ok && u.aws != nil {
 		mints = mintsAtAWS(u.aws, r)
 	} else if maySpell(r.Path) {
 		mayBe := func(e *endpoint) bool { return e.mayBe(r) }
@@ -116,10 +116,11 @@ func maySpell(path string) bool {
 }
 
 func mintsAtAWS(a *sign.AWS, r *request.Request) bool {
-	if paths := refusedAWSPaths[a.Service]; paths != nil && (!a.S3() || maySpell(r.Path) || strings.Contains(r.Path, "dataaccess")) && paths.MayMatch(r.Path) {
+	service := strings.ToLower(a.Service)
+	if paths := refusedAWSPaths[service]; paths != nil && (!a.S3() || maySpell(r.Path) || strings.Contains(r.Path, "dataaccess")) && paths.MayMatch(r.Path) {
 		return true
 	}
-	actions := refusedAWSActions[a.Service]
+	actions := refusedAWSActions[service]
 	if a.S3() {
 		return r.Method == http.MethodGet && sign.ParseParams(r.Query).Has("session")
 	} else if actions == nil {

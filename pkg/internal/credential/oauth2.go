@@ -5,10 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/request"
 	"github.com/weirproject/weir/pkg/internal/secret"
 	"github.com/weirproject/weir/pkg/internal/sign"
@@ -70,7 +73,8 @@ func (o *oauth2) provide(ctx context.Context, h *Holding) error {
 		if o.secrets[field] == nil {
 			continue
 		}
-		if file[field], err = h.imitate(ctx, field); err != nil {
+		value, unread := h.read(ctx, field)
+		if file[field], err = h.issue(field, func() (string, error) { return imitateEscapable(value), unread }); err != nil {
 			return err
 		}
 		h.offer(field, forExchange)
@@ -82,6 +86,17 @@ func (o *oauth2) provide(ctx context.Context, h *Holding) error {
 		return err
 	}
 	return nil
+}
+
+// imitateEscapable gives the placeholder something to escape if the secret has.
+// Clients differ in whether they escape what they put into Basic, and this way
+// each shows which it does.
+func imitateEscapable(secret string) string {
+	p := imitate(secret)
+	if url.QueryEscape(secret) == secret || url.QueryEscape(p) != p {
+		return p
+	}
+	return p[:len(p)-minRandom-1] + "/" + p[len(p)-minRandom:]
 }
 
 func (o *oauth2) claim(u *Use, h *Holding, r *request.Request) error {
@@ -97,6 +112,9 @@ func (o *oauth2) claim(u *Use, h *Holding, r *request.Request) error {
 	if err := u.admit(h, forExchange); err != nil {
 		return err
 	}
+	if err := plainTokenRequest(r); err != nil {
+		return err
+	}
 	if grants := fieldValues(r, "grant_type"); !slices.Equal(grants, []string{o.grant}) {
 		return outOfScope("credential %q is only for grant_type=%s", o.name, o.grant)
 	}
@@ -106,6 +124,10 @@ func (o *oauth2) claim(u *Use, h *Holding, r *request.Request) error {
 		return outOfScope("credential %q must ask for a scope among: %s", o.name, strings.Join(o.scopes, " "))
 	}
 	if o.grant == refreshToken {
+		// The successor of any other token would take the place of ours.
+		if !slices.Equal(fieldValues(r, refreshToken), []string{h.Placeholder(refreshToken)}) {
+			return refusal.New(api.ReasonForeignCredential, "credential %q refreshes only its own token: send %sOAUTH_REFRESH_TOKEN, once", o.name, o.prefix)
+		}
 		o.refresh(u, h)
 	}
 	u.keep(h, &endpoint{fields: oauthTokens})
@@ -153,9 +175,20 @@ func carries(h *Holding, r *request.Request, field string) bool {
 	return t.placeholder != "" && slices.ContainsFunc(slots, func(s slot) bool { return slices.ContainsFunc(s.values(r), has) })
 }
 
+// plainTokenRequest refuses a body in which fieldValues could miss a parameter.
+func plainTokenRequest(r *request.Request) error {
+	body, _ := r.Body.Buffered()
+	kind := mediaType(r.Header)
+	if len(body) == 0 || r.Header["Content-Encoding"] == nil && len(r.Header["Content-Type"]) == 1 &&
+		(kind == formType || isJSON(kind) && json.Valid(body)) {
+		return nil
+	}
+	return refusal.New(api.ReasonAmbiguous, "a token request has to be a form or JSON, and not compressed")
+}
+
 // fieldValues returns a parameter from wherever a server might read it.
 func fieldValues(r *request.Request, name string) []string {
-	values := slices.Concat(slot{inForm, name}.values(r), slot{inJSON, name}.values(r))
+	values := slices.Concat(slot{inForm, name}.values(r), slot{inJSON, name}.values(r), slot{inJSON, name + ".*"}.values(r))
 	for _, p := range sign.ParseParams(r.Query) {
 		if p.Name == name {
 			values = append(values, p.Value)

@@ -23,13 +23,7 @@ func (u *Use) judgeSlots(r *request.Request) error {
 		}
 	}
 	for _, s := range u.wallet.slots {
-		var owners []*Holding // those whose slot this is, at this host
-		for _, h := range u.here {
-			c := h.common
-			if slices.Contains(c.slots, s) && c.hosts.Match(r.Host) || c.exchange.matches(r) && slices.Contains(c.exchange.allSlots(), s) {
-				owners = append(owners, h)
-			}
-		}
+		owners := u.owners(s)
 		if s.kind == inWebSocket {
 			u.admitWebSocket(r, owners)
 			continue
@@ -47,6 +41,17 @@ func (u *Use) judgeSlots(r *request.Request) error {
 		}
 	}
 	return nil
+}
+
+// owners returns the credentials that have an opt-in slot in this request.
+func (u *Use) owners(s slot) (list []*Holding) {
+	for _, h := range u.here {
+		c, r := h.common, u.request
+		if slices.Contains(c.slots, s) && c.hosts.Match(r.Host) || c.exchange.matches(r) && slices.Contains(c.exchange.slots, s) {
+			list = append(list, h)
+		}
+	}
+	return list
 }
 
 // bodyHasPlaceholder spares other hosts' requests the cost of parsing.
@@ -85,13 +90,17 @@ func (u *Use) judgeSlot(r *request.Request, s slot, owners []*Holding) error {
 			ours = true
 		}
 		if u.wallet.broker.recognises(rest) {
-			return outOfScope("%s holds a placeholder that is not this sandbox's, or not of its policy: use the one in its environment", s)
+			return notOurs(s)
 		}
 		if err := u.judgeForeign(s, rest, ours, owners); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func notOurs(s slot) error {
+	return outOfScope("%s holds a placeholder that is not this sandbox's, or not of its policy: use the one in its environment", s)
 }
 
 // spelledIn returns the placeholder as value has it, or "". OAuth clients
