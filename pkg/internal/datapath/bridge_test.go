@@ -154,6 +154,7 @@ func (r *rig) guest(t testing.TB, id string, bandwidth int64) *guest {
 	t.Cleanup(func() { _ = g.ns.close(true) })
 	ok(t, g.PlugVeth(g.ns.file))
 	ok(t, g.ns.do(func() error { return g.configure(GuestInterface) }))
+	g.AwaitLink()
 	return g
 }
 
@@ -267,6 +268,19 @@ func TestOtherPacketsAreRefusedAtOnce(t *testing.T) {
 		}
 		c.Close()
 		r.await(t, api.ReasonProtocol, text)
+	}
+}
+
+func TestAGuestsFirstPacketIsNotLost(t *testing.T) {
+	var r *rig
+	for i := range 12 {
+		if i%2 == 0 { // a bridge's first port has more to wait for
+			r = newRig(t, Config{})
+		}
+		c := must(r.guest(t, fmt.Sprint(i), 0).dial("udp4", "203.0.113.9:7", patience))
+		must(c.Write([]byte("first")))
+		_, err := c.Read(make([]byte, 8))
+		ok(t, errors.Join(err, c.Close()))
 	}
 }
 

@@ -30,9 +30,13 @@ func (p *Port) PlugNamespace(path, name string) error {
 		return err
 	}
 	return p.plug(func() error { return p.makeVeth(netns, name) }, func() error {
-		return within(netns, func() error {
+		err := within(netns, func() error {
 			return errors.Join(netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}), p.configure(name))
 		})
+		if err == nil {
+			p.AwaitLink()
+		}
+		return err
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -12,6 +13,9 @@ import (
 
 // GuestInterface is the name that PlugVeth gives the guest's end.
 const GuestInterface = "eth0"
+
+// linkPatience bounds AwaitLink, since a guest may leave its interface down.
+const linkPatience = 3 * time.Second
 
 // PlugVeth puts an interface into a guest's network namespace. It has the
 // port's MAC, and is down. Plugging a port again replaces its device.
@@ -66,4 +70,19 @@ func (p *Port) configure(name string) error {
 	// Learnt entries of all namespaces count against one small limit.
 	gateway := &netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: Gateway.AsSlice(), HardwareAddr: GatewayMAC}
 	return errors.Join(netlink.NeighSet(gateway), netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: Gateway.AsSlice()}))
+}
+
+// AwaitLink is called once the guest has raised its interface. The bridge hears
+// of that some time later, and until then drops what the guest sends: a first
+// DNS query that is lost costs a workload five seconds.
+func (p *Port) AwaitLink() {
+	const running = unix.IFF_RUNNING | unix.IFF_LOWER_UP
+	for deadline := time.Now().Add(linkPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		port, portErr := p.bridge.links.LinkByName(p.Name)
+		// The bridge's own device comes up after its first port, later again.
+		bridge, bridgeErr := p.bridge.links.LinkByName(bridgeName)
+		if portErr != nil || bridgeErr != nil || port.Attrs().OperState == netlink.OperUp && bridge.Attrs().RawFlags&running == running {
+			return
+		}
+	}
 }

@@ -277,6 +277,7 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 		})
 	}
 	if err == nil {
+		port.AwaitLink()
 		n.followSyscalls(b)
 	}
 	return err
