@@ -107,15 +107,15 @@ func (r *rig) Log(ev *api.Event) {
 	r.events = append(r.events, *ev)
 }
 
-func (r *rig) JudgeUDP(ev *api.Event) func(net.Conn) {
+func (r *rig) JudgeUDP(ev *api.Event) func(net.Conn) error {
 	if ev.DstPort != 7 {
 		return nil
 	}
-	return func(c net.Conn) {
+	return func(c net.Conn) error {
 		for buf := make([]byte, 2048); ; {
 			n, err := c.Read(buf)
 			if err != nil {
-				return
+				return err
 			}
 			_, _ = c.Write(buf[:n])
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"time"
 
@@ -25,7 +26,7 @@ const (
 type queue struct {
 	watcher *watcher
 	packets *nfqueue.Nfqueue
-	icmp    int // a raw socket
+	icmp    *os.File // a raw socket
 
 	mu    sync.Mutex
 	flows map[[2]netip.AddrPort]net.Conn
@@ -33,16 +34,18 @@ type queue struct {
 
 func openQueue(ctx context.Context, w *watcher) (*queue, error) {
 	q := &queue{watcher: w, flows: map[[2]netip.AddrPort]net.Conn{}}
-	err := w.bridge.ns.do(func() (err error) {
-		if q.icmp, err = unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW); err != nil {
+	err := w.bridge.ns.do(func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW)
+		if err != nil {
 			return err
 		}
+		q.icmp = os.NewFile(uintptr(fd), "raw socket")
 		q.packets, err = nfqueue.Open(&nfqueue.Config{
 			NfQueue: queueNumber, MaxQueueLen: queueLength, MaxPacketLen: queuedBytes,
 			Copymode: nfqueue.NfQnlCopyPacket, Flags: nfqueue.NfQaCfgFlagGSO, AfFamily: unix.AF_INET,
 		})
 		if err != nil {
-			_ = unix.Close(q.icmp)
+			_ = q.icmp.Close()
 		}
 		return err
 	})
@@ -68,7 +71,7 @@ func openQueue(ctx context.Context, w *watcher) (*queue, error) {
 
 func (q *queue) close() {
 	_ = q.packets.Close()
-	_ = unix.Close(q.icmp)
+	_ = q.icmp.Close()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, conn := range q.flows {
@@ -117,15 +120,19 @@ func (q *queue) judge(raw []byte) (relayed bool) {
 	}
 	// Logged first: a guest that is told may exit at once.
 	q.watcher.log(p.src.Addr(), ev)
-	if reply := p.refusal(); reply != nil {
-		_ = unix.Sendto(q.icmp, reply, 0, &unix.SockaddrInet4{Addr: p.src.Addr().As4()})
-	}
+	q.refuse(p.src.Addr(), p.refusal())
 	return false
+}
+
+func (q *queue) refuse(guest netip.Addr, reply []byte) {
+	if reply != nil {
+		_ = control(q.icmp, func(fd int) error { return unix.Sendto(fd, reply, 0, &unix.SockaddrInet4{Addr: guest.As4()}) })
+	}
 }
 
 // relay gives the flow a socket that poses as its destination. Steering finds
 // that socket, so the rest of the flow does not come through the queue.
-func (q *queue) relay(p packet, relay func(net.Conn)) error {
+func (q *queue) relay(p packet, relay func(net.Conn) error) error {
 	var conn net.Conn
 	err := q.watcher.bridge.ns.do(func() (err error) {
 		dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(p.dst), Control: transparent}
@@ -139,12 +146,16 @@ func (q *queue) relay(p packet, relay func(net.Conn)) error {
 	q.mu.Lock()
 	q.flows[flow] = conn
 	q.mu.Unlock()
+	refusal := p.refusal()
 	go func() {
-		relay(conn)
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		delete(q.flows, flow)
+		err := relay(conn)
 		_ = conn.Close()
+		q.mu.Lock()
+		delete(q.flows, flow)
+		q.mu.Unlock()
+		if err != nil {
+			q.refuse(p.src.Addr(), refusal)
+		}
 	}()
 	return nil
 }

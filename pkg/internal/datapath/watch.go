@@ -26,8 +26,9 @@ type Guest interface {
 	// JudgeUDP is asked about a datagram that belongs to no flow, described
 	// by ev as refused for want of a rule. To refuse it, it returns nil, and
 	// may amend ev first. Otherwise relay gets a goroutine and the guest's
-	// side of the flow, which ends when relay returns.
-	JudgeUDP(ev *api.Event) (relay func(guest net.Conn))
+	// side of the flow, which ends when relay returns: if with an error, then
+	// as a refused datagram does.
+	JudgeUDP(ev *api.Event) (relay func(guest net.Conn) error)
 }
 
 // watcher turns what the kernel would not steer into events.
