@@ -47,7 +47,7 @@ A sandbox that sleeps is woken first. Weir's own failures exit with 125.`,
 		run.Args = args[1:]
 		signals, stop := catchSignals()
 		defer stop()
-		return attach(cmd.Context(), c, args[0], run, *tty, signals)
+		return attach(cmd.Context(), c, args[0], run, ownStreams, *tty, signals)
 	})
 	return cmd
 }
@@ -90,9 +90,11 @@ func interruptible(ctx context.Context, signals <-chan os.Signal, step func(cont
 	}
 }
 
-// attach runs a command on this process's streams. It returns the command's
-// status as an exitStatus, unless that is zero.
-func attach(ctx context.Context, c *client.Client, id string, run api.GuestCommand, tty bool, signals <-chan os.Signal) error {
+var ownStreams = client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+
+// attach runs a command, and passes it this process's signals. It returns the
+// command's status as an exitStatus, unless that is zero.
+func attach(ctx context.Context, c *client.Client, id string, run api.GuestCommand, streams client.Streams, tty bool, signals <-chan os.Signal) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	resized, restore := make(chan os.Signal, 1), func() {}
@@ -115,7 +117,7 @@ func attach(ctx context.Context, c *client.Client, id string, run api.GuestComma
 
 	var p *client.Process
 	err := interruptible(ctx, signals, func(ctx context.Context) (err error) {
-		p, err = c.Exec(ctx, id, run, client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
+		p, err = c.Exec(ctx, id, run, streams)
 		return err
 	})
 	if err != nil {

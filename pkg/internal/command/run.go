@@ -40,15 +40,21 @@ With no command, the image's own is run. Weir's own failures exit with 125.`,
 	tty := terminalFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return once.use(cmd, func(ctx context.Context, c *client.Client, id string, signals <-chan os.Signal) error {
-			box, err := c.Sandbox(ctx, id)
+			run, err := imageCommand(ctx, c, id, args)
 			if err != nil {
 				return err
 			}
-			img := image.Image{Entrypoint: box.Entrypoint, Cmd: box.Cmd}
-			return attach(ctx, c, id, api.GuestCommand{Args: img.Command(args)}, *tty, signals)
+			return attach(ctx, c, id, run, ownStreams, *tty, signals)
 		})
 	}
 	return cmd
+}
+
+// imageCommand applies the entry point and the command of a sandbox's image to args.
+func imageCommand(ctx context.Context, c *client.Client, id string, args []string) (api.GuestCommand, error) {
+	box, err := c.Sandbox(ctx, id)
+	img := image.Image{Entrypoint: box.Entrypoint, Cmd: box.Cmd}
+	return api.GuestCommand{Args: img.Command(args)}, err
 }
 
 // settings are the flags that stand in for weir.hcl.

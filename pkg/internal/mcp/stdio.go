@@ -8,29 +8,28 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/expr"
 )
 
 // Limits on a session over standard streams.
 const (
-	// MaxToServer and MaxFromServer bound one message.
-	MaxToServer   = 16 << 20
+	// MaxFromServer bounds one of the server's messages.
 	MaxFromServer = 64 << 20
 	// MaxWaiting is how many messages may await their verdict at once.
 	MaxWaiting = 64
-	// overtake is how long a message that awaits its verdict holds up the next.
-	overtake = time.Second
 )
 
 // Relay stands between a client and a server that speak on standard streams,
 // one message a line. It is also the io.Writer for the server's output.
 type Relay struct {
-	// Judge returns nil to let a message of the client's through. It may wait.
-	Judge func(ctx context.Context, message []byte) *api.Problem
+	// Judge returns nil to let a message of the client's through. The next one
+	// waits until it has returned, or has called held.
+	Judge func(ctx context.Context, message []byte, held func()) *api.Problem
 	// Client and Server are where messages to each go.
 	Client, Server io.Writer
 
@@ -56,7 +55,7 @@ func (r *Relay) Run(ctx context.Context, in io.Reader) error {
 	slots := make(chan struct{}, MaxWaiting)
 
 	lines := bufio.NewScanner(in)
-	lines.Buffer(nil, MaxToServer)
+	lines.Buffer(nil, api.MaxMCPMessage)
 	for lines.Scan() {
 		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 			continue
@@ -68,23 +67,23 @@ func (r *Relay) Run(ctx context.Context, in io.Reader) error {
 			continue
 		}
 		message := []byte(lineEnds.Replace(compact.String()))
-		held, release := r.track(ctx, message)
+		wanted, release := r.track(ctx, message)
 		select {
 		case slots <- struct{}{}:
 		default:
 			release()
-			r.refuse(message, &api.Problem{Reason: api.ReasonLimit, Detail: fmt.Sprintf("%d messages are held already", MaxWaiting)})
+			r.refuse(message, Problem(api.ReasonLimit, fmt.Sprintf("%d messages are held already", MaxWaiting)))
 			continue
 		}
 
 		// Order is kept, but a message that waits for an approver lets others by.
-		judged, sent := make(chan struct{}), make(chan struct{})
+		next := make(chan struct{})
+		letBy := sync.OnceFunc(func() { close(next) })
 		judging.Go(func() {
-			defer close(sent)
-			problem := r.Judge(held, message)
-			abandoned := held.Err() != nil
+			defer letBy()
+			problem := r.Judge(wanted, message, letBy)
+			abandoned := wanted.Err() != nil
 			release()
-			close(judged)
 			switch {
 			case abandoned:
 			case problem != nil:
@@ -96,14 +95,10 @@ func (r *Relay) Run(ctx context.Context, in io.Reader) error {
 			}
 			<-slots
 		})
-		select {
-		case <-judged:
-			<-sent
-		case <-time.After(overtake):
-		}
+		<-next
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("the MCP client sent a message of more than %d MiB", MaxToServer>>20)
+		return fmt.Errorf("the MCP client sent a message of more than %d MiB", api.MaxMCPMessage>>20)
 	}
 	return lines.Err()
 }
@@ -134,6 +129,26 @@ func (r *Relay) track(ctx context.Context, message []byte) (_ context.Context, r
 		defer r.mu.Unlock()
 		delete(r.waiting, id)
 	}
+}
+
+// Name says what a message is, such as "initialize" or "tools/call/search". It
+// is empty for a reply, and joins the names in a batch.
+func Name(message []byte) string {
+	var names []string
+	for _, m := range Messages(expr.JSON(message)) {
+		name, _ := m.Method.(string)
+		if tool, ok := m.Tool.(string); ok {
+			name += "/" + tool
+		}
+		names = append(names, name)
+	}
+	return strings.Join(names, ",")
+}
+
+// Problem words a refusal for a JSON-RPC error's data.
+func Problem(reason api.Reason, detail string) *api.Problem {
+	status := http.StatusForbidden
+	return &api.Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Reason: reason, Detail: detail}
 }
 
 func (r *Relay) refuse(message []byte, problem *api.Problem) {

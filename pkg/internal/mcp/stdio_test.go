@@ -21,12 +21,16 @@ func stdioCall(id int, method string) string {
 func TestRelayRefusesHoldsAndCancels(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var client, server bytes.Buffer
-		relay := &Relay{Client: &client, Server: &server, Judge: func(ctx context.Context, message []byte) *api.Problem {
+		relay := &Relay{Client: &client, Server: &server, Judge: func(ctx context.Context, message []byte, held func()) *api.Problem {
 			if bytes.Contains(message, []byte("held")) {
+				held()
 				select {
 				case <-time.After(time.Minute):
 				case <-ctx.Done():
 				}
+			}
+			if bytes.Contains(message, []byte("slow")) {
+				time.Sleep(10 * time.Second)
 			}
 			if bytes.Contains(message, []byte("refused")) {
 				return &api.Problem{Detail: "no"}
@@ -37,7 +41,7 @@ func TestRelayRefusesHoldsAndCancels(t *testing.T) {
 		in, typed := io.Pipe()
 		go func() {
 			fmt.Fprint(relay, "half of ")
-			fmt.Fprint(typed, stdioCall(1, "held"), stdioCall(2, "refused"), stdioCall(3, "held"), "\r\n", stdioCall(4, "ping"), cancelled)
+			fmt.Fprint(typed, stdioCall(1, "held"), stdioCall(2, "refused"), stdioCall(3, "held"), "\r\n", stdioCall(4, "slow"), cancelled)
 			time.Sleep(time.Hour)
 			fmt.Fprint(relay, "a line\n")
 			_ = typed.Close()
@@ -45,7 +49,7 @@ func TestRelayRefusesHoldsAndCancels(t *testing.T) {
 		if err := relay.Run(t.Context(), in); err != nil {
 			t.Fatal(err)
 		}
-		if want := stdioCall(4, "ping") + cancelled + stdioCall(1, "held"); server.String() != want {
+		if want := stdioCall(4, "slow") + cancelled + stdioCall(1, "held"); server.String() != want {
 			t.Errorf("the server got %s", &server)
 		}
 		if refusal, rest, _ := strings.Cut(client.String(), "\n"); !strings.HasPrefix(refusal, `{"jsonrpc":"2.0","id":2,"error"`) || rest != "half of a line\n" {
@@ -60,7 +64,7 @@ func FuzzRelay(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input string) {
 		synctest.Test(t, func(t *testing.T) {
 			var judged, server bytes.Buffer
-			relay := &Relay{Client: io.Discard, Server: &server, Judge: func(_ context.Context, message []byte) *api.Problem {
+			relay := &Relay{Client: io.Discard, Server: &server, Judge: func(_ context.Context, message []byte, _ func()) *api.Problem {
 				if !json.Valid(message) || bytes.ContainsAny(message, "\r\n\u2028") {
 					t.Errorf("judged %q", message)
 				}

@@ -19,6 +19,9 @@ import (
 func (p *Policy) Decide(s *Subject, q *Query) Decision {
 	v := &view{facts: &facts{policy: p, subject: s, query: q}}
 	shelves := p.index.shelves(make([]*shelf, 0, 8), q.Host)
+	if q.stdio {
+		shelves = stdioShelves(shelves)
+	}
 	if q.HTTP == nil {
 		return p.judgeMessages(shelves, v)
 	}
@@ -108,6 +111,9 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 	}
 
 	p.allow(&d, take(KindAllow), v)
+	if openStdio(shelves, v.query) {
+		d.Rule = stdioAllow
+	}
 	if d.Rule == nil {
 		if d.Grant = p.granted(shelves, v); d.Grant == nil {
 			return Decision{Refusal: p.noRule(shelves, v), Inspect: p.Inspect, Monitored: d.Monitored}

@@ -32,6 +32,8 @@ type Query struct {
 
 	// logged says that it comes from the flow log, which has no query, headers or body.
 	logged bool
+	// stdio says that it was made by Stdio.
+	stdio bool
 }
 
 // SQL describes one statement.

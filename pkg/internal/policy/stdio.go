@@ -1,0 +1,48 @@
+package policy
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/weirproject/weir/pkg/internal/request"
+)
+
+// StdioHost stands, in rules and in the log, for an MCP server's standard input.
+const StdioHost = "stdio.invalid"
+
+var stdioAllow = &Rule{Kind: KindAllow, Name: "stdio"}
+
+// Stdio returns the query for a message on its way to an MCP server in a sandbox.
+func Stdio(message []byte) *Query {
+	const port = 443
+	return &Query{Protocol: HTTP, Host: StdioHost, Port: port, stdio: true, HTTP: &request.Request{
+		Method: http.MethodPost, TLS: true, Host: StdioHost, Port: port, Authority: StdioHost, Path: "/",
+		Header: http.Header{"Content-Type": {"application/json"}}, Body: request.Bytes(message),
+	}}
+}
+
+// stdioShelves leaves out the rules that are about the network, which such a
+// message never reaches. Those stay that name StdioHost, or that restrict by an
+// mcp field.
+func stdioShelves(shelves []*shelf) []*shelf {
+	broad := &shelf{}
+	kept := []*shelf{broad} // and then StdioHost's own, if it has one
+	for _, s := range shelves {
+		if s.host != nil && !s.host.Wildcard() {
+			kept = append(kept, s)
+			continue
+		}
+		for _, r := range slices.Concat(slices.Collect(maps.Values(s.byStem))...) {
+			if r.Kind != KindAllow && r.uses("mcp.") {
+				broad.add(r)
+			}
+		}
+	}
+	return kept
+}
+
+// openStdio reports whether a message needs no allow, because none names StdioHost.
+func openStdio(shelves []*shelf, q *Query) bool {
+	return q.stdio && (len(shelves) == 1 || len(shelves[1].allows) == 0)
+}
