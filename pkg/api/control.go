@@ -50,6 +50,11 @@ type Node struct {
 	RulesHash string   `json:"rules_hash"`
 	Policies  []string `json:"policies"`
 	Sandboxes int      `json:"sandboxes"`
+	// Revoked lists the credentials that are revoked for new sandboxes too.
+	Revoked []string `json:"revoked,omitempty"`
+	// Stranded lists, in the reply to a reload, the sandboxes whose policy is
+	// gone. They are allowed nothing.
+	Stranded []string `json:"stranded,omitempty"`
 }
 
 // SandboxSpec asks for a sandbox. Every field has a default.

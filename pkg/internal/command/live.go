@@ -172,6 +172,9 @@ func newRulesReload() *cobra.Command {
 			if err == nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "in force: %s, rules_hash %s\n", counted(len(about.Policies), "policy", "policies"), about.RulesHash)
 			}
+			for _, id := range about.Stranded {
+				fmt.Fprintf(cmd.ErrOrStderr(), "weir: warning: the policy of %s is gone, so it is allowed nothing; see `weir policy set`\n", id)
+			}
 			return err
 		}),
 	}

@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"encoding"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -92,6 +93,7 @@ type schemas map[string]object
 // special holds the types whose JSON form is not that of their kind.
 var special = map[reflect.Type]object{
 	reflect.TypeFor[json.RawMessage](): {"type": "object"},
+	reflect.TypeFor[[]byte]():          {"type": "string", "contentEncoding": "base64"},
 	reflect.TypeFor[time.Time]():       {"type": "string", "format": "date-time"},
 	reflect.TypeFor[api.Duration]():    {"type": "string", "examples": []string{"90s", "1h30m"}},
 	reflect.TypeFor[api.RawStrings]():  {"type": "array", "items": object{"type": "string", "contentEncoding": "base64"}},
@@ -104,7 +106,12 @@ func (s schemas) of(t reflect.Type) object {
 	if schema, ok := special[t]; ok {
 		return schema
 	}
+	if t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
+		return object{"type": "string"}
+	}
 	switch t.Kind() {
+	case reflect.Interface:
+		return object{}
 	case reflect.Pointer:
 		return s.of(t.Elem())
 	case reflect.String:
@@ -130,8 +137,11 @@ func (s schemas) of(t reflect.Type) object {
 
 func (s schemas) ofStruct(t reflect.Type) object {
 	properties, required := object{}, []string{}
-	for field := range t.Fields() {
+	for _, field := range reflect.VisibleFields(t) {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" || name == "-" { // an embedded struct's fields follow it
+			continue
+		}
 		properties[name] = s.of(field.Type)
 		if options == "" {
 			required = append(required, name)

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -233,7 +234,13 @@ func (s *Server) Close() {
 }
 
 // admit serves a call, if its caller may use the route.
-func (s *Server) admit(c *call, r route) error {
+func (s *Server) admit(c *call, r route) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			s.log.Error("a request panicked", "route", c.r.Pattern, "panic", p, "stack", string(debug.Stack()))
+			err = errors.New("this is a bug in Weir, whose log has the details")
+		}
+	}()
 	if r.open {
 		// A stranger must not hold a connection with a body that never comes.
 		_ = http.NewResponseController(c).SetReadDeadline(time.Now().Add(readTimeout))

@@ -41,7 +41,7 @@ func (n *Node) adopt(ctx context.Context) error {
 			// It may work at the next start, so the sandbox is not given up.
 			return fmt.Errorf("cannot take over sandbox %s: %w", b.id, err)
 		default:
-			n.audit(b, selfActor, "adopt", "it is "+string(b.record().State))
+			n.note(b, selfActor, "adopt", "it is "+string(b.record().State))
 		}
 	}
 	if err := n.sweepStrays(); err != nil {
@@ -57,7 +57,7 @@ func (n *Node) adopt(ctx context.Context) error {
 func (n *Node) adoptBox(ctx context.Context, b *box) error {
 	rec := b.record()
 	driver := n.drivers[rec.Driver]
-	known := n.readmit(b)
+	b.tenant = n.tenants.Get(b.id)
 	switch {
 	case driver == nil:
 		return fmt.Errorf("this Weir has no driver %q", rec.Driver)
@@ -67,7 +67,7 @@ func (n *Node) adoptBox(ctx context.Context, b *box) error {
 		return errorf(errLost, "its client left")
 	case !rec.Expires.IsZero() && time.Now().After(rec.Expires):
 		return errorf(errLost, whyExpired)
-	case !known:
+	case b.tenant == nil:
 		return errorf(errLost, "its policy's state is missing")
 	case rec.State == api.StateAsleep:
 		// Weir may have stopped with the machine not yet gone, or half woken.
@@ -85,7 +85,7 @@ func (n *Node) adoptBox(ctx context.Context, b *box) error {
 	if port == nil {
 		return errorf(errLost, "its network is gone")
 	}
-	n.plug(b, port)
+	b.plug(port)
 	n.followSyscalls(b)
 	return nil
 }
@@ -118,7 +118,11 @@ func (n *Node) sweepStrays() error {
 		n.sweepMachines(n.dir, awake),
 		sweepDir(n.sleepDir(""), func(id string) bool { return states[id] == api.StateAsleep }),
 		sweepDir(n.snapshotDir(""), func(id string) bool { return n.snapshots[id] != nil }),
-		n.sweepTenants(func(id string) bool { return states[id] != "" || n.snapshots[id] != nil }),
+	}
+	for _, t := range n.tenants.All() {
+		if states[t.ID] == "" && n.snapshots[t.ID] == nil {
+			errs = append(errs, n.tenants.Remove(t.ID))
+		}
 	}
 	for _, port := range n.bridge.Ports() {
 		if !awake(port.ID) {

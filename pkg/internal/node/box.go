@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/guest"
 	"github.com/weirproject/weir/pkg/internal/hint"
 	"github.com/weirproject/weir/pkg/internal/sandbox"
+	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
 const (
@@ -64,7 +66,7 @@ type record struct {
 // box is a live sandbox.
 type box struct {
 	id     string
-	tenant *resident
+	tenant *tenant.Tenant
 	// ctx ends, with the reason, when the sandbox is to be removed.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -73,6 +75,8 @@ type box struct {
 	// changed tells the watcher to look again.
 	changed chan struct{}
 	gone    bool // guarded by turn
+	// told is the wallet whose placeholders the guest has; guarded by turn.
+	told *credential.Wallet
 
 	// mu guards the rest. Only the holder of turn changes the first four.
 	mu       sync.Mutex
@@ -239,6 +243,6 @@ func (n *Node) describe(b *box) api.Sandbox {
 	if port != nil {
 		s.Address = port.Addr.String()
 	}
-	describeTenant(b.tenant, &s)
+	b.tenant.Describe(&s)
 	return s
 }

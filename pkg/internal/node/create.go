@@ -19,6 +19,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/guest"
 	"github.com/weirproject/weir/pkg/internal/hint"
 	"github.com/weirproject/weir/pkg/internal/sandbox"
+	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
 // Tags go into every event, so they are few and short.
@@ -190,7 +191,8 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		if err := n.saveState(b, api.StateStarting); err != nil {
 			return err
 		}
-		if err := n.admit(ctx, b, spec.Policy, from.tenant); err != nil {
+		var err error
+		if b.tenant, err = n.tenants.Add(ctx, tenant.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.tenant}); err != nil {
 			return err
 		}
 		if err := n.boot(ctx, b, from.memory); err != nil {
@@ -211,7 +213,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 	if from.tenant != "" {
 		detail += ", from " + from.tenant
 	}
-	n.audit(b, actor, "create", detail)
+	n.note(b, actor, "create", detail)
 	n.meter.Started(rec.Driver, time.Since(rec.Created).Seconds())
 	n.background(func() { n.watch(b) })
 	return b, nil
@@ -245,7 +247,7 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 	if err != nil {
 		return err
 	}
-	n.plug(b, port)
+	b.plug(port)
 	if rec.Link != nil {
 		return n.bootAttached(b, port)
 	}
@@ -266,9 +268,9 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 	b.set(func() { b.machine, b.lastUsed = machine, time.Now() })
 
 	if memory != "" {
-		err = n.refresh(ctx, b)
+		err = guest.New(machine.Dial).Refresh(ctx, n.identity(b))
 	} else {
-		syscalls := syscallPolicy(b.tenant)
+		syscalls := b.tenant.View().Policy.Syscalls
 		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
 		b.set(func() { b.rec.Syscalls = syscalls.Mode }) // stored when it runs
 		err = guest.New(machine.Dial).Configure(ctx, api.GuestConfig{
@@ -284,19 +286,31 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 }
 
 // identity is what a guest is told about itself. Placeholders come last, so
-// that a stray --env cannot put a real key in the place of one.
+// that a stray --env cannot put a real key in the place of one. The caller
+// holds the turn.
 func (n *Node) identity(b *box) api.GuestIdentity {
 	b.mu.Lock()
 	rec, network := b.rec, b.port.Guest()
 	b.mu.Unlock()
-	env, files := placeholders(b.tenant)
-	return api.GuestIdentity{Hostname: b.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, env), Files: files}
+	b.told = b.tenant.View().Wallet
+	id := api.GuestIdentity{Hostname: b.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, b.told.Env())}
+	for _, f := range b.told.Files() {
+		id.Files = append(id.Files, api.GuestFile{Path: f.Path, Mode: uint32(f.Mode), Data: f.Content})
+	}
+	return id
 }
 
-// refresh tells a running guest its identity and the time.
+// refresh tells a running guest its placeholders and the time. It leaves out
+// the network, since setting that up again would disturb connections.
 func (n *Node) refresh(ctx context.Context, b *box) error {
 	if b.record().Link != nil {
 		return nil // its owner asks with Attachment
 	}
-	return guest.New(b.currentMachine().Dial).Refresh(ctx, n.identity(b))
+	id := n.identity(b)
+	id.Hostname, id.Network = "", nil
+	err := guest.New(b.currentMachine().Dial).Refresh(ctx, id)
+	if err != nil {
+		b.told = nil
+	}
+	return err
 }

@@ -3,12 +3,14 @@ package node
 import (
 	"errors"
 	"fmt"
+
+	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
 // The kinds of error that are the caller's doing. Test with errors.Is.
 var (
-	ErrNotFound = errors.New("not found")
-	ErrInvalid  = errors.New("invalid")
+	ErrNotFound = tenant.ErrNotFound
+	ErrInvalid  = tenant.ErrInvalid
 	// ErrConflict means that the request would be right at another time.
 	ErrConflict = errors.New("conflict")
 )

@@ -52,7 +52,7 @@ func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand,
 		return nil, b.explain(ctx, err)
 	}
 	// Arguments may be confidential. The syscall log has them, masked.
-	n.audit(b, actor, "exec", guest.Printable(cmd.Args[0], 200))
+	n.note(b, actor, "exec", guest.Printable(cmd.Args[0], 200))
 
 	p := &Process{Process: started, done: make(chan struct{})}
 	go func() {
@@ -79,6 +79,12 @@ func (n *Node) use(ctx context.Context, b *box, actor string) (machine sandbox.M
 		case api.StateAsleep:
 			if err := n.wake(ctx, b, actor); err != nil {
 				return err
+			}
+		}
+		// A change of policy or rules may have brought other credentials.
+		if b.told != b.tenant.View().Wallet {
+			if err := n.refresh(ctx, b); err != nil {
+				return b.explain(ctx, err)
 			}
 		}
 		b.set(func() { machine, b.users = b.machine, b.users+1 })

@@ -44,6 +44,7 @@ func (n *Node) addGauges() {
 		return float64(first)
 	})
 	m.Gauge("weir_sandboxes_limit", "The setting max_sandboxes.", func() float64 { return float64(n.cfg.MaxSandboxes) })
+	m.Gauge("weir_approvals_held", "Requests that wait for an approver.", func() float64 { return float64(len(n.tenants.Approvals())) })
 	m.Gauge("weir_snapshots", "Snapshots on disk.", func() float64 { return float64(len(n.Snapshots())) })
 	for _, state := range []api.State{api.StateStarting, api.StateRunning, api.StatePaused, api.StateAsleep} {
 		m.Gauge("weir_sandboxes", "Sandboxes, by state.", func() (count float64) {

@@ -64,7 +64,7 @@ func (b *box) untilIdle() (time.Duration, bool) {
 	if b.rec.Idle == 0 || b.rec.State != api.StateRunning || b.users > 0 {
 		return 0, false
 	}
-	return b.rec.Idle - min(time.Since(b.lastUsed), quietFor(b.tenant)), true
+	return b.rec.Idle - min(time.Since(b.lastUsed), b.tenant.Quiet()), true
 }
 
 func (n *Node) doze(b *box) {

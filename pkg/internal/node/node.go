@@ -18,7 +18,6 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/authority"
 	"github.com/weirproject/weir/pkg/internal/config"
-	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/flowlog"
 	"github.com/weirproject/weir/pkg/internal/hint"
@@ -27,6 +26,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/sandbox"
 	"github.com/weirproject/weir/pkg/internal/sink"
 	"github.com/weirproject/weir/pkg/internal/state"
+	"github.com/weirproject/weir/pkg/internal/tenant"
 	"github.com/weirproject/weir/pkg/internal/token"
 )
 
@@ -67,8 +67,7 @@ type Node struct {
 	meter       *metrics.Meter
 	authorities *authority.Ring
 	tokens      *token.Set
-	rules       *policy.Rules
-	broker      *credential.Broker
+	tenants     *tenant.Registry
 	bridge      *datapath.Bridge
 
 	// staleRules is set while the rules on disk are ones that a reload refused.
@@ -80,8 +79,8 @@ type Node struct {
 	failed chan error
 	// closers undo Open, last first.
 	closers []func() error
-	// changing keeps changes to rules and to many sandboxes in one order.
-	changing sync.RWMutex
+	// reloading keeps rules that were read earlier from replacing later ones.
+	reloading sync.Mutex
 
 	mu        sync.Mutex
 	boxes     map[string]*box
@@ -139,7 +138,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openSinks(ctx); err != nil {
 		return nil, err
 	}
-	if err := n.openTraffic(rules); err != nil {
+	if err := n.openTraffic(ctx, rules); err != nil {
 		return nil, err
 	}
 	if err := n.adopt(ctx); err != nil {
@@ -242,6 +241,14 @@ func (n *Node) background(f func()) {
 			defer n.leave()
 			f()
 		}()
+	}
+}
+
+func (n *Node) fail(err error) {
+	n.log.Error("Weir cannot go on", "error", err)
+	select {
+	case n.failed <- err:
+	default:
 	}
 }
 

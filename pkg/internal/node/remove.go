@@ -50,9 +50,9 @@ func (n *Node) destroy(b *box, actor, why string) error {
 		return fmt.Errorf("cannot remove sandbox %s: %w", b.id, err)
 	}
 	if started {
-		n.audit(b, actor, "remove", why)
+		n.note(b, actor, "remove", why)
 	}
-	if err := n.dismiss(b.id); err != nil {
+	if err := n.tenants.Remove(b.id); err != nil {
 		return err
 	}
 	if err := n.db.Bucket(boxBucket).Delete(b.id); err != nil {
@@ -70,7 +70,7 @@ func (n *Node) destroy(b *box, actor, why string) error {
 func (n *Node) halt(b *box) error {
 	machine, rec := b.currentMachine(), b.record()
 	b.set(func() { b.machine = nil })
-	err := n.unplug(b)
+	err := b.unplug()
 	b.stopSyscalls()
 	if machine != nil {
 		return errors.Join(err, machine.Destroy())

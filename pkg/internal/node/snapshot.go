@@ -20,6 +20,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/config"
 	"github.com/weirproject/weir/pkg/internal/hint"
 	"github.com/weirproject/weir/pkg/internal/sandbox"
+	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
 const (
@@ -157,11 +158,11 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 		s.Shape = b.record().shape
 		s.About.Policy, s.About.Driver, s.About.Image = about.Policy, about.Driver, about.Image
 		s.About.Size = diskUsage(n.snapshotDir(s.About.ID))
-		if err := n.admitSnapshot(ctx, s.About.ID, b); err != nil {
+		if _, err := n.tenants.Add(ctx, tenant.Spec{ID: s.About.ID, Parent: b.id, Snapshot: true}); err != nil {
 			return err
 		}
 		if err := n.keepSnapshot(s); err != nil {
-			return errors.Join(err, n.dismiss(s.About.ID))
+			return errors.Join(err, n.tenants.Remove(s.About.ID))
 		}
 		n.audit(b, actor, "snapshot", s.About.ID)
 		return nil
@@ -254,7 +255,7 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 	n.mu.Unlock()
 	n.pruneAuthorities()
 	n.audit(nil, actor, "snapshot.remove", id)
-	return n.dismiss(id)
+	return n.tenants.Remove(id)
 }
 
 // checkInherited refuses what a guest's saved memory has settled already.

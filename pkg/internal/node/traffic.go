@@ -2,31 +2,45 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
 	"path/filepath"
-	"time"
+	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
-	"github.com/weirproject/weir/pkg/internal/flowlog"
+	"github.com/weirproject/weir/pkg/internal/notify"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/resolver"
+	"github.com/weirproject/weir/pkg/internal/tenant"
+	"github.com/weirproject/weir/pkg/internal/upstream"
 )
 
-// resident is a sandbox as the rules see it. None of its traffic is served.
-type resident struct {
-	id     string
-	policy *policy.Policy
-	wallet *credential.Wallet
-	flows  *flowlog.Log
-}
+// openTraffic readies all that judges traffic, and the bridge. Nothing is
+// served until serveTraffic.
+func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) error {
+	key, err := n.stateKey(ctx)
+	if err != nil {
+		return err
+	}
+	notifier := notify.Start(n.cfg.Node, n.cfg.Webhooks, func(id string) bool {
+		_, err := n.tenants.Approval(id)
+		return err == nil
+	}, n.log)
+	n.atClose(func() error { notifier.Close(); return nil })
 
-func (r *resident) Log(ev *api.Event) {
-	ev.Sandbox, ev.Policy = r.id, r.policy.Name
-	r.flows.Record(ev)
-}
+	n.tenants, err = tenant.Open(ctx, tenant.Config{
+		Rules: rules, Log: n.flows, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit,
+		Broker: credential.NewBroker(n.db.Bucket("credentials"), credential.WithKey(key)),
+	})
+	if err != nil {
+		return err
+	}
+	n.atClose(n.tenants.Close)
 
-func (n *Node) openTraffic(rules *policy.Rules) (err error) {
-	n.rules, n.broker = rules, credential.NewBroker(n.db.Bucket("credentials"))
 	cfg := datapath.Config{Log: n.log}
 	if !n.ephemeral {
 		cfg.Dir = filepath.Join(n.dir, "net")
@@ -37,65 +51,75 @@ func (n *Node) openTraffic(rules *policy.Rules) (err error) {
 	return err
 }
 
-func (n *Node) serveTraffic() error { return nil }
-
-// Describe says what the node is and has.
-func (n *Node) Describe() api.Node {
-	return api.Node{Name: n.cfg.Node, Version: n.version, RulesHash: n.rules.Hash, Policies: n.rules.Names(), Sandboxes: len(n.allBoxes())}
-}
-
-// Reload is refused.
-func (n *Node) Reload(context.Context, string) (api.Node, error) { return api.Node{}, ErrConflict }
-
-func (n *Node) checkPolicy(ctx context.Context, name string) error {
-	p, err := n.rules.Policy(name)
-	if err != nil {
-		return as(ErrInvalid, err)
+// serveTraffic puts the proxy, the resolver and the packet watch behind the bridge.
+func (n *Node) serveTraffic() error {
+	var servers []string
+	for _, server := range n.cfg.Resolvers {
+		servers = append(servers, server.String())
 	}
-	return checkCredentials(ctx, p.Credentials)
-}
-
-func (n *Node) admit(ctx context.Context, b *box, name, _ string) error {
-	p, err := n.rules.Policy(name)
+	dialer, err := upstream.New(servers)
 	if err != nil {
 		return err
 	}
-	b.tenant = &resident{id: b.id, policy: p, flows: n.flows}
-	b.tenant.wallet, err = n.broker.Wallet(ctx, b.record().Lineage, p.Credentials)
-	return err
+	if err := n.bridge.Watch(func(addr netip.Addr) datapath.Guest {
+		if t := n.tenants.At(addr); t != nil {
+			return packets{t}
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	names := resolver.New(dialer.Resolver, func(addr netip.Addr) resolver.Guest {
+		if t := n.tenants.At(addr); t != nil {
+			return t
+		}
+		return nil
+	}, n.log)
+
+	ctx, stop := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	n.atClose(func() error { stop(); serving.Wait(); return nil })
+	for part, serve := range map[string]func() error{
+		"resolver": func() error { return names.Serve(ctx, n.bridge.DNSUDP, n.bridge.DNSTCP) },
+	} {
+		serving.Go(func() {
+			if err := serve(); ctx.Err() == nil {
+				n.fail(fmt.Errorf("the %s has stopped: %w", part, err))
+			}
+		})
+	}
+	return nil
 }
 
-func (n *Node) readmit(b *box) bool                               { return n.admit(n.ctx, b, "", "") == nil }
-func (n *Node) admitSnapshot(context.Context, string, *box) error { return nil }
-func (n *Node) dismiss(string) error                              { return nil }
-func (n *Node) sweepTenants(func(string) bool) error              { return nil }
-func (n *Node) plug(b *box, port *datapath.Port)                  { b.set(func() { b.port = port }) }
+// packets refuses every datagram.
+type packets struct{ *tenant.Tenant }
 
-func (n *Node) unplug(b *box) error {
+func (packets) JudgeUDP(*api.Event) func(net.Conn) { return nil }
+
+// leaf signs for a name with the authority that the tenant's guest trusts.
+func (n *Node) leaf(t *tenant.Tenant, name string) (*tls.Certificate, error) {
+	n.mu.Lock()
+	b := n.boxes[t.ID]
+	n.mu.Unlock()
+	if b == nil {
+		return nil, notFound(t.ID)
+	}
+	return n.authorityOf(b).Leaf(name)
+}
+
+// plug makes a sandbox answer for the traffic from a port.
+func (b *box) plug(port *datapath.Port) {
+	b.set(func() { b.port = port })
+	b.tenant.Bind(port.Addr)
+}
+
+// unplug ends a sandbox's traffic. The port goes first, since closing it logs
+// the last packets, for which the tenant must still answer.
+func (b *box) unplug() error {
 	var port *datapath.Port
 	if b.set(func() { port, b.port = b.port, nil }); port == nil {
 		return nil
 	}
+	defer b.tenant.Unbind()
 	return port.Close()
-}
-
-func (n *Node) mask(s string) string { return n.rules.Detectors.Scanner(nil).Mask(s) }
-
-func (n *Node) audit(b *box, actor, action, detail string) {
-	ev := &api.Event{Kind: api.KindControl, Verdict: api.VerdictAllow, Actor: actor, Action: action, Detail: detail}
-	if b != nil {
-		ev.Sandbox = b.id
-	}
-	n.flows.Record(ev)
-}
-
-func describeTenant(r *resident, s *api.Sandbox)  { s.Policy = r.policy.Name }
-func syscallPolicy(r *resident) api.SyscallPolicy { return r.policy.Syscalls }
-func quietFor(*resident) time.Duration            { return 1 << 62 }
-
-func placeholders(r *resident) (env []string, files []api.GuestFile) {
-	for _, f := range r.wallet.Files() {
-		files = append(files, api.GuestFile{Path: f.Path, Mode: uint32(f.Mode), Data: f.Content})
-	}
-	return r.wallet.Env(), files
 }
