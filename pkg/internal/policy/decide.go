@@ -120,6 +120,11 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 		}
 	}
 
+	if d.ReadOnly && v.query.SQL != nil && !v.query.SQL.ReadOnly {
+		d.Refusal = &refusal.Error{Reason: api.ReasonRule, Detail: "the rule allows only reads", Rule: d.Rule.Name, RuleAt: d.Rule.At}
+		return d
+	}
+
 	for _, r := range take(KindAsk) {
 		switch {
 		case v.prelude(r) || !acts(d.note(r, r.mayApply(v))):

@@ -39,9 +39,6 @@ var amountFields = func() map[string]expr.Type {
 	return fields
 }()
 
-// Fields returns the names of all that an expression can look at, sorted.
-func Fields() []string { return slices.Sorted(maps.Keys(amountFields)) }
-
 // facts works out what conditions ask about one query, each thing at most once.
 type facts struct {
 	policy  *Policy

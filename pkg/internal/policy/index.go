@@ -21,6 +21,8 @@ type index struct {
 // shelf holds the rules that share one host pattern.
 type shelf struct {
 	host   *match.Host // nil for any
+	plain  bool        // the host is a name without wildcards
+	rules  []*Rule
 	byStem map[string][]*Rule
 	depth  int // of the longest stem
 	allows []*Rule
@@ -46,7 +48,7 @@ func newIndex(rules []*Rule) index {
 				key = prefix.String()
 			}
 			if shelves[key] == nil {
-				s := &shelf{host: host}
+				s := &shelf{host: host, plain: !host.Wildcard()}
 				shelves[key] = s
 				if isNetwork {
 					x.networks[prefix], x.lengths = s, append(x.lengths, prefix.Bits())
@@ -62,7 +64,11 @@ func newIndex(rules []*Rule) index {
 	return x
 }
 
+// fewRules are tried sooner than they are looked up by path.
+const fewRules = 4
+
 func (s *shelf) add(r *Rule) {
+	s.rules = append(s.rules, r)
 	if s.byStem == nil {
 		s.byStem = map[string][]*Rule{}
 	}
@@ -108,7 +114,7 @@ func (x *index) shelves(list []*shelf, host string) []*shelf {
 	}
 	for suffix, more := host, true; ; _, suffix, more = strings.Cut(suffix, ".") {
 		for _, s := range x.names[suffix] {
-			if s.host.Covers(host) {
+			if s.plain && len(suffix) == len(host) || !s.plain && s.host.Covers(host) {
 				list = append(list, s)
 			}
 		}
@@ -138,10 +144,8 @@ func (s *shelf) stems(loose string) iter.Seq[[]*Rule] {
 func candidates(list []*Rule, shelves []*shelf, v *view) []*Rule {
 	loose := match.Loose(v.path)
 	for _, s := range shelves {
-		if v.unread() {
-			for _, rules := range s.byStem {
-				list = append(list, rules...)
-			}
+		if v.unread() || len(s.rules) <= fewRules {
+			list = append(list, s.rules...)
 			continue
 		}
 		for rules := range s.stems(loose) {

@@ -101,6 +101,7 @@ type loader struct {
 	locals   locals
 	defined  map[string]string // the place of each top-level block
 	rulesets map[string]*ruleset
+	lists    map[string]any // see share
 }
 
 func newLoader() *loader {
@@ -109,7 +110,7 @@ func newLoader() *loader {
 			Credentials: map[string]credential.Credential{}, credentialAt: map[string]hcl.Range{},
 			policies: map[string]*Policy{}, source: &block.Source{},
 		},
-		digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{},
+		digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{}, lists: map[string]any{},
 	}
 }
 

@@ -131,11 +131,12 @@ func TestIndexAgainstTwin(t *testing.T) {
 // BenchmarkDecide compares 10 rules with 10,000, spread over hosts, over
 // wildcards, or over the paths of one host. Requests go to all the rules in turn.
 func BenchmarkDecide(b *testing.B) {
+	const most = 10_000
 	for _, shape := range []struct{ name, host, path string }{
 		{"hosts", "api#.example", "/v1/things/**"}, {"wildcards", "*.d#.example", "/v1/things/**"}, {"paths", "api.example", "/v1/things#/**"},
 	} {
 		var few float64
-		for _, n := range []int{10, 10_000} {
+		for _, n := range []int{10, most} {
 			b.Run(fmt.Sprintf("%s/%d", shape.name, n), func(b *testing.B) {
 				var rules strings.Builder
 				var queries []*Query
@@ -143,12 +144,14 @@ func BenchmarkDecide(b *testing.B) {
 					number := strings.NewReplacer("#", fmt.Sprint(i))
 					host, path := number.Replace(shape.host), number.Replace(shape.path)
 					fmt.Fprintf(&rules, "allow \"r%d\" {; hosts = [%q]; methods = [\"GET\"]; paths = [%q]; }\n", i, host, path)
-					queries = append(queries, query(strings.ReplaceAll("https://"+host+path, "*", "x")))
+				}
+				for i := range most { // as many either way, so that only the rules differ
+					queries = append(queries, query(strings.NewReplacer("#", fmt.Sprint(i%n), "*", "x").Replace("https://"+shape.host+shape.path)))
 				}
 				p, i := compile(b, rules.String()), 0
 				b.ReportAllocs()
 				for b.Loop() {
-					if i++; p.Decide(nobody, queries[i%n]).Refusal != nil {
+					if i++; p.Decide(nobody, queries[i%most]).Refusal != nil {
 						b.Fatal("refused")
 					}
 				}

@@ -32,6 +32,8 @@ type Rules struct {
 	Credentials map[string]credential.Credential
 	Detectors   *inspect.Detectors
 	Tests       []*Test
+	// Included are the other files that were read, by their absolute paths.
+	Included []string
 
 	policies  map[string]*Policy
 	upstreams []*Upstream

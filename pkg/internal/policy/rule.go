@@ -77,6 +77,7 @@ func (l *loader) rule(b *block.Reader) *Rule {
 		r.methods = append(r.methods, method)
 		return err
 	})
+	r.paths, r.methods = share(l, r.paths.Strings(), r.paths), share(l, r.methods, r.methods)
 	b.Each("databases", func(s string) error {
 		r.databases = append(r.databases, s)
 		return nil
@@ -107,6 +108,16 @@ func (l *loader) rule(b *block.Reader) *Rule {
 		r.budget.Rule = *r
 	}
 	return r
+}
+
+// share returns the first list that was written with these words. Among
+// thousands of rules, a decision's time goes on fetching them from memory.
+func share[T any](l *loader, words []string, list T) T {
+	key := fmt.Sprintf("%T%q", list, words)
+	if l.lists[key] == nil {
+		l.lists[key] = list
+	}
+	return l.lists[key].(T)
 }
 
 func (l *loader) allowRule(b *block.Reader, r *Rule) {

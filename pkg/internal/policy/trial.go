@@ -123,13 +123,10 @@ func (s Sample) fill(r *request.Request, method string) (err error) {
 }
 
 // Try is Decide with the steps around it that need no running sandbox: a
-// connection may be passed through, read_only refuses a write, and a budget
-// that nothing has been spent from may still refuse.
+// connection may be passed through, and a budget that nothing has been spent
+// from may still refuse.
 func (p *Policy) Try(s *Subject, q *Query) Decision {
 	d := p.Decide(s, p.routed(s, q))
-	if d.Refusal == nil && d.ReadOnly && q.SQL != nil && !q.SQL.ReadOnly {
-		d.Refusal = &refusal.Error{Reason: api.ReasonRule, Detail: "the rule allows only reads", Rule: d.Rule.Name, RuleAt: d.Rule.At}
-	}
 	for _, c := range d.Charges {
 		if b := c.Budget; d.Refusal == nil && !b.Monitor && (c.Err != nil || c.Amount > b.Limit) {
 			err := cmp.Or(c.Err, errors.New("the amount is more than the whole limit"))

@@ -101,6 +101,7 @@ func (l *loader) roots(b *block.Reader) *x509.CertPool {
 		b.Errorf("ca_file", "there is no PEM certificate in %s", path)
 	}
 	l.digest.Write(pem)
+	l.Included = append(l.Included, path)
 	return pool
 }
 
