@@ -71,6 +71,9 @@ func (d *Diff) Add(ev *api.Event) {
 		}
 	}
 	d.Flows += n
+	if ev.RulesHash == d.Rules.Hash && ev.Policy == p.Name {
+		return // these very rules judged it, and knew more than the log does
+	}
 	now, rule := Outcome(p.Try(subject, query))
 	key := Change{Policy: p.Name, Request: Describe(query), Was: logged(ev), Now: now}
 	if key.Was == key.Now {
