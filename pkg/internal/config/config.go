@@ -41,8 +41,6 @@ type Config struct {
 	// FlowLog is empty for the default.
 	FlowLog  string
 	LogLevel string
-	// StateKey seals the minted secrets in the state. Nil means a key kept beside it.
-	StateKey *secret.Ref
 	// Node is the appliance's name in the flow log.
 	Node string
 	// Resolvers is empty for the host's.
@@ -135,9 +133,6 @@ func (c *Config) decodeNode(r *block.Reader) {
 	c.FlowLog = r.File("flow_log")
 	c.LogLevel = r.OneOf("log_level", c.LogLevel, "debug", "info", "warn", "error")
 	c.Node = cmp.Or(r.String("node"), c.Node)
-	if r.Has("state_key") {
-		c.StateKey = secret.Attr(r, "state_key")
-	}
 	r.Each("resolvers", func(s string) error {
 		server, err := netip.ParseAddrPort(s)
 		if addr, bare := netip.ParseAddr(s); bare == nil {

@@ -4,16 +4,15 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"sync"
 
-	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/notify"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/relay"
 	"github.com/weirproject/weir/pkg/internal/resolver"
 	"github.com/weirproject/weir/pkg/internal/tenant"
 	"github.com/weirproject/weir/pkg/internal/upstream"
@@ -21,10 +20,14 @@ import (
 
 // openTraffic readies all that judges traffic, and the bridge. Nothing is
 // served until serveTraffic.
-func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) error {
-	key, err := n.stateKey(ctx)
-	if err != nil {
-		return err
+func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error) {
+	var sealing []credential.Option
+	if !n.ephemeral {
+		key, err := credential.LoadKey(n.dir)
+		if err != nil {
+			return err
+		}
+		sealing = append(sealing, credential.WithKey(key))
 	}
 	notifier := notify.Start(n.cfg.Node, n.cfg.Webhooks, func(id string) bool {
 		_, err := n.tenants.Approval(id)
@@ -34,7 +37,7 @@ func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) error {
 
 	n.tenants, err = tenant.Open(ctx, tenant.Config{
 		Rules: rules, Log: n.flows, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit,
-		Broker: credential.NewBroker(n.db.Bucket("credentials"), credential.WithKey(key)),
+		Broker: credential.NewBroker(n.db.Bucket("credentials"), sealing...),
 	})
 	if err != nil {
 		return err
@@ -61,15 +64,12 @@ func (n *Node) serveTraffic() error {
 	if err != nil {
 		return err
 	}
-	if err := n.bridge.Watch(func(addr netip.Addr) datapath.Guest {
-		if t := n.tenants.At(addr); t != nil {
-			return packets{t}
-		}
-		return nil
-	}); err != nil {
+	udp := relay.New(n.tenants, dialer)
+	n.atClose(udp.Close)
+	if err := n.bridge.Watch(udp.Find); err != nil {
 		return err
 	}
-	names := resolver.New(dialer.Resolver, func(addr netip.Addr) resolver.Guest {
+	names := resolver.New(dialer, func(addr netip.Addr) resolver.Guest {
 		if t := n.tenants.At(addr); t != nil {
 			return t
 		}
@@ -90,11 +90,6 @@ func (n *Node) serveTraffic() error {
 	}
 	return nil
 }
-
-// packets refuses every datagram.
-type packets struct{ *tenant.Tenant }
-
-func (packets) JudgeUDP(*api.Event) func(net.Conn) { return nil }
 
 // leaf signs for a name with the authority that the tenant's guest trusts.
 func (n *Node) leaf(t *tenant.Tenant, name string) (*tls.Certificate, error) {
