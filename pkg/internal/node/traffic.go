@@ -12,6 +12,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/notify"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/proxy"
 	"github.com/weirproject/weir/pkg/internal/relay"
 	"github.com/weirproject/weir/pkg/internal/resolver"
 	"github.com/weirproject/weir/pkg/internal/tenant"
@@ -76,10 +77,13 @@ func (n *Node) serveTraffic() error {
 		return nil
 	}, n.log)
 
+	web := proxy.New(proxy.Config{Tenants: n.tenants, Dialer: dialer, Leaf: n.leaf, Log: n.log})
+
 	ctx, stop := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	n.atClose(func() error { stop(); serving.Wait(); return nil })
 	for part, serve := range map[string]func() error{
+		"proxy":    func() error { return web.Serve(ctx, n.bridge.Proxy) },
 		"resolver": func() error { return names.Serve(ctx, n.bridge.DNSUDP, n.bridge.DNSTCP) },
 	} {
 		serving.Go(func() {

@@ -210,6 +210,9 @@ func (f *Flow) Received(n int) error {
 	return f.Err()
 }
 
+// Moved returns how many bytes have gone either way.
+func (f *Flow) Moved() int64 { return f.in.Load() + f.out.Load() }
+
 // Refund hands back what a flow was charged. It is for one that surely had no
 // effect, since nothing of it was sent.
 func (f *Flow) Refund() {

@@ -36,7 +36,7 @@ func (d *Dialer) tunnel(ctx context.Context, network, host string, port uint16, 
 		}
 		_ = conn.Close()
 	}
-	return nil, refusal.New(api.ReasonUpstream, "cannot reach %s through the proxy of upstream %q: %s", host, via.Name, cause(err))
+	return nil, refusal.New(api.ReasonUpstream, "cannot reach %s through the proxy of upstream %q: %s", host, via.Name, Cause(err))
 }
 
 // dialProxy has no address guard: the operator chose the proxy.

@@ -76,13 +76,13 @@ func (d *Dialer) Dial(ctx context.Context, network, host string, port uint16, vi
 	}
 	conn, err := race(ctx, network, addrs, port)
 	if err != nil {
-		return nil, refusal.New(api.ReasonUpstream, "cannot connect to %s port %d: %s", host, port, cause(err))
+		return nil, refusal.New(api.ReasonUpstream, "cannot connect to %s port %d: %s", host, port, Cause(err))
 	}
 	return conn, nil
 }
 
-// cause is a network error without its addresses.
-func cause(err error) string {
+// Cause is a network error without its addresses.
+func Cause(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}

@@ -220,7 +220,7 @@ func exchange(server netip.AddrPort, q question) (*dns.Msg, error) {
 	}
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("no name server answered: %s", cause(err))
+		return nil, fmt.Errorf("no name server answered: %s", Cause(err))
 	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
 		return nil, fmt.Errorf("the name server answered %s", dns.RcodeToString[reply.Rcode])
 	case len(reply.Question) != 1 || reply.Question[0].Qtype != q.qtype || !strings.EqualFold(reply.Question[0].Name, query.Question[0].Name):

@@ -1,0 +1,182 @@
+// Package proxy serves every TCP connection that a guest opens. It terminates
+// TLS, and takes each request down one straight path (see exchange.go).
+//
+// It is given a listener, and must not know of VMs, eBPF or the command line.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/origin"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/tenant"
+	"github.com/weirproject/weir/pkg/internal/upstream"
+)
+
+const (
+	// HeadTimeout bounds a handshake, and the arrival of a request's headers.
+	HeadTimeout = 30 * time.Second
+	// IdleTimeout is how long a connection may wait for its next request.
+	IdleTimeout = 10 * time.Minute
+	// sweepEvery is how often Weir looks for clients that have left.
+	sweepEvery = 250 * time.Millisecond
+)
+
+// Handler serves a connection in a protocol other than HTTP, and logs it. The
+// event has the connection's id, its addresses and its host. Ctx ends when the
+// guest has left.
+type Handler = func(ctx context.Context, conn net.Conn, t *tenant.Tenant, ev api.Event)
+
+// Config is what a Server needs.
+type Config struct {
+	Tenants *tenant.Registry
+	Dialer  *upstream.Dialer
+	// Leaf returns a certificate for one name, which the tenant's guest trusts.
+	Leaf     func(t *tenant.Tenant, name string) (*tls.Certificate, error)
+	Handlers map[policy.Protocol]Handler
+	Log      hclog.Logger
+}
+
+// Server is the proxy.
+type Server struct {
+	Config
+	tls     *tls.Config
+	serving sync.WaitGroup
+
+	mu    sync.Mutex
+	conns map[*conn]struct{}
+	pools map[*tenant.Tenant]*origin.Pool
+}
+
+// New returns a proxy that is ready to Serve.
+func New(cfg Config) *Server {
+	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, pools: map[*tenant.Tenant]*origin.Pool{}}
+}
+
+// Serve accepts connections on which RemoteAddr is a guest, and LocalAddr the
+// address that it dialled. It returns once ctx has ended and every flow is logged.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	sweeping := make(chan struct{})
+	defer func() {
+		cancel()
+		for _, c := range s.connections() {
+			_ = c.Close()
+		}
+		s.serving.Wait()
+		<-sweeping
+		s.sweepPools(true)
+	}()
+	go func() {
+		defer close(sweeping)
+		s.sweep(ctx)
+	}()
+
+	for {
+		raw, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.accept(ctx, raw)
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			// Most likely out of descriptors, which a closing connection mends.
+			s.Log.Error("cannot accept a guest's connection", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func (s *Server) accept(ctx context.Context, raw net.Conn) {
+	tcp, ok := raw.(*net.TCPConn)
+	var t *tenant.Tenant
+	if ok {
+		t = s.Tenants.At(endpoint(raw.RemoteAddr()).Addr())
+	}
+	if t == nil {
+		_ = raw.Close()
+		return
+	}
+	c := newConn(ctx, s, t, tcp)
+	pause, err := t.Connect(c)
+	if err != nil {
+		c.refuse(err)
+		_ = c.Close()
+		return
+	}
+	s.mu.Lock()
+	s.conns[c] = struct{}{}
+	if s.pools[t] == nil {
+		s.pools[t] = origin.NewPool(s.Dialer)
+	}
+	c.pool = s.pools[t]
+	s.mu.Unlock()
+
+	s.serving.Go(func() {
+		defer func() {
+			_ = c.Close()
+			t.Disconnect(c)
+			s.mu.Lock()
+			delete(s.conns, c)
+			s.mu.Unlock()
+		}()
+		defer c.survive()
+		time.Sleep(pause)
+		c.serve()
+	})
+}
+
+func (s *Server) connections() []*conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.conns))
+}
+
+// sweep notices clients that have left while Weir waits on something else. To
+// watch each with a read of its own would cost a goroutine for every request.
+func (s *Server) sweep(ctx context.Context) {
+	tick := time.NewTicker(sweepEvery)
+	defer tick.Stop()
+	for round := 0; ; round++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		for _, c := range s.connections() {
+			c.look()
+		}
+		if round%4 == 0 {
+			s.sweepPools(false)
+		}
+	}
+}
+
+func (s *Server) sweepPools(all bool) {
+	s.mu.Lock()
+	pools := maps.Clone(s.pools)
+	s.mu.Unlock()
+	for t, pool := range pools {
+		if !all && s.Tenants.Get(t.ID) == t {
+			pool.Sweep()
+			continue
+		}
+		pool.Close()
+		s.mu.Lock()
+		delete(s.pools, t)
+		s.mu.Unlock()
+	}
+}
