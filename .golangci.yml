@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, kvm, bench]
+  build-tags: [interop, kvm, bench, soak]
 linters:
   default: standard
   exclusions:

@@ -36,6 +36,14 @@ var (
 	leftOut        = []string{"/usr/share/doc", "/usr/share/info", "/usr/share/locale", "/usr/share/man"}
 )
 
+// Default names the image of a microVM that is given none.
+func Default() string {
+	if _, err := os.Stat(filepath.Join(dpkgDir, "status")); err != nil {
+		return sandbox.HostImage
+	}
+	return Base
+}
+
 // BaseDisk returns the disk of the image Base, which is made again after the
 // host's packages have changed.
 func BaseDisk(ctx context.Context) (string, error) {

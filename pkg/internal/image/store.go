@@ -89,6 +89,15 @@ func (s *Store) List() ([]*Image, error) {
 	return images, err
 }
 
+// Find returns the image with that name or id.
+func (s *Store) Find(ref string) (*Image, error) {
+	x, err := s.read()
+	if err != nil {
+		return nil, err
+	}
+	return x.find(ref)
+}
+
 // Use returns an image for the sandbox whose folder is user, and keeps the
 // image's files for as long as that folder exists. An empty ref means the
 // driver's default.
@@ -105,11 +114,7 @@ func (s *Store) Use(ref, user string) (*Image, error) {
 		return nil, err
 	}
 	defer unlock()
-	x, err := s.read()
-	if err != nil {
-		return nil, err
-	}
-	image, err := x.find(ref)
+	image, err := s.Find(ref)
 	if err != nil {
 		return nil, err
 	}

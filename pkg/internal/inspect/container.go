@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"strings"
 )
 
 // container is a file format that hides its content from a search.
@@ -28,6 +29,17 @@ var containers = []*container{
 	{"OpenSSL ciphertext", "Salted__", nil},
 }
 
+// zlibFile is known by two bytes, which other data has by chance. So what fails
+// to unpack at once is taken for something else.
+var zlibFile = &container{"zlib data", "x", readDeflate}
+
+// zlibLevels has the second bytes, but for one that is common in text.
+const zlibLevels = "\x01\x9c\xda"
+
+func isZlib(b []byte) bool {
+	return len(b) >= 2 && b[0] == 'x' && strings.IndexByte(zlibLevels, b[1]) >= 0
+}
+
 var containerByGram = func() map[uint32]*container {
 	m := map[uint32]*container{}
 	for _, c := range containers {
@@ -43,6 +55,9 @@ func sniff(b []byte) *container {
 	}
 	if bytes.HasPrefix(b, []byte("\x1f\x8b\x08")) {
 		return containers[0]
+	}
+	if isZlib(b) {
+		return zlibFile
 	}
 	if c := containerByGram[gramOf(b)]; c != nil && c.read != nil && c.starts(b) {
 		return c
@@ -60,6 +75,9 @@ func encodedContainer(chars []byte) *container {
 	}
 	var start [6]byte
 	gram := gramOf(decodeBase64(start[:0], chars[:8]))
+	if isZlib(start[:]) {
+		return zlibFile
+	}
 	if !mayStartContainer[start[0]] {
 		return nil
 	}
@@ -102,6 +120,7 @@ func (x *scan) file(v view, c *container) {
 	switch {
 	case short && v.open && len(v.b) < reach/2:
 		x.wait()
+	case c == zlibFile && len(content.b) < reach/2 && !errors.Is(err, errTooLarge):
 	case err != nil && !errors.Is(err, errTrailing):
 		x.unscannable(c.what + " that is damaged or too large")
 	}

@@ -114,6 +114,10 @@ func index(list []*Detector) *Detectors {
 	for gram := range containerByGram {
 		ds.sieve.add(gram)
 	}
+	// The start of zlib is too short for a gram, so it is found only in a form.
+	for _, level := range []byte(zlibLevels) {
+		ds.sieve.add(gramOf([]byte{'\r', '\n', 'x', level}))
+	}
 	for c, is := range class {
 		ds.opening[c] = ds.opening[c] || is&(isWord|isPercent|isBackslash) != 0
 	}

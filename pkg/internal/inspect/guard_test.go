@@ -46,7 +46,7 @@ func TestStreamFindsWhatWholeFinds(t *testing.T) {
 		if err == nil && out != text || !strings.HasPrefix(text, out) {
 			t.Fatalf("%s as %s: the body changed", kind, way)
 		}
-		if err != nil && len(out) > len(before) && way != "multipart, gzip" {
+		if err != nil && len(out) > len(before) && !strings.HasPrefix(way, "multipart") {
 			t.Fatalf("%s as %s: %q left", kind, way, out[len(before):])
 		}
 	}
@@ -74,7 +74,7 @@ func noise(seed uint64, size int) string {
 func TestCompressed(t *testing.T) {
 	secret := fill(seeded(12), samples["stripe-key"])
 	filler := noise(1, 400<<10)
-	for _, list := range []string{"gzip", "deflate", "zstd", "br", "gzip, br", "file:gzip", "file:zstd"} {
+	for _, list := range []string{"gzip", "deflate", "zstd", "br", "gzip, br", "file:gzip", "file:zstd", "file:deflate"} {
 		pack := func(s string) string {
 			for _, name := range codings([]string{strings.TrimPrefix(list, "file:")}) {
 				s = compress(name, s)
@@ -109,6 +109,7 @@ func TestUnscannable(t *testing.T) {
 		"zip": {zip}, "zip in a form": {"--b\r\n\r\n" + zip}, "zip in base64": {`{"file":"` + b64(zip) + `"}`},
 		"zip in gzip": {compress("gzip", zip)}, "unknown coding": {"text", "Content-Encoding: lzma"},
 		"not gzip": {"text", "Content-Encoding: gzip"}, "bomb": {bomb, "Content-Encoding: zstd"},
+		"base64 five times": {b64(b64(b64(b64(b64(prose)))))}, "percent five times": {"%2525252541"},
 		"too many codings": {"text", "Content-Encoding: br,br,br,br,br"},
 		"snappy":           {frame(1, "text"), "Content-Type: application/grpc", "Grpc-Encoding: snappy"},
 	} {

@@ -104,6 +104,8 @@ func (x *scan) headers(h http.Header) error {
 		// A name has lost its letter case by now.
 		if len(name) > longestUsualHeader {
 			x.name(name)
+		} else {
+			x.heldInName(name)
 		}
 		x.header = name
 		for _, v := range values {

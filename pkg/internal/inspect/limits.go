@@ -27,8 +27,8 @@ const (
 	// A body may expand to freeExpansion plus maxRatio times its size.
 	freeExpansion = 32 << 20
 	maxRatio      = 200
-	// maxWindow is the largest zstd window.
-	maxWindow = 32 << 20
+	// maxWindow is the largest zstd window, as in RFC 9659.
+	maxWindow = 8 << 20
 	// maxEmbedded is the most that a file inside a text may expand to.
 	maxEmbedded = 8 << 20
 

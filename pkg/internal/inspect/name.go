@@ -16,8 +16,8 @@ func (s *Scanner) Name(host string, w Watch) error {
 	return x.err
 }
 
-func (x *scan) name(name string) {
-	x.text(name)
+// heldInName returns how many letters and digits the name has.
+func (x *scan) heldInName(name string) int {
 	var buf [256]byte
 	folded := appendFolded(buf[:0], name)
 	for _, n := range x.folded {
@@ -26,7 +26,12 @@ func (x *scan) name(name string) {
 			x.foundHeld(n.pair)
 		}
 	}
-	if len(folded) < minRun {
+	return len(folded)
+}
+
+func (x *scan) name(name string) {
+	x.text(name)
+	if x.heldInName(name) < minRun {
 		return
 	}
 	x.caseless = true

@@ -62,6 +62,9 @@ func (x *scan) run(v *view, at int) (end int) {
 	}
 	chars, end := x.join(v, from, at)
 	if v.depth == maxDepth {
+		if n, _ := findText(chars, 0); n > 0 {
+			x.unscannable(tooDeep)
+		}
 		return end
 	}
 	x.look(v, from, end)

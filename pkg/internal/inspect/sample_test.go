@@ -150,6 +150,10 @@ var encodings = map[string]func(string) string{
 	"base64 twice":   func(s string) string { return b64(b64(s)) },
 	"base64 of json": func(s string) string { return b64(`{"key":"` + inJSON(s) + `"}`) },
 	"base64 of gzip": func(s string) string { return b64(compress("gzip", prose+prose+s)) },
+	"base64 of zlib": func(s string) string { return b64(compress("deflate", prose+prose+s)) },
+	"multipart, zlib": func(s string) string {
+		return "--b\r\nContent-Type: a/b\r\n\r\n" + compress("deflate", prose+prose+s) + "\r\n--b--"
+	},
 	"multipart, gzip": func(s string) string {
 		return "--b\r\nContent-Type: a/b\r\n\r\n" + compress("gzip", prose+prose+s) + "\r\n--b--"
 	},

@@ -152,6 +152,10 @@ func (x *scan) start(v *view, at int) {
 		x.look(v, at, len(v.b))
 		x.file(view{b: v.b[at:], depth: v.depth, open: v.open}, c)
 	}
+	if file := v.b[at+2:]; v.b[at] == '\r' && !v.opaque && isZlib(file) && startsFile(v.b[:at+2]) {
+		x.look(v, at+2, len(v.b))
+		x.file(view{b: file, depth: v.depth, open: v.open}, zlibFile)
+	}
 }
 
 func (x *scan) heldAt(v *view, at int, n *needle) {
@@ -263,13 +267,17 @@ func (x *scan) escapes(v *view, at, done int) (end int) {
 		end = max(end, i+1)
 	}
 	end = min(end, len(b))
-	if v.depth < maxDepth {
-		x.look(v, from, end)
-		x.decoded[v.depth], _ = unescape(x.decoded[v.depth][:0], b[from:end], end-from)
-		x.search(view{b: x.decoded[v.depth], depth: v.depth + 1, open: v.open && end == len(b), cut: from > 0 || v.cut, opaque: v.opaque})
+	if v.depth == maxDepth {
+		x.unscannable(tooDeep)
+		return end
 	}
+	x.look(v, from, end)
+	x.decoded[v.depth], _ = unescape(x.decoded[v.depth][:0], b[from:end], end-from)
+	x.search(view{b: x.decoded[v.depth], depth: v.depth + 1, open: v.open && end == len(b), cut: from > 0 || v.cut, opaque: v.opaque})
 	return end
 }
+
+const tooDeep = "text under too many encodings"
 
 func (x *scan) foundHeld(p *Pair) {
 	x.found(p.Secret, fmt.Sprintf("the real secret of %q", p.Name), Finding{Detector: "held:" + p.Name, Precise: true, Held: true})

@@ -66,7 +66,7 @@ func TestScrubbedEscapesStillParse(t *testing.T) {
 	}
 	s := Builtin().Scanner([]Held{{"start", []byte(realKey[4:16])}, {"end", []byte(realKey[26:])}})
 	for way, encode := range encodings {
-		if strings.Contains(way, "gzip") || way == "base64 twice" || way == "base64 of json" {
+		if strings.Contains(way, "gzip") || strings.Contains(way, "zlib") || way == "base64 twice" || way == "base64 of json" {
 			continue
 		}
 		text := encode(realKey)

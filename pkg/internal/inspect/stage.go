@@ -162,7 +162,7 @@ func isGitCommand(b []byte, before int64) bool {
 }
 
 func mayBeContainer(b []byte) bool {
-	return slices.ContainsFunc(containers, func(c *container) bool {
+	return len(b) < gramSize && isZlib(b) || slices.ContainsFunc(containers, func(c *container) bool {
 		return c.read != nil && len(b) < len(c.magic) && c.starts(b)
 	})
 }

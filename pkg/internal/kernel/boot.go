@@ -9,9 +9,9 @@ import (
 	"github.com/weirproject/weir/pkg/internal/cache"
 )
 
-// guestModules drive Firecracker's devices and mount a guest's root. erofs
+// GuestModules drive Firecracker's devices and mount a guest's root. erofs
 // asks for a crc32c by algorithm, which no dependency list shows.
-var guestModules = []string{
+var GuestModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_net", "vmw_vsock_virtio_transport",
 	"crc32c_generic?", "erofs", "overlay", "vmgenid?",
 }
@@ -22,8 +22,9 @@ type Boot struct {
 }
 
 // Prepare returns the files that boot this kernel into the program init. They
-// are made once and kept in the folder dir.
-func (k *Kernel) Prepare(ctx context.Context, dir, init string) (Boot, error) {
+// are made once and kept in the cache.
+func (k *Kernel) Prepare(ctx context.Context, init string) (Boot, error) {
+	dir := filepath.Join(cache.Dir(), "kernels")
 	kernelStamp, err := cache.Stamp(k.File)
 	if err != nil {
 		return Boot{}, err
@@ -34,7 +35,7 @@ func (k *Kernel) Prepare(ctx context.Context, dir, init string) (Boot, error) {
 	}
 	boot := Boot{
 		ELF:       filepath.Join(dir, "vmlinux-"+cache.Key(kernelStamp)),
-		Initramfs: filepath.Join(dir, "initramfs-"+cache.Key(kernelStamp, initStamp, fmt.Sprint(guestModules))),
+		Initramfs: filepath.Join(dir, "initramfs-"+cache.Key(kernelStamp, initStamp, fmt.Sprint(GuestModules))),
 	}
 	if err := cache.Fill(ctx, boot.ELF, k.writeELF); err != nil {
 		return Boot{}, err
@@ -56,7 +57,7 @@ func (k *Kernel) writeELF(path string) error {
 }
 
 func (k *Kernel) writeInitramfs(path, init string) error {
-	modules, err := k.Load(guestModules...)
+	modules, err := k.Load(GuestModules...)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,10 @@ import (
 // Env names the variable that says where the guest kernel is, when no setting does.
 const Env = "WEIR_KERNEL"
 
-const remedy = "install one (apt install linux-image-cloud-amd64), or set " + Env +
+// DefaultDir is where `weir setup` unpacks a kernel.
+const DefaultDir = "/var/lib/weir/kernel"
+
+const remedy = "run `weir setup`, or set " + Env +
 	" to a kernel file or to a folder that holds an unpacked kernel package"
 
 // Kernel is a kernel on the host's disk.
@@ -34,9 +37,15 @@ type Kernel struct {
 }
 
 // Find returns the kernel at path: a kernel file, or a folder with boot/ and
-// lib/modules/. An empty path means $WEIR_KERNEL, or else the host's own.
+// lib/modules/. An empty path means $WEIR_KERNEL, or else the one in
+// DefaultDir, or else the host's own.
 func Find(path string) (*Kernel, error) {
-	path = cmp.Or(path, os.Getenv(Env), "/")
+	if path = cmp.Or(path, os.Getenv(Env)); path == "" {
+		if k, err := Find(DefaultDir); err == nil {
+			return k, nil
+		}
+		path = "/"
+	}
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("no guest kernel: %w", err), remedy)
@@ -80,14 +89,18 @@ func describe(file string) *Kernel {
 
 // prefer orders kernels: those made for VMs boot faster, and then newer is better.
 func prefer(a, b *Kernel) int {
-	return cmp.Or(cmp.Compare(a.forVMs(), b.forVMs()), slices.Compare(a.version(), b.version()))
-}
-
-func (k *Kernel) forVMs() int {
-	if strings.Contains(k.Release, "-cloud") || strings.HasSuffix(k.Release, "-kvm") {
+	switch {
+	case a.ForVMs() == b.ForVMs():
+		return slices.Compare(a.version(), b.version())
+	case a.ForVMs():
 		return 1
 	}
-	return 0
+	return -1
+}
+
+// ForVMs tells whether the kernel is a flavour for virtual machines, or was fetched as one.
+func (k *Kernel) ForVMs() bool {
+	return strings.Contains(k.Release, "-cloud") || strings.HasSuffix(k.Release, "-kvm") || strings.HasPrefix(k.File, DefaultDir+"/")
 }
 
 var digits = regexp.MustCompile(`\d+`)

@@ -61,7 +61,7 @@ func (s shape) imageName() string {
 	case s.Driver == config.Namespace:
 		return sandbox.HostImage
 	}
-	return image.Base
+	return image.Default()
 }
 
 // followSyscalls starts the syscall log of a sandbox's machine. The caller holds the turn.

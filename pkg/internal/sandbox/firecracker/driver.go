@@ -136,7 +136,7 @@ func (d *Driver) findVMM() (p *parts, err error) {
 func findProgram(name string) (string, error) {
 	path, err := cache.Tool(name)
 	if err != nil {
-		return "", hint.With(err, "put firecracker and jailer from https://github.com/firecracker-microvm/firecracker/releases on PATH; "+weaker)
+		return "", hint.With(err, "`weir setup` installs firecracker and jailer from https://github.com/firecracker-microvm/firecracker/releases; "+weaker)
 	}
 	if path, err = filepath.Abs(path); err != nil {
 		return "", err

@@ -104,7 +104,7 @@ func FuzzMountOnCommandLine(f *testing.F) {
 	f.Fuzz(func(t *testing.T, target string, folder bool) {
 		_, _ = api.ParseBootMounts(target)
 		mount := api.BootMount{Target: target, Folder: folder}
-		got, err := api.ParseBootMounts(kernelArgs + " " + mount.String())
+		got, err := api.ParseBootMounts(KernelArgs + " " + mount.String())
 		if err != nil || len(got) != 1 || got[0] != mount || strings.ContainsAny(mount.String(), " \"\n\x00") {
 			t.Errorf("%q came back as %v: %v", mount, got, err)
 		}

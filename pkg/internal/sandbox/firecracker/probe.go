@@ -37,7 +37,7 @@ func (d *Driver) Probe(ctx context.Context) error {
 		if err := d.Sweep(spec.Dir); err != nil {
 			return err
 		}
-		guest := &plan{args: kernelArgs + " " + api.BootProbe}
+		guest := &plan{args: KernelArgs + " " + api.BootProbe}
 		if _, err := p.boot(ctx, spec, shape{CPUs: 1, Memory: 2 * MinMemory}, guest, awaitProbe); err != nil {
 			return err
 		}

@@ -30,8 +30,8 @@ const (
 )
 
 const (
-	// kernelArgs make a panic end the VMM, and skip hardware that is not there.
-	kernelArgs = "console=ttyS0 quiet reboot=k panic=-1 pci=off swiotlb=noforce cryptomgr.notests " +
+	// KernelArgs make a panic end the VMM, and skip hardware that is not there.
+	KernelArgs = "console=ttyS0 quiet reboot=k panic=-1 pci=off swiotlb=noforce cryptomgr.notests " +
 		"i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd i8042.nokbd"
 	// maxKernelArgs leaves room, in the kernel's 2048 bytes, for what Firecracker adds.
 	maxKernelArgs = 1400
@@ -83,7 +83,7 @@ func shapeOf(spec sandbox.Spec) (shape, error) {
 }
 
 func (p *parts) plan(ctx context.Context, spec sandbox.Spec) (*plan, error) {
-	guest := &plan{args: kernelArgs}
+	guest := &plan{args: KernelArgs}
 	private := append(slices.Clip(spec.Private), spec.Dir)
 	if err := guest.addImage(ctx, spec.Image, private); err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (p *parts) plan(ctx context.Context, spec sandbox.Spec) (*plan, error) {
 		return nil, fmt.Errorf("a microVM has at most %d mounts, of which the image takes %d", MaxMounts, len(guest.disks)-1-len(mounts))
 	}
 	if len(guest.args) > maxKernelArgs {
-		return nil, fmt.Errorf("the mounts' targets are too long: together they may take about %d bytes", maxKernelArgs-len(kernelArgs))
+		return nil, fmt.Errorf("the mounts' targets are too long: together they may take about %d bytes", maxKernelArgs-len(KernelArgs))
 	}
 	for _, disk := range guest.disks {
 		if err := image.CheckDisk(disk); err != nil {
@@ -128,7 +128,7 @@ func (g *plan) addImage(ctx context.Context, root sandbox.Image, private []strin
 		disk = root.Disk
 	case root.Dir != "":
 		disk, err = image.Disk(ctx, root.Dir, image.KeepOwners)
-	case root.Ref == sandbox.HostImage:
+	case cmp.Or(root.Ref, image.Default()) == sandbox.HostImage:
 		disk, parts, err = image.HostDisks(ctx, private)
 	default:
 		disk, err = image.BaseDisk(ctx)
@@ -161,7 +161,7 @@ func (p *parts) writeScratch(ctx context.Context, path string, size int64) error
 
 // boot starts a kernel, and returns when ready does.
 func (p *parts) boot(ctx context.Context, spec sandbox.Spec, s shape, guest *plan, ready func(context.Context, *machine) error) (*machine, error) {
-	files, err := p.kernel.Prepare(ctx, filepath.Join(cache.Dir(), "kernels"), p.init)
+	files, err := p.kernel.Prepare(ctx, p.init)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,29 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+// JudgeMCP has a sandbox's rules judge, charge and log one JSON-RPC message, which
+// the caller passes to a server there. It calls held before it waits for an approver.
+func (c *Client) JudgeMCP(ctx context.Context, id string, message []byte, held func()) (verdict api.MCPVerdict, err error) {
+	header := http.Header{"Content-Type": {"application/json"}}
+	resp, err := c.send(ctx, http.MethodPost, route("sandboxes", id, "mcp"), header, bytes.NewReader(message))
+	if err != nil {
+		return verdict, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusAccepted {
+		held()
+	}
+	if err := json.NewDecoder(resp.Body).Decode(&verdict); err != nil {
+		return verdict, fmt.Errorf("cannot read the reply from %s: %w", c.address, err)
+	}
+	return verdict, nil
+}
