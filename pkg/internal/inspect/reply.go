@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"encoding/binary"
+	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -44,6 +45,14 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 		r.Body = &filtered{in: in, filter: &plain{s: s, hit: hit}}
 	}
 	return nil
+}
+
+// Reader scrubs a stream that is not encoded, and keeps its length.
+func (s *Scrubber) Reader(r io.Reader, hit func(name string)) io.Reader {
+	if s.idle() {
+		return r
+	}
+	return &filtered{in: &inflow{r: io.NopCloser(r)}, filter: &plain{s: s, hit: hit}}
 }
 
 // isPartial reports whether the reply is a range that is less than the whole,

@@ -10,8 +10,10 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
+	"github.com/weirproject/weir/pkg/internal/gitssh"
 	"github.com/weirproject/weir/pkg/internal/notify"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/postgres"
 	"github.com/weirproject/weir/pkg/internal/proxy"
 	"github.com/weirproject/weir/pkg/internal/relay"
 	"github.com/weirproject/weir/pkg/internal/resolver"
@@ -77,7 +79,10 @@ func (n *Node) serveTraffic() error {
 		return nil
 	}, n.log)
 
-	web := proxy.New(proxy.Config{Tenants: n.tenants, Dialer: dialer, Leaf: n.leaf, Log: n.log})
+	web := proxy.New(proxy.Config{Tenants: n.tenants, Dialer: dialer, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]proxy.Handler{
+		policy.Postgres: postgres.New(dialer, n.leaf).Serve,
+		policy.SSH:      gitssh.New(dialer).Serve,
+	}})
 
 	ctx, stop := context.WithCancel(context.Background())
 	var serving sync.WaitGroup

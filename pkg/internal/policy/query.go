@@ -48,6 +48,8 @@ type SQL struct {
 	ReadOnly bool
 	// Opaque says that Commands, Tables and Functions cannot be known.
 	Opaque bool
+	// Shown gives an approver the statement with its values. It may be nil.
+	Shown func() string
 }
 
 // Decision is the rules' answer to a Query.

@@ -89,8 +89,12 @@ func describeSQL(text string) (*SQL, error) {
 	if err != nil || len(all) != 1 {
 		return nil, cmp.Or(err, errors.New("give one SQL statement"))
 	}
-	s := all[0]
-	return &SQL{Command: s.Command, Commands: s.Commands, Tables: s.Tables, Functions: s.Functions, Text: s.Text, ReadOnly: s.Writes == "", Opaque: s.Opaque}, nil
+	return DescribeSQL(all[0]), nil
+}
+
+// DescribeSQL returns what rules may ask about a statement.
+func DescribeSQL(s *pgsql.Statement) *SQL {
+	return &SQL{Command: s.Command, Commands: s.Commands, Tables: s.Tables, Functions: s.Functions, Text: s.Text, ReadOnly: s.Writes == "", Opaque: s.Opaque}
 }
 
 func (s Sample) fill(r *request.Request, method string) (err error) {

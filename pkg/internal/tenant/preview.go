@@ -53,6 +53,9 @@ func (f *Flow) preview() (api.Approval, error) {
 		facts = git.DescribeHTTP(r)
 	case q.SQL != nil:
 		a.Summary, a.Body = fmt.Sprintf("%s in %s at %s", q.SQL.Command, q.Database, place), q.SQL.Text
+		if q.SQL.Shown != nil {
+			a.Body = q.SQL.Shown()
+		}
 	default:
 		a.Summary = fmt.Sprintf("%s connection to %s", q.Protocol, place)
 	}

@@ -102,11 +102,7 @@ func (v *View) decide(s *policy.Subject, q *policy.Query) policy.Decision {
 	if v.record.CutOff {
 		return policy.Decision{Refusal: errCutOff}
 	}
-	d := v.Policy.Decide(s, q)
-	if d.Refusal == nil && d.ReadOnly && q.SQL != nil && !q.SQL.ReadOnly {
-		d.Refusal = byRule(d.Rule, api.ReasonRule, "the rule %q allows only reads", d.Rule.Name)
-	}
-	return d
+	return v.Policy.Decide(s, q)
 }
 
 func byRule(rule *policy.Rule, reason api.Reason, format string, args ...any) *refusal.Error {
