@@ -18,6 +18,8 @@ import (
 
 // probes run inside a guest.
 var probes = map[string]func(args []string){
+	"mcp": serveMCP,
+
 	// get fetches a URL with Go's own client.
 	"get": func(args []string) {
 		resp, err := http.Get(args[0])

@@ -116,7 +116,7 @@ func TestSandbox(t *testing.T) {
 	w.step("user and environment", testUser)
 	w.step("mounts", func(t *testing.T, w *world) {
 		equal(t, "a private file", w.box.Exec(`cat /src/private`).OK(), "mounted")
-		w.exec("--user root", `echo x >/src/new`).Fails("Read-only")
+		w.exec("--user root", `echo x >/src/new || { grep ' /src ' /proc/mounts; exit 1; }`).Fails(" ro,")
 		w.box.Exec(`echo x >/src/private`).Fails("Read-only")
 		w.box.Exec(`echo x >/tmp/new && echo x >"$HOME/new"`).OK()
 	})
