@@ -96,7 +96,7 @@ func TestAnAWSKeyAndItsSessionsStayInWeir(t *testing.T) {
 	d, s, key := accessKeyLab(l)
 
 	wrong := aws.Credentials{AccessKeyID: key.AccessKeyID, SecretAccessKey: "wrong"}
-	large := "a=" + strings.Repeat("b", 2_400_000)
+	large := "Action=GetCallerIdentity&a=" + strings.Repeat("b", 2_400_000)
 	wantCredentialRefusal(l, fetchSigned(t, s, wrong, "sts", "a=b", "a=b"), api.ReasonBadSignature)
 	wantCredentialRefusal(l, fetchSigned(t, s, key, "sts", "a=b", "a=c"), api.ReasonBadSignature)
 	wantCredentialRefusal(l, fetchSigned(t, s, key, "sts", large, large+"c"), api.ReasonBadSignature)

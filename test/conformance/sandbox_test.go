@@ -22,10 +22,11 @@ import (
 	"github.com/weirproject/weir/test/internal/lab"
 )
 
-const (
-	stripeKey = "sk_live_" + "conformance0123456789abcdefGHIJ"
-	awsID     = "AKIA" + "CONFORMANCE23456"
-	awsSecret = "conformance/0123456789abcdefghijKLMNOPQR"
+// They are made at run time, since this binary is mounted in the guest as its probe.
+var (
+	stripeKey = "sk_live_" + strings.ToLower("CONFORMANCE0123456789abcdef") + "GHIJ"
+	awsID     = "AKIA" + strings.ToUpper("conformance23456")
+	awsSecret = strings.ToLower("CONFORMANCE/0123456789abcdefghij") + "KLMNOPQR"
 )
 
 const rules = `
