@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, kvm, bench, soak]
+  build-tags: [interop, kvm, bench, soak, fleet]
 linters:
   default: standard
   exclusions:

@@ -43,9 +43,17 @@ func withDaemon(run func(cmd *cobra.Command, c *client.Client, args []string) er
 // listing makes a command print what fetch returns: as a table of the rows
 // that row makes, or with --json as an array.
 func listing[T any](cmd *cobra.Command, fetch func(*cobra.Command, *client.Client, []string) ([]T, error), header []string, row func(T) []string) *cobra.Command {
-	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	show := lister(cmd, header, row)
 	cmd.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
-		items, err := fetch(cmd, c, args)
+		return show(fetch(cmd, c, args))
+	})
+	return cmd
+}
+
+// lister gives a command --json, and returns what prints its items unless there is an error.
+func lister[T any](cmd *cobra.Command, header []string, row func(T) []string) func([]T, error) error {
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	return func(items []T, err error) error {
 		if err != nil {
 			return err
 		}
@@ -57,6 +65,5 @@ func listing[T any](cmd *cobra.Command, fetch func(*cobra.Command, *client.Clien
 			rows = append(rows, row(item))
 		}
 		return printTable(cmd.OutOrStdout(), header, rows)
-	})
-	return cmd
+	}
 }

@@ -62,6 +62,8 @@ type Config struct {
 	Profiling bool
 	// CA is nil unless the operator brings the certificate authority.
 	CA *KeyPair
+	// Fleet is nil for a host that stands alone.
+	Fleet *Fleet
 }
 
 // VM says where the parts of a microVM are. What is left empty is looked for.
@@ -107,6 +109,7 @@ var sections = []func(*Config, *block.Reader){
 	(*Config).decodeMonitoring,
 	(*Config).decodeCA,
 	(*Config).decodeWebhooks,
+	(*Config).decodeFleet,
 	func(c *Config, r *block.Reader) { c.Sinks = sink.Decode(r) },
 }
 

@@ -53,11 +53,7 @@ func init() {
 
 	add(route{method: "PUT", path: "/v1/sandboxes/{id}/policy", name: "SetPolicy", summary: "Put a sandbox under another policy"},
 		func(c *call, in api.Named) (none, error) {
-			t, err := c.node.Tenant(c.id())
-			if err != nil {
-				return none{}, err
-			}
-			return none{}, t.SetPolicy(c.ctx, c.actor, in.Name)
+			return none{}, c.node.SetPolicy(c.ctx, c.actor, c.id(), in.Name)
 		})
 	add(route{method: "POST", path: "/v1/sandboxes/{id}/labels", name: "AddLabel", summary: "Label a sandbox, for good"},
 		func(c *call, in api.Named) (none, error) {

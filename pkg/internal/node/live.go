@@ -69,7 +69,20 @@ func (n *Node) checkPolicy(ctx context.Context, name string) error {
 	if err != nil {
 		return as(ErrInvalid, err)
 	}
+	n.leaseBudgets(ctx, p)
 	return as(ErrConflict, checkCredentials(ctx, p.Credentials))
+}
+
+// SetPolicy puts a sandbox under another policy.
+func (n *Node) SetPolicy(ctx context.Context, actor, id, name string) error {
+	t, err := n.Tenant(id)
+	if err == nil {
+		err = t.SetPolicy(ctx, actor, name)
+	}
+	if err == nil {
+		n.leaseBudgets(ctx, t.View().Policy)
+	}
+	return err
 }
 
 func (n *Node) mask(s string) string { return n.tenants.Scanner().Mask(s) }

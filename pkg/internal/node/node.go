@@ -19,6 +19,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/authority"
 	"github.com/weirproject/weir/pkg/internal/config"
 	"github.com/weirproject/weir/pkg/internal/datapath"
+	"github.com/weirproject/weir/pkg/internal/fleet"
 	"github.com/weirproject/weir/pkg/internal/flowlog"
 	"github.com/weirproject/weir/pkg/internal/hint"
 	"github.com/weirproject/weir/pkg/internal/metrics"
@@ -69,6 +70,8 @@ type Node struct {
 	tokens      *token.Set
 	tenants     *tenant.Registry
 	bridge      *datapath.Bridge
+	// member is nil for a node that stands alone.
+	member *fleet.Member
 
 	// staleRules is set while the rules on disk are ones that a reload refused.
 	staleRules atomic.Bool
@@ -92,6 +95,10 @@ type Node struct {
 // Open checks its input, and only then starts anything. It takes over the
 // sandboxes that an earlier node left in the same state folder.
 func Open(ctx context.Context, o Options) (_ *Node, err error) {
+	member, err := joinFleet(ctx, &o)
+	if err != nil {
+		return nil, err
+	}
 	rules, err := LoadRules(o.Config.Rules)
 	if err != nil {
 		return nil, err
@@ -111,7 +118,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	n := &Node{
 		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
 		drivers: Drivers(o.Config), meter: metrics.New(o.Version), failed: make(chan error, 1),
-		boxes: map[string]*box{}, snapshots: map[string]*snapshot{},
+		member: member, boxes: map[string]*box{}, snapshots: map[string]*snapshot{},
 	}
 	if !o.Ephemeral {
 		// A private node has one sandbox, and needs only that policy's secrets.
@@ -146,6 +153,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	}
 	n.pruneAuthorities()
 	n.addGauges()
+	n.followFleet(ctx)
 	if err := n.serveTraffic(); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ var sources = map[string]source{
 	"systemd": {params: []string{"name"}, refer: fromSystemd},
 	"exec":    {params: []string{"program"}, rest: "arguments", refer: fromExec},
 	"vault":   {params: []string{"path", "field"}, refer: fromVault},
+	"nomad":   {params: []string{"path", "item"}, refer: fromNomad},
 }
 
 // Functions returns the functions that make references. Relative paths start

@@ -24,7 +24,7 @@ import (
 
 // Host is what to set up.
 type Host struct {
-	Config *config.Config
+	Config  *config.Config
 	Release Release
 	// These replace what the host has already.
 	UpdateFirecracker, UpdateKernel bool

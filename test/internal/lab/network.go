@@ -90,9 +90,9 @@ func (l *Lab) connect() {
 			PeerName:  "eth0", PeerNamespace: netlink.NsFd(l.Internet.file.Fd()),
 		})
 	}))
-	l.check(l.Internet.Do(func() error { return raise(routerAddress, routerAddress6) }))
+	l.check(l.Internet.Do(func() error { return raise("eth0", routerAddress, routerAddress6) }))
 	l.check(l.Host.Do(func() error {
-		if err := raise(HostAddress, hostAddress6); err != nil {
+		if err := raise("eth0", HostAddress, hostAddress6); err != nil {
 			return err
 		}
 		_ = netlink.RouteAdd(&netlink.Route{Gw: routerAddress6.AsSlice()}) // the kernel may lack IPv6
@@ -100,15 +100,38 @@ func (l *Lab) connect() {
 	}))
 }
 
-func raise(v4, v6 netip.Addr) error {
-	link, err := netlink.LinkByName("eth0")
+// NewHost makes a further machine, with its own link to the Internet, and returns
+// its address. Connect takes that link down or brings it back.
+func (l *Lab) NewHost(number byte) (n *Network, address netip.Addr, connect func(bool)) {
+	l.T.Helper()
+	n, name := l.NewNetwork(), fmt.Sprint("host", number)
+	router, address := netip.AddrFrom4([4]byte{93, 184, 100 + number, 1}), netip.AddrFrom4([4]byte{93, 184, 100 + number, 2})
+	l.check(n.Do(func() error {
+		err := netlink.LinkAdd(&netlink.Veth{
+			LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500, TxQLen: -1}, PeerName: name, PeerNamespace: netlink.NsFd(l.Internet.file.Fd()),
+		})
+		if err == nil {
+			err = raise("eth0", address, netip.Addr{})
+		}
+		return errors.Join(err, netlink.RouteAdd(&netlink.Route{Gw: router.AsSlice()}))
+	}))
+	l.check(l.Internet.Do(func() error { return raise(name, router, netip.Addr{}) }))
+	return n, address, func(up bool) {
+		l.Do(l.Internet.Command("ip", "link", "set", name, map[bool]string{true: "up", false: "down"}[up])).OK()
+	}
+}
+
+func raise(name string, v4, v6 netip.Addr) error {
+	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(netlink.LinkSetUp(link), addAddress(link, v4, 30)); err != nil {
 		return err
 	}
-	_ = addAddress(link, v6, 126)
+	if v6.IsValid() {
+		_ = addAddress(link, v6, 126)
+	}
 	return nil
 }
 
