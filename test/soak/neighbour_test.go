@@ -1,0 +1,76 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+const (
+	maxSlowdown = 3.0
+	// maxGrowth is how much resident memory one sandbox may cost the daemon.
+	maxGrowth = 256 << 20
+	// turns is how often calm and abuse alternate, so that both meet the same noise.
+	turns = 3
+)
+
+// latencies are those of calls on a connection that is open, and of calls that
+// begin with a lookup and a handshake.
+type latencies struct{ open, fresh []time.Duration }
+
+func (s *street) measure(into *latencies) {
+	open, fresh := s.neighbour.Client(), s.neighbour.Client()
+	defer open.CloseIdleConnections()
+	s.mustPass(open, neighbourURL, "")
+	timed := func(c *http.Client) time.Duration {
+		time.Sleep(2 * time.Millisecond)
+		start := time.Now()
+		s.mustPass(c, neighbourURL, "")
+		return time.Since(start)
+	}
+	for end := time.Now().Add(*turn); time.Now().Before(end); fresh.CloseIdleConnections() {
+		into.open, into.fresh = append(into.open, timed(open)), append(into.fresh, timed(fresh))
+	}
+}
+
+func p99(all []time.Duration) time.Duration {
+	slices.Sort(all)
+	return all[len(all)*99/100].Round(10 * time.Microsecond)
+}
+
+func (s *street) peakMemory() (bytes int) {
+	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", s.daemon.Cmd.Process.Pid)))(s.T)
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	must(fmt.Sscan(rest, &bytes))(s.T)
+	return bytes << 10
+}
+
+func TestANeighbourKeepsItsPace(t *testing.T) {
+	for _, a := range abuses {
+		t.Run(a.name, func(t *testing.T) {
+			s := newStreet(t)
+			before, peak := s.usage(), s.peakMemory()
+			var calm, abused latencies
+			for range turns {
+				s.misbehave(busy.name, func() { s.measure(&calm) })
+				s.misbehave(a.name, func() { s.measure(&abused) })
+				s.recover(before)
+			}
+			s.waitUntilStopped(a)
+
+			growth := s.peakMemory() - peak
+			open, fresh := float64(p99(abused.open))/float64(p99(calm.open)), float64(p99(abused.fresh))/float64(p99(calm.fresh))
+			t.Logf("p99 on an open connection %.1f× of %v, on a new one %.1f× of %v (%d calls each); memory +%.0f MiB",
+				open, p99(calm.open), fresh, p99(calm.fresh), len(abused.open), mib(growth))
+			if max(open, fresh) > maxSlowdown || growth > maxGrowth {
+				t.Errorf("the limits are %.0f× and %.0f MiB", maxSlowdown, mib(maxGrowth))
+			}
+		})
+	}
+}
