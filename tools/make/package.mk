@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
-NFPM_VERSION := v2.49.1
+NFPM_VERSION := v2.45.2
 NFPM := .cache/nfpm-$(NFPM_VERSION)/nfpm
 
 $(NFPM):

@@ -16,7 +16,8 @@ const receiveBuffer = 8 << 20
 // listen opens the sockets that steer.c hands packets to, inside the namespace.
 func (b *Bridge) listen() (err error) {
 	ctx := context.Background()
-	config := net.ListenConfig{Control: transparent}
+	// No keep-alive probes: a paused guest could not answer them, and one that is gone is unplugged.
+	config := net.ListenConfig{Control: transparent, KeepAlive: -1}
 	config.SetMultipathTCP(false) // a sockmap refuses it
 	if b.Proxy, err = config.Listen(ctx, "tcp4", ":0"); err != nil {
 		return err

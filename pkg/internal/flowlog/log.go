@@ -22,7 +22,7 @@ const (
 	MaxPending = 16 << 20
 	// gather is the pause after a write, in which a busy node's records
 	// collect into one system call.
-	gather = 2 * time.Millisecond
+	gather = 5 * time.Millisecond
 	// syncEvery bounds what a power cut can take.
 	syncEvery = time.Second
 )

@@ -127,7 +127,7 @@ func wording(refused *refusal.Error, id string) string {
 }
 
 var (
-	gitCommand = regexp.MustCompile(`^git[- ](upload-pack|receive-pack) '([\w/~.][\w/~.@+-]{0,999})'$`)
+	gitCommand = regexp.MustCompile(`^git[- ](upload-pack|receive-pack) '([\w/~.][\w/~.@+-]*)'$`)
 	gitVersion = regexp.MustCompile(`^version=[012]$`)
 )
 

@@ -21,6 +21,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/datapath"
 	"github.com/weirproject/weir/pkg/internal/fleet"
 	"github.com/weirproject/weir/pkg/internal/flowlog"
+	"github.com/weirproject/weir/pkg/internal/heap"
 	"github.com/weirproject/weir/pkg/internal/hint"
 	"github.com/weirproject/weir/pkg/internal/metrics"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -154,6 +155,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	n.pruneAuthorities()
 	n.addGauges()
 	n.followFleet(ctx)
+	n.background(func() { heap.Tend(n.ctx) })
 	if err := n.serveTraffic(); err != nil {
 		return nil, err
 	}

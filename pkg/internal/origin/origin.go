@@ -68,7 +68,7 @@ type Reply struct {
 func (p *Pool) Do(ctx context.Context, call *Call) (*Reply, error) {
 	to := place{call.Host, call.Port, call.TLS, call.HTTP2 && !call.Upgrade, call.Via}
 	for retried := false; ; retried = true {
-		c, reused, err := p.get(ctx, to, call.Upgrade, retried)
+		c, reused, err := p.get(ctx, to, call, retried)
 		if err != nil {
 			return nil, err
 		}

@@ -14,6 +14,8 @@ const (
 	// MaxIdle is how many unused connections one pool keeps, for IdleTimeout.
 	MaxIdle     = 256
 	IdleTimeout = 90 * time.Second
+	// justUsed is the age up to which a request that can be repeated takes a connection on trust.
+	justUsed = 20 * time.Millisecond
 )
 
 // place is what two requests must have in common to share a connection. A
@@ -62,10 +64,11 @@ func (p *Pool) at(to place) *connections {
 	return cs
 }
 
-func (p *Pool) get(ctx context.Context, to place, upgrade, fresh bool) (c conn, reused bool, err error) {
+func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c conn, reused bool, err error) {
+	upgrade := call.Upgrade
 	for !fresh {
 		c, wait, first := p.take(to, upgrade)
-		if one, ok := c.(*conn1); ok && !one.alive() {
+		if one, ok := c.(*conn1); ok && (time.Since(one.used) > justUsed || !repeatable(call, errStale)) && !one.alive() {
 			one.abort()
 			continue
 		}

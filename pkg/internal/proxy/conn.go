@@ -29,8 +29,10 @@ const (
 	// oddPortTimeout is how long a client may be silent on a port that no rule
 	// names. It is probably waiting for a server's greeting.
 	oddPortTimeout = 2 * time.Second
-	dotPort        = 853
-	h2Preface      = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+	// lineBuffer is small, since every idle connection has one. It bounds a chunk's size line.
+	lineBuffer = 1 << 10
+	dotPort    = 853
+	h2Preface  = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 )
 
 var (
@@ -51,6 +53,8 @@ type conn struct {
 	event  api.Event
 	secure bool
 	served atomic.Bool
+	// parked is how an idle connection goes on, without the stack that its requests grew.
+	parked func()
 
 	mu sync.Mutex
 	// left is called if the client leaves, or the connection is closed.
@@ -156,7 +160,7 @@ func (c *conn) hand(protocol policy.Protocol, stream net.Conn) bool {
 }
 
 func (c *conn) serveHTTP(stream net.Conn, negotiated string) {
-	in := bufio.NewReader(stream)
+	in := bufio.NewReaderSize(stream, lineBuffer)
 	// A browser opens connections ahead of need.
 	_ = c.raw.SetDeadline(time.Now().Add(IdleTimeout))
 	first, err := in.Peek(1)

@@ -25,6 +25,8 @@ const (
 	lingerTime  = 15 * time.Second
 	// lastWords is how long a client has to take the refusal that ends its flow.
 	lastWords = 2 * time.Second
+	// parkAfter is how long a connection waits for a request before it is parked.
+	parkAfter = 300 * time.Millisecond
 )
 
 func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
@@ -47,11 +49,26 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 			return
 		}
 
-		_ = c.raw.SetReadDeadline(time.Now().Add(IdleTimeout))
+		_ = c.raw.SetReadDeadline(time.Now().Add(parkAfter))
 		if _, err := in.Peek(1); err != nil {
+			if timedOut(err) {
+				c.parked = func() { c.awaitRequest(stream, in) }
+			}
 			return
 		}
 		_ = c.raw.SetReadDeadline(time.Now().Add(HeadTimeout))
+	}
+}
+
+func (c *conn) awaitRequest(stream net.Conn, in *bufio.Reader) {
+	_ = c.raw.SetReadDeadline(time.Now().Add(IdleTimeout))
+	_, err := c.peek()
+	if err == nil {
+		_, err = in.Peek(1)
+	}
+	if err == nil {
+		_ = c.raw.SetReadDeadline(time.Now().Add(HeadTimeout))
+		c.serveHTTP1(stream, in)
 	}
 }
 

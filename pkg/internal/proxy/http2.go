@@ -37,6 +37,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 			}
 			defer handlers.RUnlock()
 			defer c.survive()
+			growStack(0)
 			client := &client2{w: w, req: req}
 			c.exchange(client, req, req.Body)
 			client.finish()
@@ -55,40 +56,20 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 		DisableGeneralOptionsHandler: true, ErrorLog: silence,
 	}
 	server.Protocols.SetUnencryptedHTTP2(true) // TLS, if any, is beneath stream
-	_ = server.Serve(&single{Conn: stream, in: in, closed: make(chan struct{})})
+	_ = server.Serve(newSingle(stream, in))
 	handlers.Lock() // and so wait for the last of them
 }
 
 var silence = log.New(io.Discard, "", 0)
 
-// single is a listener that yields one connection, which is itself, and then
-// waits for that to be closed.
-type single struct {
-	net.Conn
-	in       *bufio.Reader
-	accepted bool
-	closing  sync.Once
-	closed   chan struct{}
-}
-
-func (s *single) Accept() (net.Conn, error) {
-	if !s.accepted {
-		s.accepted = true
-		return s, nil
-	}
-	<-s.closed
-	return nil, net.ErrClosed
-}
-
-func (s *single) Addr() net.Addr             { return s.LocalAddr() }
-func (s *single) Read(p []byte) (int, error) { return s.in.Read(p) }
-
-func (s *single) Close() error {
-	s.closing.Do(func() {
-		_ = s.Conn.Close()
-		close(s.closed)
-	})
-	return nil
+// growStack has a new goroutine's stack grow once, while there is little on it
+// to move, and not three times on the way down a request's path.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [12 << 10]byte
+	room[i] = 1
+	return room[i/2]
 }
 
 // client2 is the guest's side of one exchange over HTTP/2.

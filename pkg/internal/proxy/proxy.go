@@ -125,17 +125,30 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	c.pool = s.pools[t]
 	s.mu.Unlock()
 
+	s.run(c, func() {
+		time.Sleep(pause)
+		growStack(0)
+		c.serve()
+	})
+}
+
+// run serves a connection on a new goroutine, until it ends or is parked.
+func (s *Server) run(c *conn, serve func()) {
 	s.serving.Go(func() {
 		defer func() {
+			if next := c.parked; next != nil {
+				c.parked = nil
+				s.run(c, next)
+				return
+			}
 			_ = c.Close()
-			t.Disconnect(c)
+			c.tenant.Disconnect(c)
 			s.mu.Lock()
 			delete(s.conns, c)
 			s.mu.Unlock()
 		}()
 		defer c.survive()
-		time.Sleep(pause)
-		c.serve()
+		serve()
 	})
 }
 

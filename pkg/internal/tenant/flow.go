@@ -319,25 +319,29 @@ func (f *Flow) Close(err error) *refusal.Error {
 	t := f.tenant
 	f.mu.Lock()
 	f.onEnd, f.reported = nil, true
-	ev, committed := f.snapshot(), f.committed
+	ev, committed := records.Get().(*api.Event), f.committed
+	*ev = f.snapshot()
 	f.mu.Unlock()
+	defer records.Put(ev)
 	refused := refusal.As(err)
 	switch {
 	case refused != nil:
-		refused.Describe(&ev)
+		refused.Describe(ev)
 	case err != nil && !committed:
 		ev.Verdict, ev.Reason, ev.Detail = api.VerdictError, api.ReasonProtocol, "given up before it was sent: "+err.Error()
 	case err != nil:
 		ev.Detail = "cut short: " + err.Error()
 	}
-	t.record(&ev, !f.named)
+	t.record(ev, !f.named)
 	t.mu.Lock()
 	delete(t.flows, f)
 	t.active = time.Now()
 	t.mu.Unlock()
-	t.react(&ev)
+	t.react(ev)
 	return refused
 }
+
+var records = sync.Pool{New: func() any { return new(api.Event) }}
 
 // snapshot returns the flow's record as of now. The caller holds mu.
 func (f *Flow) snapshot() api.Event {
