@@ -89,16 +89,16 @@ func (c *conn) route(host string) policy.Route {
 // serve picks the protocol: by the rules where they name one, and otherwise by
 // the first bytes, so that even a refusal is one that the client understands.
 func (c *conn) serve() {
-	if c.event.DstPort == dotPort {
-		c.refuse(errDoT)
-		return
-	}
 	protocol := c.route(c.host()).Protocol
 	if protocol == policy.TCP {
 		c.tunnel(policy.TCP, c.raw)
 		return
 	}
-	if c.hand(protocol, c.raw) {
+	if c.event.DstPort == dotPort {
+		c.refuse(errDoT)
+		return
+	}
+	if c.hand(protocol) {
 		return
 	}
 
@@ -115,8 +115,8 @@ func (c *conn) serve() {
 		c.unused()
 	case first[0] == tlsHandshake:
 		c.serveTLS()
-	case protocol == "" && first[0] == 0 && c.hand(policy.Postgres, c.raw):
-	case protocol == "" && string(first) == "SSH-" && c.hand(policy.SSH, c.raw):
+	case protocol == "" && first[0] == 0 && c.hand(policy.Postgres):
+	case protocol == "" && string(first) == "SSH-" && c.hand(policy.SSH):
 	case protocol == "" && (first[0] < 'A' || first[0] > 'Z'):
 		c.unused()
 	default:
@@ -144,7 +144,7 @@ func (c *conn) peek() ([]byte, error) {
 }
 
 // hand gives the connection to a protocol's handler, if there is one.
-func (c *conn) hand(protocol policy.Protocol, stream net.Conn) bool {
+func (c *conn) hand(protocol policy.Protocol) bool {
 	serve := c.server.Handlers[protocol]
 	if serve == nil {
 		return false
@@ -155,7 +155,7 @@ func (c *conn) hand(protocol policy.Protocol, stream net.Conn) bool {
 	_ = c.raw.SetDeadline(time.Time{})
 	ev := c.event
 	ev.Protocol, ev.DstHost = string(protocol), c.host()
-	serve(ctx, stream, c.tenant, ev)
+	serve(ctx, c.raw, c.tenant, ev)
 	return true
 }
 

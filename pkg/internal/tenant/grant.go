@@ -40,7 +40,7 @@ func (t *Tenant) AddGrant(actor string, spec api.GrantSpec) (api.Grant, error) {
 	}
 	detail := fmt.Sprintf("%s: %s %s%s", g.ID, cmp.Or(g.Method, "any method"), g.Host, g.Path)
 	if spec.For > 0 {
-		g.Expires = time.Now().Add(time.Duration(spec.For))
+		g.Expires = time.Now().UTC().Add(time.Duration(spec.For)) // by the wall clock, which counts a suspended host's time
 		detail += fmt.Sprintf(", for %v", time.Duration(spec.For))
 	}
 	if g.Uses > 0 {

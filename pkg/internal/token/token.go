@@ -164,7 +164,8 @@ func (s *Set) Use(ctx context.Context, secret string) (*Use, error) {
 	s.mu.Lock()
 	e := s.byHash[hashOf(secret)]
 	s.mu.Unlock()
-	if e == nil || e.valid.Err() != nil {
+	// The context's timer stands still while the host is suspended.
+	if e == nil || e.valid.Err() != nil || !e.Expires.IsZero() && time.Now().After(e.Expires) {
 		return nil, ErrUnknown
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
