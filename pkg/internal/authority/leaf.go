@@ -32,8 +32,16 @@ func (ca *CA) Leaf(name string) (*tls.Certificate, error) {
 			return leaf, nil
 		}
 	}
+	leaf, err := ca.Uncached(name)
+	if err == nil {
+		ca.leaves.put(name, leaf)
+	}
+	return leaf, err
+}
 
-	template := leafTemplate(now)
+// Uncached is Leaf for a name that is not worth remembering.
+func (ca *CA) Uncached(name string) (*tls.Certificate, error) {
+	template := leafTemplate(ca.now())
 	if len(name) <= maxCommonName {
 		template.Subject.CommonName = name
 	}
@@ -42,11 +50,7 @@ func (ca *CA) Leaf(name string) (*tls.Certificate, error) {
 	} else {
 		template.DNSNames = []string{name}
 	}
-	leaf, err := ca.sign(template)
-	if err == nil {
-		ca.leaves.put(name, leaf)
-	}
-	return leaf, err
+	return ca.sign(template)
 }
 
 func leafTemplate(now time.Time) *x509.Certificate {

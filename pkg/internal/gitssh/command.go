@@ -15,6 +15,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/inspect"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/tenant"
 	"github.com/weirproject/weir/pkg/internal/upstream"
@@ -72,8 +73,8 @@ func (c *command) admit(ctx context.Context, facts *git.Facts, words []byte) (*t
 		return f, refusal.New(api.ReasonForeignCredential, "no ssh credential of this sandbox is for that user of this host")
 	}
 	c.holding = holdings[i]
-	if err = f.Use(c.holding.Name()); err == nil && f.Scans() {
-		err = c.tenant.Scanner().Whole(words, nil, f.Watch(nil))
+	if err = f.Use(c.holding.Name()); err == nil {
+		err = f.Scan(func(s *inspect.Scanner) error { return s.Whole(words, nil, f.Watch(nil)) })
 	}
 	if err == nil {
 		err = f.Commit()
@@ -147,10 +148,8 @@ func (c *command) carry(facts *git.Facts) error {
 func (c *command) converse(f *tenant.Flow, forge io.Writer) error {
 	stream := c.tenant.Scanner().Stream(f.Watch(nil))
 	_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
-		if f.Scans() {
-			if err := stream.Message(p); err != nil {
-				return 0, err
-			}
+		if err := f.Scan(func(*inspect.Scanner) error { return stream.Message(p) }); err != nil {
+			return 0, err
 		}
 		return counted{forge, f.Send}.Write(p)
 	}), c.guest)
@@ -193,10 +192,10 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 	if _, err := forge.Write(commands.Raw); err != nil {
 		return err
 	}
-	if len(facts.Deletes) == len(facts.Refs) || !p.flow.Scans() {
+	if len(facts.Deletes) == len(facts.Refs) {
 		return c.converse(p.flow, forge)
 	}
-	pack := c.tenant.Scanner().Guard(c.guest, http.Header{}, p.flow.Watch(nil))
+	pack := p.flow.Guard(c.guest, http.Header{}, p.flow.Watch(nil))
 	defer func() { _ = pack.Close() }()
 	_, err = io.Copy(counted{forge, p.flow.Send}, pack)
 	return err

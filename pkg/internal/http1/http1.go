@@ -14,12 +14,18 @@ import (
 	"sync"
 )
 
-// MaxHead bounds a request line or a status line with its headers, and trailers.
-const MaxHead = 64 << 10
+const (
+	// MaxHead bounds a request line or a status line with its headers, and trailers.
+	MaxHead = 64 << 10
+	// LargeHead is the size past which a request's head needs room to be read.
+	LargeHead = 4 << 10
+)
 
 var (
 	// ErrTooLarge is a head past MaxHead.
 	ErrTooLarge = fmt.Errorf("the headers are larger than %d KiB", MaxHead>>10)
+	// ErrCrowded is a large head for which there is no room.
+	ErrCrowded = errors.New("too many large heads are arriving")
 	// ErrAmbiguous wraps what makes a request's framing open to two readings.
 	ErrAmbiguous = errors.New("servers could disagree on where this request ends")
 	// ErrMalformed is what the parser refused. It quotes nothing, since a
@@ -42,13 +48,26 @@ var heads = sync.Pool{New: func() any { return &head{reader: bufio.NewReader(nil
 
 // readHead reads through the next empty line. Unless it is to read trailers, it
 // skips empty lines that come first, which old clients send after a body.
-func readHead(r *bufio.Reader, trailers bool) (*head, error) {
-	h := heads.Get().(*head)
+func readHead(r *bufio.Reader, trailers bool, room chan struct{}) (*head, error) {
+	h, large := heads.Get().(*head), false
+	defer func() {
+		if large {
+			<-room
+		}
+	}()
 	*h = head{text: h.text[:0], reader: h.reader}
 	for start, size := 0, 0; ; {
 		piece, err := r.ReadSlice('\n')
 		if size += len(piece); size > MaxHead {
 			return nil, ErrTooLarge
+		}
+		if size > LargeHead && room != nil && !large {
+			select {
+			case room <- struct{}{}:
+				large = true
+			default:
+				return nil, ErrCrowded
+			}
 		}
 		h.text = append(h.text, piece...)
 		switch {
@@ -115,8 +134,9 @@ func (h *head) restore(header http.Header) {
 
 // ReadRequest reads a request's head, and returns it with its body, which ends
 // where the next request begins. It returns io.EOF if there is no request.
-func ReadRequest(r *bufio.Reader) (*http.Request, *Body, error) {
-	h, err := readHead(r, false)
+// A large head keeps a token in room while it arrives, unless room is nil.
+func ReadRequest(r *bufio.Reader, room chan struct{}) (*http.Request, *Body, error) {
+	h, err := readHead(r, false, room)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -141,7 +161,7 @@ func ReadRequest(r *bufio.Reader) (*http.Request, *Body, error) {
 // ReadResponse reads the head of a reply to a request with this method, and
 // returns it with its body. It returns io.EOF if not a byte came.
 func ReadResponse(r *bufio.Reader, method string) (*http.Response, *Body, error) {
-	h, err := readHead(r, false)
+	h, err := readHead(r, false, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -176,7 +196,7 @@ func HasBody(method string, status int) bool {
 }
 
 func readTrailer(r *bufio.Reader, into http.Header, strict bool) error {
-	h, err := readHead(r, true)
+	h, err := readHead(r, true, nil)
 	if err != nil {
 		return err
 	}

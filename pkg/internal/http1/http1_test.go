@@ -15,7 +15,7 @@ func FuzzReadRequest(f *testing.F) {
 	f.Add([]byte("\r\nPOST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\nTrailer: B\r\n\r\n1;x\r\na\r\n0\r\nB: c\r\n\r\nnext"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		in := bufio.NewReader(bytes.NewReader(text))
-		req, body, err := ReadRequest(in)
+		req, body, err := ReadRequest(in, nil)
 		if err != nil {
 			return
 		}
@@ -62,7 +62,7 @@ func TestAReplyThatIsFramedTwiceEndsItsConnection(t *testing.T) {
 }
 
 func TestPragmaBringsNoCacheControl(t *testing.T) {
-	req, _, err := ReadRequest(bufio.NewReader(strings.NewReader("GET / HTTP/1.1\r\nPragma: no-cache\r\n\r\n")))
+	req, _, err := ReadRequest(bufio.NewReader(strings.NewReader("GET / HTTP/1.1\r\nPragma: no-cache\r\n\r\n")), nil)
 	if err != nil || len(req.Header) != 1 {
 		t.Errorf("%v, %v", req, err)
 	}

@@ -108,6 +108,10 @@ func (n *Node) leaf(t *tenant.Tenant, name string) (*tls.Certificate, error) {
 	if b == nil {
 		return nil, notFound(t.ID)
 	}
+	// A guest can make up refused names without end.
+	if v := t.View(); !v.Policy.Reach(&v.Subject, name).Allowed {
+		return n.authorityOf(b).Uncached(name)
+	}
 	return n.authorityOf(b).Leaf(name)
 }
 

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -115,15 +114,14 @@ func (srv *Server) open(s *session, o *opening) error {
 	l.dial = func(ctx context.Context) (net.Conn, error) {
 		return srv.dialer.Dial(ctx, "tcp", host, s.query.Port, via)
 	}
-	s.watch = f.Watch(nil)
 
 	holding, err := s.authenticate(o.user)
-	if err == nil && f.Scans() {
-		told := http.Header{"Startup": {o.user, o.database}}
-		for name, value := range o.settings {
-			told.Add("Startup", name+"="+value)
-		}
-		err = s.tenant.Scanner().Header(told, s.watch)
+	told := []byte(o.user + "\n" + o.database)
+	for name, value := range o.settings {
+		told = append(told, "\n"+name+"="+value...)
+	}
+	if err == nil {
+		err = s.scan(f, told)
 	}
 	if _ = s.guest.conn.SetDeadline(time.Time{}); err == nil {
 		err = f.Commit()
@@ -134,11 +132,7 @@ func (srv *Server) open(s *session, o *opening) error {
 	if s.readOnly = f.Decision().ReadOnly; s.readOnly {
 		o.settings[readOnlySetting] = "on"
 	}
-	size := len(o.user) + len(o.database)
-	for name, value := range o.settings {
-		size += len(name) + len(value)
-	}
-	if err := f.Send(size); err != nil {
+	if err := f.Send(len(told)); err != nil {
 		return err
 	}
 

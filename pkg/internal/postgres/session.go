@@ -29,7 +29,6 @@ type session struct {
 	query  policy.Query
 	event  api.Event
 	flow   *tenant.Flow
-	watch  inspect.Watch
 	guest  *guest
 	server *server
 	ledger ledger
@@ -257,10 +256,7 @@ func (s *session) copyMessage(c *call, f *tenant.Flow, rows *inspect.Stream, m m
 	default:
 		return false, errMalformed
 	}
-	if f.Scans() {
-		err = rows.Message(m.body())
-	}
-	if err == nil {
+	if err = f.Scan(func(*inspect.Scanner) error { return rows.Message(m.body()) }); err == nil {
 		err = f.Send(len(m))
 	}
 	if refused := refusal.As(err); refused != nil {
@@ -274,10 +270,10 @@ func (s *session) copyMessage(c *call, f *tenant.Flow, rows *inspect.Stream, m m
 }
 
 func (s *session) scan(f *tenant.Flow, body []byte) error {
-	if !f.Scans() || len(body) < inspect.MinHeld {
+	if len(body) < inspect.MinHeld {
 		return nil
 	}
-	return s.tenant.Scanner().Whole(body, nil, f.Watch(nil))
+	return f.Scan(func(scanner *inspect.Scanner) error { return scanner.Whole(body, nil, f.Watch(nil)) })
 }
 
 // cancel answers a guest's cancel request.

@@ -19,7 +19,6 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/flowlog"
-	"github.com/weirproject/weir/pkg/internal/origin"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/tenant"
@@ -44,7 +43,7 @@ var (
 type conn struct {
 	server *Server
 	tenant *tenant.Tenant
-	pool   *origin.Pool
+	share  *share
 	raw    *net.TCPConn
 	// ctx ends when the server stops.
 	ctx context.Context

@@ -133,22 +133,17 @@ func (x *exchange) inspect() error {
 		return errDoH
 	}
 	x.watch = x.flow.Watch(x.use.Expected)
-	if !x.flow.Scans() {
-		if whole {
-			return x.checkTrailer()
-		}
-		return nil
+	var err error
+	if x.flow.Scans() {
+		err = x.conn.tenant.Scanner().Head(r, x.watch)
 	}
-	scanner := x.conn.tenant.Scanner()
-	if err := scanner.Head(r, x.watch); err != nil || !whole {
-		return err
+	if err == nil && whole && len(body) > 0 {
+		err = x.flow.Scan(func(s *inspect.Scanner) error { return s.Whole(body, r.Header, x.watch) })
 	}
-	if len(body) > 0 {
-		if err := scanner.Whole(body, r.Header, x.watch); err != nil {
-			return err
-		}
+	if err == nil && whole {
+		err = x.checkTrailer()
 	}
-	return x.checkTrailer()
+	return err
 }
 
 func (x *exchange) checkTrailer() error {
@@ -159,10 +154,7 @@ func (x *exchange) checkTrailer() error {
 	if refused := checkTrailer(trailer); refused != nil {
 		return refused
 	}
-	if !x.flow.Scans() {
-		return nil
-	}
-	return x.conn.tenant.Scanner().Header(trailer, x.watch)
+	return x.flow.Scan(func(s *inspect.Scanner) error { return s.Header(trailer, x.watch) })
 }
 
 func (x *exchange) commit() error {
@@ -197,12 +189,8 @@ func (x *exchange) forward() (*origin.Reply, error) {
 	x.body.streaming.Store(true)
 	out.Header = out.Header.Clone()
 	if _, whole := out.Body.Buffered(); !whole {
-		body := out.Body.Reader()
-		if f.Scans() {
-			x.guard = x.conn.tenant.Scanner().Guard(body, x.request.Header, x.watch)
-			body = x.guard
-		}
-		out.Body = request.Stream(&ending{body, x.checkTrailer}, out.Body.Len())
+		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
+		out.Body = request.Stream(&ending{x.guard, x.checkTrailer}, out.Body.Len())
 	}
 	if inspect.Readable(out.Header); f.Metered() {
 		out.Header.Set("Accept-Encoding", "identity")
@@ -220,7 +208,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		call.Target += "?" + out.Query
 	}
 	call.Via = x.conn.tenant.View().Rules.Upstream(out.Host)
-	return x.conn.pool.Do(f.Context(), call)
+	return x.conn.share.pool.Do(f.Context(), call)
 }
 
 // Sending is the moment from which a change of policy has a connection to cut.

@@ -32,7 +32,7 @@ const (
 func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 	for {
 		client := &client1{conn: c, stream: stream, in: in}
-		req, body, err := http1.ReadRequest(in)
+		req, body, err := http1.ReadRequest(in, c.share.largeHeads)
 		_ = c.raw.SetReadDeadline(time.Time{})
 		if err != nil {
 			if refused := malformed(err); refused != nil {
@@ -85,6 +85,8 @@ func malformed(err error) *refusal.Error {
 		return refusal.New(api.ReasonProtocol, "the connection ended in the middle of a request")
 	case errors.Is(err, http1.ErrTooLarge):
 		return refusal.New(api.ReasonTooLarge, "%v", err)
+	case errors.Is(err, http1.ErrCrowded):
+		return refusal.New(api.ReasonLimit, "the sandbox is sending %d requests with large headers at once, which is the limit", MaxLargeHeads)
 	case errors.Is(err, http1.ErrAmbiguous):
 		return refusal.New(api.ReasonAmbiguous, "%v", err)
 	}

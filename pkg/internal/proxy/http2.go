@@ -17,8 +17,13 @@ import (
 	"github.com/weirproject/weir/pkg/internal/refusal"
 )
 
-// MaxStreams is how many requests one HTTP/2 connection may carry at once.
-const MaxStreams = 250
+const (
+	// MaxStreams is how many requests one HTTP/2 connection may carry at once.
+	MaxStreams = 250
+	// A sandbox's first connections may each send a wide window of bodies ahead of
+	// Weir's reading, and the others a narrow one.
+	wideConnections, wideWindow, narrowWindow = 64, 1 << 20, 64 << 10
+)
 
 // serveHTTP2 runs the standard library's server on one connection, so that what
 // it finds wrong can be logged as this guest's doing.
@@ -28,6 +33,11 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 		return
 	}
 	_ = c.raw.SetReadDeadline(time.Time{})
+	window := wideWindow
+	if c.share.http2.Add(1) > wideConnections {
+		window = narrowWindow
+	}
+	defer c.share.http2.Add(-1)
 	var handlers sync.RWMutex
 	var complained sync.Once
 	server := &http.Server{
@@ -39,16 +49,30 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 			defer c.survive()
 			growStack(0)
 			client := &client2{w: w, req: req}
-			c.exchange(client, req, req.Body)
+			if !client.gone() {
+				c.exchange(client, req, req.Body)
+			}
+			if client.gone() {
+				// The handler keeps its place meanwhile, which slows the client's next ones.
+				pause, err := c.tenant.Abandoned()
+				if time.Sleep(pause); err != nil {
+					complained.Do(func() { c.refuse(err) })
+					_ = c.Close()
+				}
+			}
 			client.finish()
 		}),
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: MaxStreams, MaxReadFrameSize: 64 << 10,
-			MaxReceiveBufferPerConnection: 1 << 20, MaxReceiveBufferPerStream: 512 << 10,
+			MaxConcurrentStreams: MaxStreams, MaxReadFrameSize: 16 << 10,
+			MaxReceiveBufferPerConnection: window, MaxReceiveBufferPerStream: window / 2,
 			CountError: func(kind string) {
+				reason := api.ReasonProtocol
+				if strings.Contains(kind, "ENHANCE_YOUR_CALM") {
+					reason = api.ReasonLimit
+				}
 				// These two come of ordinary races between the ends.
 				if !strings.Contains(kind, "STREAM_CLOSED") && !strings.Contains(kind, "REFUSED_STREAM") {
-					complained.Do(func() { c.log(refusal.New(api.ReasonProtocol, "the client broke the rules of HTTP/2 (%s)", kind)) })
+					complained.Do(func() { c.log(refusal.New(reason, "the client broke the rules of HTTP/2 (%s)", kind)) })
 				}
 			},
 		},

@@ -12,6 +12,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -28,6 +29,8 @@ const (
 	HeadTimeout = 30 * time.Second
 	// IdleTimeout is how long a connection may wait for its next request.
 	IdleTimeout = 10 * time.Minute
+	// MaxLargeHeads is how many heads past http1.LargeHead one sandbox may be sending at once.
+	MaxLargeHeads = 128
 	// sweepEvery is how often Weir looks for clients that have left.
 	sweepEvery = 250 * time.Millisecond
 )
@@ -53,14 +56,23 @@ type Server struct {
 	tls     *tls.Config
 	serving sync.WaitGroup
 
-	mu    sync.Mutex
-	conns map[*conn]struct{}
-	pools map[*tenant.Tenant]*origin.Pool
+	mu     sync.Mutex
+	conns  map[*conn]struct{}
+	shares map[*tenant.Tenant]*share
+}
+
+// share is what one sandbox's connections have in common.
+type share struct {
+	pool *origin.Pool
+	// largeHeads has a token for each large head that is still arriving.
+	largeHeads chan struct{}
+	// http2 counts its connections in that version.
+	http2 atomic.Int32
 }
 
 // New returns a proxy that is ready to Serve.
 func New(cfg Config) *Server {
-	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, pools: map[*tenant.Tenant]*origin.Pool{}}
+	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, shares: map[*tenant.Tenant]*share{}}
 }
 
 // Serve accepts connections on which RemoteAddr is a guest, and LocalAddr the
@@ -119,10 +131,10 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	}
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
-	if s.pools[t] == nil {
-		s.pools[t] = origin.NewPool(s.Dialer)
+	if s.shares[t] == nil {
+		s.shares[t] = &share{pool: origin.NewPool(s.Dialer), largeHeads: make(chan struct{}, MaxLargeHeads)}
 	}
-	c.pool = s.pools[t]
+	c.share = s.shares[t]
 	s.mu.Unlock()
 
 	s.run(c, func() {
@@ -180,16 +192,16 @@ func (s *Server) sweep(ctx context.Context) {
 
 func (s *Server) sweepPools(all bool) {
 	s.mu.Lock()
-	pools := maps.Clone(s.pools)
+	shares := maps.Clone(s.shares)
 	s.mu.Unlock()
-	for t, pool := range pools {
+	for t, share := range shares {
 		if !all && s.Tenants.Get(t.ID) == t {
-			pool.Sweep()
+			share.pool.Sweep()
 			continue
 		}
-		pool.Close()
+		share.pool.Close()
 		s.mu.Lock()
-		delete(s.pools, t)
+		delete(s.shares, t)
 		s.mu.Unlock()
 	}
 }

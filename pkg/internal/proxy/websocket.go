@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/inspect"
 	"github.com/weirproject/weir/pkg/internal/origin"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/websocket"
@@ -93,16 +94,15 @@ func (x *exchange) messagesOut(guest io.Reader, server io.Writer) error {
 	stream := scanner.Stream(x.watch)
 	defer func() { stream.Close() }()
 	return x.messages(guest, true, func(kind websocket.Kind, message []byte) (err error) {
-		if now := x.conn.tenant.Scanner(); now != scanner {
-			scanner, stream = now, now.Stream(x.watch)
-		}
-		switch {
-		case !f.Scans():
-		case kind.Control():
-			err = scanner.Whole(message, nil, x.watch)
-		default:
-			err = stream.Message(message)
-		}
+		err = f.Scan(func(now *inspect.Scanner) error {
+			if kind.Control() {
+				return now.Whole(message, nil, x.watch)
+			}
+			if now != scanner {
+				scanner, stream = now, now.Stream(x.watch)
+			}
+			return stream.Message(message)
+		})
 		if err == nil && !kind.Control() {
 			message, err = x.use.SwapMessage(message)
 		}

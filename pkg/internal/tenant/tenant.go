@@ -36,6 +36,7 @@ type Tenant struct {
 	scrubber atomic.Pointer[cachedScrubber]
 	arrivals *rate.Limiter
 	buffered atomic.Int64
+	turns    chan struct{}
 	folder   folder
 	tally    tally
 
@@ -55,7 +56,7 @@ type Tenant struct {
 
 func newTenant(r *Registry, id string, l *lineage) *Tenant {
 	return &Tenant{
-		ID: id, registry: r, lineage: l, active: time.Now(),
+		ID: id, registry: r, lineage: l, active: time.Now(), turns: make(chan struct{}, scanners),
 		arrivals: rate.NewLimiter(ConnectionsPerSecond, MaxConnections),
 		folder:   folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
 		conns:    map[io.Closer]struct{}{}, flows: map[*Flow]struct{}{},
@@ -112,9 +113,8 @@ func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
 	case len(t.conns) >= MaxConnections:
 		return 0, refusal.New(api.ReasonLimit, "the sandbox has %d connections open, which is the limit", MaxConnections)
 	}
-	turn := t.arrivals.Reserve()
-	if pause = turn.Delay(); pause > maxPause {
-		turn.Cancel()
+	pause, ok := t.arrive()
+	if !ok {
 		return 0, refusal.New(api.ReasonLimit, "the sandbox opens more than %d connections a second", ConnectionsPerSecond)
 	}
 	t.conns[conn] = struct{}{}

@@ -1,0 +1,106 @@
+package tenant
+
+import (
+	"io"
+	"net/http"
+	"runtime"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/pkg/internal/refusal"
+)
+
+// scanners is how many scans of one sandbox run at once: half the processors,
+// so that its compression bombs leave the other half to its neighbours.
+var scanners = max(1, runtime.GOMAXPROCS(0)/2)
+
+// Scan runs a scan when it is the flow's turn, unless the flow is not scanned.
+func (f *Flow) Scan(scan func(*inspect.Scanner) error) error {
+	if !f.Scans() {
+		return nil
+	}
+	if err := f.takeTurn(); err != nil {
+		return err
+	}
+	defer f.endTurn()
+	return scan(f.tenant.Scanner())
+}
+
+func (f *Flow) takeTurn() error {
+	select {
+	case f.tenant.turns <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case f.tenant.turns <- struct{}{}:
+		return nil
+	case <-f.ctx.Done():
+		return f.Err()
+	}
+}
+
+func (f *Flow) endTurn() { <-f.tenant.turns }
+
+// Guard is the scanner's, but takes turns, and holds none while it waits for the sender.
+func (f *Flow) Guard(body io.Reader, h http.Header, w inspect.Watch) io.ReadCloser {
+	if !f.Scans() {
+		return io.NopCloser(body)
+	}
+	source := &turnTaker{flow: f, body: body}
+	return guard{f.tenant.Scanner().Guard(source, h, w), source}
+}
+
+// turnTaker takes a turn after each read, for the scan of what was read.
+type turnTaker struct {
+	flow    *Flow
+	body    io.Reader
+	holding bool
+}
+
+func (t *turnTaker) Read(p []byte) (int, error) {
+	t.yield()
+	n, err := t.body.Read(p)
+	if ended := t.flow.takeTurn(); ended != nil {
+		return 0, ended
+	}
+	t.holding = true
+	return n, err
+}
+
+func (t *turnTaker) yield() {
+	if t.holding {
+		t.holding = false
+		t.flow.endTurn()
+	}
+}
+
+type guard struct {
+	io.ReadCloser
+	source *turnTaker
+}
+
+func (g guard) Read(p []byte) (int, error) {
+	defer g.source.yield()
+	return g.ReadCloser.Read(p)
+}
+
+// Abandoned counts a request that its client cancelled as it would a new
+// connection, since HTTP/2 makes that free for the client and not for Weir. It
+// returns how long the client is to wait, or refuses it.
+func (t *Tenant) Abandoned() (time.Duration, error) {
+	if pause, ok := t.arrive(); ok {
+		return pause, nil
+	}
+	return 0, refusal.New(api.ReasonLimit, "the sandbox cancels more than %d requests a second", ConnectionsPerSecond)
+}
+
+func (t *Tenant) arrive() (pause time.Duration, ok bool) {
+	turn := t.arrivals.Reserve()
+	if pause = turn.Delay(); pause > maxPause {
+		turn.Cancel()
+		return 0, false
+	}
+	return pause, true
+}
