@@ -7,3 +7,6 @@ linters:
     presets: [std-error-handling]
 formatters:
   enable: [gofmt]
+issues:
+  max-same-issues: 0
+  max-issues-per-linter: 0

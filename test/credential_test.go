@@ -150,7 +150,7 @@ func TestEveryOptInSlotIsSwapped(t *testing.T) {
 		if r.URL.Path != "/socket" {
 			repeatRequest(w, r)
 		} else if c, err := websocket.Accept(w, r, nil); err == nil {
-			defer c.CloseNow()
+			defer func() { _ = c.CloseNow() }()
 			kind, message, _ := c.Read(r.Context())
 			_ = c.Write(r.Context(), kind, fmt.Appendf(nil, "%v %s", strings.Contains(string(message), realPayKey), message))
 			_, _, _ = c.Read(r.Context())
@@ -179,7 +179,7 @@ func TestEveryOptInSlotIsSwapped(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer c.CloseNow()
+	defer func() { _ = c.CloseNow() }()
 	login := `{"op":"login","token":"` + p + `"}`
 	if err := c.Write(t.Context(), websocket.MessageText, []byte(login)); err != nil {
 		t.Fatal(err)

@@ -313,7 +313,7 @@ func echoMessages(got io.Writer) http.HandlerFunc {
 		if err != nil {
 			return
 		}
-		defer c.CloseNow()
+		defer func() { _ = c.CloseNow() }()
 		kind, message := websocket.MessageText, []byte("hello "+r.Header.Get("Authorization"))
 		for err == nil && c.Write(r.Context(), kind, message) == nil {
 			var from io.Reader

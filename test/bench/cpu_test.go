@@ -3,13 +3,13 @@
 package bench
 
 import (
-	"crypto/tls"
+	"context"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/net/http2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirproject/weir/test/internal/lab"
@@ -48,11 +48,12 @@ var downloads = work{
 }
 
 var overHTTP2 = work{clients: connections, units: 1, notSquid: true, open: func(r route) (step, done func() error, err error) {
-	raw, err := r.dial()
-	if err != nil {
-		return nil, nil, err
+	transport := &http.Transport{
+		DialContext:     func(context.Context, string, string) (net.Conn, error) { return r.dial() },
+		TLSClientConfig: r.config("h2"), DisableCompression: true, Protocols: new(http.Protocols),
 	}
-	c, err := (&http2.Transport{DisableCompression: true}).NewClientConn(tls.Client(raw, r.config("h2")))
+	transport.Protocols.SetHTTP2(true)
+	c, err := transport.NewClientConn(context.Background(), "https", host+":443")
 	if err != nil {
 		return nil, nil, err
 	}

@@ -232,7 +232,9 @@ func TestPostgresLivePolicy(t *testing.T) {
 	leaver := l.connect(s, "")
 	held(leaver, 1)
 	_ = leaver.PgConn().Conn().Close()
-	<-done
+	if <-done == nil {
+		t.Error("a statement ran for a client that had left")
+	}
 	approval := held(conn, 2)
 	if !strings.Contains(approval.Body, "DELETE FROM notes WHERE id = $1") || !strings.Contains(approval.Body, "$1 = 2") {
 		t.Errorf("the approver sees %+v", approval)

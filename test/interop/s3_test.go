@@ -80,7 +80,9 @@ func TestS3(t *testing.T) {
 				server.WaitPort(l.Internet, ip+port)
 				d := l.Serve()
 				s := credentialSandbox(l, d, "--env", "AWS_ENDPOINT_URL="+scheme+"://"+s3Host, "--env", "AWS_EC2_METADATA_DISABLED=true", "--env", "AWS_MAX_ATTEMPTS=1")
-				l.Eventually("a bucket", func() bool { return s.Exec(`aws s3 mb s3://reports; echo x | aws s3 cp - s3://reports/first`).Code == 0 })
+				l.Eventually("a bucket", func() bool {
+					return s.Exec(`aws s3 mb s3://reports; echo x | aws s3 cp - s3://reports/first`).Code == 0
+				})
 				s.Exec(`head -c 9000000 /dev/urandom >~/large`).OK()
 
 				for client, script := range s3Clients {

@@ -29,7 +29,7 @@ func realKey(n int) string { return fmt.Sprintf("real_%x", sha256.Sum224(fmt.App
 func crowdRules(size int, shut bool) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, `ruleset "common" {
-  allow "web" { hosts = ["api.example.com"] }
+  allow "web" { hosts = ["api.example.com", "slow.example.com"] }
   allow "stream" {
     protocol = "tcp"
     hosts    = ["tcp.example.com"]
@@ -120,6 +120,11 @@ func TestMixedTraffic(t *testing.T) {
 	defer stop()
 	c := &crowd{fail: func(format string, args ...any) { t.Errorf(format, args...); stop() }}
 	origin := webServer(l, "api.example.com", c.origin)
+	l.Origin("slow.example.com", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		<-ctx.Done()
+		w.Header().Set("Connection", "close")
+		_, _ = io.WriteString(w, "thought")
+	}))
 	l.TCP("tcp.example.com", 7, nil)
 	l.UDP("udp.example.com", 7)
 	var keys []string
@@ -142,6 +147,11 @@ func TestMixedTraffic(t *testing.T) {
 	var running sync.WaitGroup
 	for _, a := range c.agents {
 		running.Go(func() { every(ctx, 400*time.Millisecond, a.act) })
+	}
+	// This origin thinks for the whole soak before its first byte.
+	for _, version := range []string{"--http1.1", "--http2"} {
+		curl := l.Start(c.agents[0].Command("curl", "-fsS", version, "https://slow.example.com/"))
+		running.Go(func() { <-ctx.Done(); curl.Wait().Has("thought") })
 	}
 	var reloads, revocations int
 	running.Go(func() { every(ctx, 4*time.Second, func() { c.reload(); reloads++ }) })

@@ -110,7 +110,7 @@ const flowColumns = "%-14s  %-15s  %-7s  %-7s  %s\n"
 
 func (p *flowPrinter) begin() {
 	if p.begun = true; p.array {
-		p.out.WriteString("[")
+		_, _ = p.out.WriteString("[")
 	} else if p.format == nil {
 		fmt.Fprintf(p.out, flowColumns, "TIME", "SANDBOX", "KIND", "VERDICT", "WHAT")
 	}
@@ -120,7 +120,7 @@ func (p *flowPrinter) print(ev api.Event, record []byte) (err error) {
 	if !p.begun {
 		p.begin()
 	} else if p.array {
-		p.out.WriteString(",")
+		_, _ = p.out.WriteString(",")
 	}
 	switch {
 	case p.format == nil:
@@ -142,7 +142,7 @@ func (p *flowPrinter) finish(err error) error {
 		p.begin()
 	}
 	if err == nil && p.array {
-		p.out.WriteString("\n]\n")
+		_, _ = p.out.WriteString("\n]\n")
 	}
 	return cmp.Or(err, p.out.Flush())
 }

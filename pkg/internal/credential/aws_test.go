@@ -245,9 +245,9 @@ func TestTheHostsChainAndARole(t *testing.T) {
 	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		asked = append(asked, r.Header.Get("Authorization")+r.FormValue("RoleArn"))
 		if r.FormValue("RoleArn") == "arn:aws:iam::1:role/denied" {
-			http.Error(w, "<ErrorResponse><Error><Code>AccessDenied</Code><Message>"+realAWS.AccessKeyID+"</Message></Error></ErrorResponse>", 403)
+			http.Error(w, "<ErrorResponse><Error><Code>AccessDenied</Code><Message>"+realAWS.AccessKeyID+"</Message></Error></ErrorResponse>", http.StatusForbidden)
 		} else {
-			io.WriteString(w, stsReply)
+			_, _ = io.WriteString(w, stsReply)
 		}
 	}))
 	defer sts.Close()

@@ -107,7 +107,7 @@ func (m *Member) Follow(ctx context.Context, host Host) {
 	m.host = host
 	host.Withhold(notCaughtUp, nil)
 	if m.report(ctx) == nil {
-		m.Pool.Prepare(ctx, host.Policies()...)
+		m.Prepare(ctx, host.Policies()...)
 	}
 	ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 	m.loops.Go(func() { m.watch(ctx) })
@@ -124,7 +124,7 @@ func (m *Member) Leave() {
 	m.serving = false
 	m.enforce()
 	m.mu.Unlock()
-	m.Pool.close()
+	m.close()
 	if err := m.fleet.store.Delete(context.Background(), m.path); err != nil {
 		m.log.Warn("the fleet will list this node until it lapses", "error", err)
 	}
@@ -203,7 +203,7 @@ func (m *Member) keepLoading(ctx context.Context) {
 			})
 		}
 		if err == nil {
-			m.Pool.Prepare(ctx, m.host.Policies()...)
+			m.Prepare(ctx, m.host.Policies()...)
 		}
 		m.mu.Lock()
 		if err == nil {
@@ -226,7 +226,7 @@ func (m *Member) keepReporting(ctx context.Context) {
 	var last time.Time
 	var failed error
 	for m.toReport.wait(ctx, retry) {
-		m.Pool.want(m.host.Policies()...)
+		m.want(m.host.Policies()...)
 		now := m.describe()
 		same := now.Orders == said.Orders && now.RulesOrders == said.RulesOrders && now.Error == said.Error && slices.Equal(now.Sandboxes, said.Sandboxes)
 		if same && failed == nil && time.Since(last) < m.fleet.period() {
@@ -265,7 +265,7 @@ func (m *Member) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.Pool.setClock(stored.Time)
+	m.setClock(stored.Time)
 	if err := m.read(ctx, nil); err != nil {
 		return err
 	}

@@ -3,6 +3,9 @@ package origin
 import (
 	"errors"
 	"io"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/refusal"
 )
 
 // metered is a streamed body, each piece of which the exchange may refuse.
@@ -17,8 +20,14 @@ func newMetered(call *Call) *metered {
 	return &metered{call.Body.Reader(), call.Exchange, call.Body.Len()}
 }
 
-func (m *metered) Read(p []byte) (int, error) {
-	n, err := m.body.Read(p)
+func (m *metered) Read(p []byte) (n int, err error) {
+	// This runs the scanner on a goroutine of its own, where a fault would end every sandbox's traffic.
+	defer func() {
+		if recover() != nil {
+			n, err = 0, m.exchange.Sent(0, refusal.New(api.ReasonUnscannable, "Weir met a fault of its own while it read the body"))
+		}
+	}()
+	n, err = m.body.Read(p)
 	// A server acts on the last byte of a declared length, so that byte waits
 	// for every check that comes with the body's end.
 	if m.left >= 0 && int64(n) >= m.left {

@@ -189,7 +189,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(must(os.ReadFile("../../../rules/examples/coding-agent.hcl")))
 	f.Fuzz(func(_ *testing.T, src []byte) {
 		if rules, err := Parse("t.hcl", src); err == nil {
-			rules.Warnings()
+			_ = rules.Warnings()
 			for _, test := range rules.Tests {
 				_ = test.Run()
 			}

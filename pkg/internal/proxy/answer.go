@@ -7,19 +7,22 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/flowlog"
 	"github.com/weirproject/weir/pkg/internal/mcp"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
 // answer is a refusal in the client's own protocol.
 type answer struct {
-	status int
-	header http.Header
-	body   []byte
+	refused *refusal.Error
+	status  int
+	header  http.Header
+	body    []byte
 	// trailer ends a gRPC stream that has begun.
 	trailer http.Header
 }
@@ -51,7 +54,7 @@ func newAnswer(refused *refusal.Error, id string, r *request.Request) *answer {
 		Type: "about:blank", Title: http.StatusText(words.status), Status: words.status,
 		Detail: "Weir: " + refused.Detail, Reason: refused.Reason, Rule: refused.Rule, ID: id,
 	}
-	a := &answer{status: words.status, header: http.Header{
+	a := &answer{refused: refused, status: words.status, header: http.Header{
 		"Proxy-Status":  {fmt.Sprintf("weir; error=%s; details=%q", words.proxyError, refused.Reason)},
 		"Cache-Control": {"no-store"}, "X-Content-Type-Options": {"nosniff"},
 	}}
@@ -74,7 +77,8 @@ func newAnswer(refused *refusal.Error, id string, r *request.Request) *answer {
 	return a
 }
 
-func (a *answer) send(c client) {
+func (a *answer) send(t *tenant.Tenant, c client) {
+	time.Sleep(t.Backoff(a.refused))
 	c.begin(&http.Response{
 		StatusCode: a.status, Status: fmt.Sprint(a.status, " ", http.StatusText(a.status)), Header: a.header, ContentLength: int64(len(a.body)),
 	}, nil)
@@ -90,5 +94,5 @@ func (c *conn) reject(client client, req *http.Request, ev api.Event, refused *r
 	refused.Describe(&ev)
 	ev.Status = a.status
 	c.tenant.Log(&ev)
-	a.send(client)
+	a.send(c.tenant, client)
 }

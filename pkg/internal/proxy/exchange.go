@@ -66,6 +66,7 @@ type exchange struct {
 	// sent and begun say that the request and the reply are on their way, and
 	// complete that nothing more is to be said to the client.
 	sent, begun, complete bool
+	logged                bool
 	// detached says that the exchange goes on without its client.
 	detached atomic.Bool
 }
@@ -83,7 +84,11 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
 	f, err := c.tenant.Open(context.Background(), &x.query, ev)
 	x.flow = f
-	defer f.OnEnd(nil) // in case of a panic
+	defer func() {
+		if !x.logged { // a panic is on its way up
+			x.finish(errFault)
+		}
+	}()
 	if inspect.DoH(&x.request) {
 		err = errDoH
 	}
@@ -158,21 +163,13 @@ func (x *exchange) checkTrailer() error {
 }
 
 func (x *exchange) commit() error {
-	if _, whole := x.request.Body.Buffered(); !whole && len(x.flow.Decision().Asks) > 0 {
-		// What the approver is shown has to be in memory, and then it is scanned first.
-		if _, whole, _ := x.request.Body.Peek(request.WholeLimit); whole {
-			if err := x.inspect(); err != nil {
-				return err
-			}
-		}
-	}
 	_, scanned := x.request.Body.Buffered()
 	if err := x.flow.Commit(); err != nil {
 		return err
 	}
 	err := x.request.Body.Err()
 	if _, whole := x.request.Body.Buffered(); whole && !scanned {
-		err = x.inspect() // a change of rules has read it since
+		err = x.inspect() // it has been read since, for an approver or by a new rule
 	}
 	if err == nil && len(x.flow.Decision().Asks) > 0 && x.client.gone() {
 		err = errLeft
@@ -274,7 +271,7 @@ func (x *exchange) left() {
 // finish logs the exchange, and tells the client if err ended it.
 func (x *exchange) finish(err error) {
 	f := x.flow
-	if x.guard != nil {
+	if x.logged = true; x.guard != nil {
 		_ = x.guard.Close()
 	}
 	if x.use != nil {
@@ -294,7 +291,7 @@ func (x *exchange) finish(err error) {
 	switch {
 	case err == nil || x.complete:
 	case answer != nil && !x.begun:
-		answer.send(x.client)
+		answer.send(x.conn.tenant, x.client)
 	case answer != nil:
 		x.client.abort(answer.trailer)
 	default:

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -70,8 +71,7 @@ func (c *conn) relay(f *tenant.Flow, q *policy.Query, in io.Reader) error {
 		}
 	}
 	f.End(err)
-	<-ended
-	return err
+	return cmp.Or(err, <-ended)
 }
 
 // past is a deadline that has been missed.

@@ -4,6 +4,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -164,7 +165,7 @@ func (r *Relay) carry(f *tenant.Flow, near net.Conn, q *policy.Query) error {
 	go func() { ended <- pass(near, far, maxDatagram, f.Received) }()
 	err = <-ended
 	hangUp()
-	<-ended
+	err = cmp.Or(err, <-ended)
 	switch {
 	case f.Err() != nil:
 		return f.Err()

@@ -87,15 +87,15 @@ func TestVault(t *testing.T) {
 		case r.Header.Get("X-Vault-Token") != "root":
 			http.Error(w, "hunter2", http.StatusForbidden)
 		case strings.HasPrefix(path, "sys/internal/ui/mounts/two/"):
-			io.WriteString(w, `{"data":{"path":"two/","options":{"version":"2"}}}`)
+			_, _ = io.WriteString(w, `{"data":{"path":"two/","options":{"version":"2"}}}`)
 		case path == "two/data/app":
-			io.WriteString(w, `{"data":{"data":{"key":"hunter2","pin":12345678901234567890},"metadata":{}}}`)
+			_, _ = io.WriteString(w, `{"data":{"data":{"key":"hunter2","pin":12345678901234567890},"metadata":{}}}`)
 		case path == "one/app":
-			io.WriteString(w, `{"data":{"key":"hunter1"}}`)
+			_, _ = io.WriteString(w, `{"data":{"key":"hunter1"}}`)
 		case path == "moved":
 			http.Redirect(w, r, "/v1/one/app", http.StatusTemporaryRedirect)
 		case path == "page":
-			io.WriteString(w, "<p>hunter2")
+			_, _ = io.WriteString(w, "<p>hunter2")
 		default:
 			http.NotFound(w, r)
 		}

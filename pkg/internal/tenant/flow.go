@@ -80,7 +80,7 @@ func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow
 	f.event.ID, f.event.Verdict = flowlog.NewID(), api.VerdictAllow
 
 	t.mu.Lock()
-	full := len(t.flows) >= MaxFlows
+	full, held := len(t.flows) >= MaxFlows, t.held
 	if !full {
 		t.flows[f] = struct{}{}
 	}
@@ -91,7 +91,11 @@ func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow
 	if err := t.logged(); err != nil {
 		return f, err
 	}
-	return f, f.decide(v)
+	err := f.decide(v)
+	if err == nil && len(f.decision.Asks) > 0 && held >= MaxHeld {
+		err = errHeldFull // before its body is read and scanned for nothing
+	}
+	return f, err
 }
 
 func (f *Flow) decide(v *View) error {

@@ -13,6 +13,8 @@ import (
 // MaxHeld is how many of one sandbox's requests may wait for approval at once.
 const MaxHeld = 256
 
+var errHeldFull = refusal.New(api.ReasonLimit, "the sandbox has %d requests waiting for approval, which is the limit", MaxHeld)
+
 // hold is a flow that waits for an approver. Whoever takes it out of the
 // registry answers it.
 type hold struct {
@@ -35,7 +37,7 @@ func (f *Flow) hold(asks []*policy.Rule) error {
 		t.mu.Unlock()
 	}()
 	if full {
-		return refusal.New(api.ReasonLimit, "the sandbox has %d requests waiting for approval, which is the limit", MaxHeld)
+		return errHeldFull
 	}
 
 	rule := slices.MinFunc(asks, func(a, b *policy.Rule) int { return cmp.Compare(a.Timeout, b.Timeout) })

@@ -20,10 +20,10 @@ type tally struct {
 // counts once: not the lookup before a refused request, nor the finding that
 // goes with its refusal.
 func provokes(ev *api.Event) bool {
-	switch {
-	case ev.Kind == api.KindFinding:
+	switch ev.Kind {
+	case api.KindFinding:
 		return ev.Verdict == api.VerdictFlag
-	case ev.Kind == api.KindDNS:
+	case api.KindDNS:
 		return ev.Reason == api.ReasonDNSTunnel || ev.Reason == api.ReasonSecret
 	}
 	return ev.Verdict == api.VerdictDeny && ev.Reason != api.ReasonCutOff

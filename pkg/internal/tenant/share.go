@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"runtime"
@@ -9,6 +10,12 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/inspect"
 	"github.com/weirproject/weir/pkg/internal/refusal"
+)
+
+// OverrunsPerSecond is how many refusals for a limit are answered at once.
+const (
+	OverrunsPerSecond = 100
+	maxBackoff        = 5 * time.Second
 )
 
 // scanners is how many scans of one sandbox run at once: half the processors,
@@ -102,5 +109,25 @@ func (t *Tenant) arrive() (pause time.Duration, ok bool) {
 		turn.Cancel()
 		return 0, false
 	}
+	if pause > 0 && t.slowed.Allow() {
+		t.Log(&api.Event{
+			Kind: api.KindConn, Verdict: api.VerdictFlag, Reason: api.ReasonLimit,
+			Detail: fmt.Sprintf("the sandbox is being slowed to %d new connections and cancelled requests a second", ConnectionsPerSecond),
+		})
+	}
 	return pause, true
+}
+
+// Backoff returns how long to wait before a refusal is answered. A client that
+// runs into a limit again and again, without a pause of its own, is given one.
+func (t *Tenant) Backoff(refused *refusal.Error) time.Duration {
+	if refused.Reason != api.ReasonLimit {
+		return 0
+	}
+	turn := t.overruns.Reserve()
+	pause := turn.Delay()
+	if pause > maxBackoff {
+		turn.Cancel()
+	}
+	return min(pause, maxBackoff)
 }

@@ -34,11 +34,12 @@ type Tenant struct {
 	lineage  *lineage
 	view     atomic.Pointer[View]
 	scrubber atomic.Pointer[cachedScrubber]
-	arrivals *rate.Limiter
-	buffered atomic.Int64
-	turns    chan struct{}
-	folder   folder
-	tally    tally
+	// slowed spaces the events which say that arrivals are being paced.
+	arrivals, slowed, overruns *rate.Limiter
+	buffered                   atomic.Int64
+	turns                      chan struct{}
+	folder                     folder
+	tally                      tally
 
 	// changing is held from reading the record until the next is stored and in force.
 	changing sync.Mutex
@@ -58,8 +59,9 @@ func newTenant(r *Registry, id string, l *lineage) *Tenant {
 	return &Tenant{
 		ID: id, registry: r, lineage: l, active: time.Now(), turns: make(chan struct{}, scanners),
 		arrivals: rate.NewLimiter(ConnectionsPerSecond, MaxConnections),
-		folder:   folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
-		conns:    map[io.Closer]struct{}{}, flows: map[*Flow]struct{}{},
+		slowed:   rate.NewLimiter(1, 1), overruns: rate.NewLimiter(OverrunsPerSecond, OverrunsPerSecond),
+		folder: folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
+		conns:  map[io.Closer]struct{}{}, flows: map[*Flow]struct{}{},
 	}
 }
 
@@ -105,6 +107,7 @@ func (t *Tenant) Unbind() {
 // Connect counts a new connection, which is closed if the tenant is unbound. The
 // caller waits for pause before it serves it, and calls Disconnect at its end.
 func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
+	pause, ok := t.arrive()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
@@ -112,9 +115,7 @@ func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
 		return 0, errGone
 	case len(t.conns) >= MaxConnections:
 		return 0, refusal.New(api.ReasonLimit, "the sandbox has %d connections open, which is the limit", MaxConnections)
-	}
-	pause, ok := t.arrive()
-	if !ok {
+	case !ok:
 		return 0, refusal.New(api.ReasonLimit, "the sandbox opens more than %d connections a second", ConnectionsPerSecond)
 	}
 	t.conns[conn] = struct{}{}
