@@ -14,8 +14,9 @@ import (
 
 const (
 	maxSlowdown = 3.0
-	// maxGrowth is how much resident memory one sandbox may cost the daemon.
-	maxGrowth = 256 << 20
+	// maxGrowth is how much resident memory one sandbox may cost the daemon: the
+	// bodies that it may have waiting, and as much again for the collector.
+	maxGrowth = 512 << 20
 	// turns is how often calm and abuse alternate, so that both meet the same noise.
 	turns = 3
 )

@@ -85,7 +85,7 @@ func interruptible(ctx context.Context, signals <-chan os.Signal, step func(cont
 		return err
 	case sig := <-signals:
 		cancel()
-		<-done
+		<-done //nolint:errcheck // it only says that it was cancelled
 		return exitStatus(128 + int(sig.(syscall.Signal)))
 	}
 }

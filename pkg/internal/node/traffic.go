@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
@@ -100,6 +101,9 @@ func (n *Node) serveTraffic() error {
 	return nil
 }
 
+// refusedNameCost is what a certificate for a refused name counts for, in new connections.
+const refusedNameCost = 4
+
 // leaf signs for a name with the authority that the tenant's guest trusts.
 func (n *Node) leaf(t *tenant.Tenant, name string) (*tls.Certificate, error) {
 	n.mu.Lock()
@@ -110,6 +114,11 @@ func (n *Node) leaf(t *tenant.Tenant, name string) (*tls.Certificate, error) {
 	}
 	// A guest can make up refused names without end.
 	if v := t.View(); !v.Policy.Reach(&v.Subject, name).Allowed {
+		pause, err := t.Pace(refusedNameCost)
+		if err != nil {
+			return nil, err
+		}
+		time.Sleep(pause)
 		return n.authorityOf(b).Uncached(name)
 	}
 	return n.authorityOf(b).Leaf(name)

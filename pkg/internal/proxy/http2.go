@@ -40,6 +40,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 	defer c.share.http2.Add(-1)
 	var handlers sync.RWMutex
 	var complained sync.Once
+	listener := newSingle(stream, in)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if !handlers.TryRLock() {
@@ -54,7 +55,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 			}
 			if client.gone() {
 				// The handler keeps its place meanwhile, which slows the client's next ones.
-				pause, err := c.tenant.Abandoned()
+				pause, err := c.tenant.Pace(1)
 				if time.Sleep(pause); err != nil {
 					complained.Do(func() { c.refuse(err) })
 					_ = c.Close()
@@ -69,6 +70,12 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				reason := api.ReasonProtocol
 				if strings.Contains(kind, "ENHANCE_YOUR_CALM") {
 					reason = api.ReasonLimit
+					for range 4 { // the library gives up after four times as many streams as may run
+						_, _ = c.tenant.Pace(MaxStreams)
+					}
+				}
+				if strings.HasPrefix(kind, "conn_") {
+					listener.deaf.Store(true)
 				}
 				// These two come of ordinary races between the ends.
 				if !strings.Contains(kind, "STREAM_CLOSED") && !strings.Contains(kind, "REFUSED_STREAM") {
@@ -80,7 +87,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 		DisableGeneralOptionsHandler: true, ErrorLog: silence,
 	}
 	server.Protocols.SetUnencryptedHTTP2(true) // TLS, if any, is beneath stream
-	_ = server.Serve(newSingle(stream, in))
+	_ = server.Serve(listener)
 	handlers.Lock() // and so wait for the last of them
 }
 

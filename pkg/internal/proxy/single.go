@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,6 +17,9 @@ type single struct {
 	accepted bool
 	closing  sync.Once
 	closed   chan struct{}
+	// deaf is set after a fatal error. The library would go on reading for a second,
+	// as fast as the client can write.
+	deaf atomic.Bool
 
 	mu   sync.Mutex
 	held []byte
@@ -38,8 +42,15 @@ func (s *single) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-func (s *single) Addr() net.Addr             { return s.LocalAddr() }
-func (s *single) Read(p []byte) (int, error) { return s.in.Read(p) }
+func (s *single) Addr() net.Addr { return s.LocalAddr() }
+
+func (s *single) Read(p []byte) (int, error) {
+	if s.deaf.Load() {
+		<-s.closed
+		return 0, net.ErrClosed
+	}
+	return s.in.Read(p)
+}
 
 // Write lets a reply's head wait a moment for its body. The library writes the
 // two apart, and a write is the dearest part of a small exchange.

@@ -19,7 +19,9 @@ import (
 const (
 	// MaxPreview is how much of a body or a statement an approver is shown.
 	MaxPreview = 64 << 10
-	maxSummary = 300
+	// previewMargin is longer than any secret, however it is encoded.
+	previewMargin = 16 << 10
+	maxSummary    = 300
 )
 
 // confidential matches the headers whose values are hidden whatever they look like.
@@ -63,8 +65,8 @@ func (f *Flow) preview() (api.Approval, error) {
 		a.Summary = strings.TrimSpace(fmt.Sprintf("git %s %s/%s %s", facts.Operation, a.Host, facts.Repo, strings.Join(facts.Refs, " ")))
 	}
 	// Masked before it is cut, so that no secret is cut out of recognition.
-	a.Body = scanner.Mask(a.Body)
-	a.Body, a.Truncated = clip(a.Body, MaxPreview), a.Truncated || len(a.Body) > MaxPreview
+	a.Truncated = a.Truncated || len(a.Body) > MaxPreview
+	a.Body = clip(scanner.Mask(clip(a.Body, MaxPreview+previewMargin)), MaxPreview)
 	if a.Summary = scanner.Mask(a.Summary); len(a.Summary) > maxSummary {
 		a.Summary = clip(a.Summary, maxSummary) + "…"
 	}
@@ -84,7 +86,7 @@ func readable(r *request.Request) (text string, truncated bool) {
 			whole = whole && err == nil && len(body) < request.WholeLimit
 		}
 	}
-	return strings.ToValidUTF8(string(body), "\uFFFD"), !whole
+	return strings.ToValidUTF8(string(body[:min(len(body), MaxPreview+previewMargin)]), "\uFFFD"), !whole
 }
 
 func clip(s string, n int) string {

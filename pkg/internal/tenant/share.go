@@ -18,6 +18,8 @@ const (
 	maxBackoff        = 5 * time.Second
 )
 
+var errTooFast = refusal.New(api.ReasonLimit, "the sandbox opens connections or cancels requests more than %d times a second", ConnectionsPerSecond)
+
 // scanners is how many scans of one sandbox run at once: half the processors,
 // so that its compression bombs leave the other half to its neighbours.
 var scanners = max(1, runtime.GOMAXPROCS(0)/2)
@@ -93,21 +95,15 @@ func (g guard) Read(p []byte) (int, error) {
 	return g.ReadCloser.Read(p)
 }
 
-// Abandoned counts a request that its client cancelled as it would a new
-// connection, since HTTP/2 makes that free for the client and not for Weir. It
-// returns how long the client is to wait, or refuses it.
-func (t *Tenant) Abandoned() (time.Duration, error) {
-	if pause, ok := t.arrive(); ok {
-		return pause, nil
-	}
-	return 0, refusal.New(api.ReasonLimit, "the sandbox cancels more than %d requests a second", ConnectionsPerSecond)
-}
-
-func (t *Tenant) arrive() (pause time.Duration, ok bool) {
-	turn := t.arrivals.Reserve()
-	if pause = turn.Delay(); pause > maxPause {
-		turn.Cancel()
-		return 0, false
+// Pace counts work that is cheap for a guest and dear for Weir as so many new
+// connections. It returns how long the guest is to wait, or refuses it.
+func (t *Tenant) Pace(connections int) (time.Duration, error) {
+	now := time.Now()
+	turn := t.arrivals.ReserveN(now, connections)
+	pause := turn.DelayFrom(now)
+	if pause > maxPause {
+		turn.CancelAt(now)
+		return 0, errTooFast
 	}
 	if pause > 0 && t.slowed.Allow() {
 		t.Log(&api.Event{
@@ -115,7 +111,7 @@ func (t *Tenant) arrive() (pause time.Duration, ok bool) {
 			Detail: fmt.Sprintf("the sandbox is being slowed to %d new connections and cancelled requests a second", ConnectionsPerSecond),
 		})
 	}
-	return pause, true
+	return pause, nil
 }
 
 // Backoff returns how long to wait before a refusal is answered. A client that

@@ -107,7 +107,7 @@ func (t *Tenant) Unbind() {
 // Connect counts a new connection, which is closed if the tenant is unbound. The
 // caller waits for pause before it serves it, and calls Disconnect at its end.
 func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
-	pause, ok := t.arrive()
+	pause, err = t.Pace(1)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
@@ -115,8 +115,8 @@ func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
 		return 0, errGone
 	case len(t.conns) >= MaxConnections:
 		return 0, refusal.New(api.ReasonLimit, "the sandbox has %d connections open, which is the limit", MaxConnections)
-	case !ok:
-		return 0, refusal.New(api.ReasonLimit, "the sandbox opens more than %d connections a second", ConnectionsPerSecond)
+	case err != nil:
+		return 0, err
 	}
 	t.conns[conn] = struct{}{}
 	return pause, nil
