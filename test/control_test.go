@@ -188,8 +188,8 @@ func TestApproversAreToldAndTheirTokenOnlyApproves(t *testing.T) {
 	  format = "slack"
 	}`)
 	box := l.Serve().Create("--policy", "p")
-	secret := l.Weir("token", "add", "alice", "--role", "approver").OK()
-	alice := func(args ...string) lab.Result {
+	secret := l.Weir("token", "add", "oncall", "--role", "approver").OK()
+	oncall := func(args ...string) lab.Result {
 		cmd := l.Command(args...)
 		cmd.Env = append(cmd.Env, "WEIR_TOKEN="+secret)
 		return l.Do(cmd)
@@ -223,24 +223,24 @@ func TestApproversAreToldAndTheirTokenOnlyApproves(t *testing.T) {
 		}
 	}
 
-	if shown := alice("approval", "show", held.ID).Has("POST", "amount=90000", "risky").OK(); strings.Contains(shown, "\x1b") || strings.Contains(shown, "\nrule  harmless") {
+	if shown := oncall("approval", "show", held.ID).Has("POST", "amount=90000", "risky").OK(); strings.Contains(shown, "\x1b") || strings.Contains(shown, "\nrule  harmless") {
 		t.Errorf("the guest's text is not kept in its place:\n%q", shown)
 	}
 	for _, args := range [][]string{{"ls"}, {"rm", box.ID}, {"flows"}, {"exec", box.ID, "true"}, {"token", "add", "more", "--role", "admin"}} {
-		alice(args...).Fails("the role approver may not")
+		oncall(args...).Fails("the role approver may not")
 	}
 	if len(origin.Requests()) > 0 {
 		t.Fatal("the request was sent while it was held")
 	}
-	alice("approval", "approve", held.ID).OK()
+	oncall("approval", "approve", held.ID).OK()
 	if status := curl.Wait().OK(); status != "200" || origin.Last().Header.Get("Authorization") != "Bearer "+lifeSecret {
 		t.Errorf("status %s; the origin got %+v", status, origin.Last())
 	}
-	alice("approval", "approve", held.ID).Fails(held.ID)
-	l.WaitFlow(api.Event{Kind: api.KindControl, Actor: "token:alice", Sandbox: box.ID})
+	oncall("approval", "approve", held.ID).Fails(held.ID)
+	l.WaitFlow(api.Event{Kind: api.KindControl, Actor: "token:oncall", Sandbox: box.ID})
 
 	curl = l.Start(box.Command("sh", "-c", riskyRequest))
-	alice("approval", "deny", heldRequest(l).ID).OK()
+	oncall("approval", "deny", heldRequest(l).ID).OK()
 	if status := curl.Wait().OK(); status != "403" || len(origin.Requests()) != 1 {
 		t.Errorf("status %s; the origin has had %d requests", status, len(origin.Requests()))
 	}

@@ -105,7 +105,7 @@ func TestAnAWSKeyAndItsSessionsStayInWeir(t *testing.T) {
 	}
 
 	var received string
-	for _, body := range []string{"Action=AssumeRole&" + large, "Action=AssumeRole"} {
+	for _, body := range []string{strings.Replace(large, "GetCallerIdentity", "AssumeRole", 1), "Action=AssumeRole"} {
 		if received = wantPassed(t, fetchSigned(t, s, key, "sts", body, body)); !signedBy(t, sts.Last(), realAccessKey, "sts") {
 			t.Errorf("STS got %v", sts.Last().Header)
 		}

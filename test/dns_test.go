@@ -108,7 +108,7 @@ func TestEncryptedDNSIsRefused(t *testing.T) {
 		t.Errorf("looked up %v", got)
 	}
 
-	s.Exec(lab.Need(t, "dig") + " +tls +tries=1 @dns.example.com example.org").Fails()
+	s.Exec(lab.Need(t, "dig") + " +tls +tries=1 @dns.example.com example.org | grep status:").Fails()
 	l.WaitFlow(api.Event{Kind: api.KindConn, Reason: api.ReasonDoH, DstPort: 853})
 	c, err := s.Dial(t.Context(), "udp", "dns.example.com:853")
 	if err != nil {

@@ -98,7 +98,7 @@ func TestConsole(t *testing.T) {
 		"url": "https://127.0.0.1:8443/", "weir": lab.Binary(t, "weir"), "chromium": chromium, "modules": modules,
 		"billing": billing.ID, "coding": coding.ID, "screenshots": os.Getenv("WEIR_TEST_SCREENSHOTS"),
 	}
-	for role, name := range map[string]string{"admin": "dana", "approver": "omar", "viewer": "vera"} {
+	for role, name := range map[string]string{"admin": "ops", "approver": "oncall", "viewer": "audit"} {
 		world[role] = l.Weir("token", "add", name, "--role", role).OK()
 	}
 	described, _ := json.Marshal(world)
@@ -118,8 +118,8 @@ func TestConsole(t *testing.T) {
 	if got := strings.Join(charges, " "); got != "amount=72500 amount=50002" {
 		t.Errorf("of the held requests, the origin got %q", got)
 	}
-	l.WaitFlow(api.Event{Kind: api.KindControl, Actor: "token:dana", Sandbox: billing.ID})
-	l.WaitFlow(api.Event{Kind: api.KindControl, Actor: "token:omar", Sandbox: billing.ID})
+	l.WaitFlow(api.Event{Kind: api.KindControl, Actor: "token:ops", Sandbox: billing.ID})
+	l.WaitFlow(api.Event{Kind: api.KindControl, Actor: "token:oncall", Sandbox: billing.ID})
 	l.NoLeak(consoleKey)
 }
 

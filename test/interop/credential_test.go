@@ -106,10 +106,10 @@ func TestOAuth(t *testing.T) {
 
 	const script = `$PYTHON /mnt/scripts/oauth.py`
 	s := credentialSandbox(l, d)
-	s.Exec(script).Has("PLACEHOLDER", "welcome, machine", `{"sub":"ada"}`).OK()
+	s.Exec(script).Has("PLACEHOLDER", "welcome, machine", `{"sub":"user-1"}`).OK()
 	d.Kill()
 	d.Start()
-	credentialSandbox(l, d).Exec(script).Has(`{"sub":"ada"}`).OK()
+	credentialSandbox(l, d).Exec(script).Has(`{"sub":"user-1"}`).OK()
 	issued := regexp.MustCompile(`issued (\S+)`).FindAllStringSubmatch(provider.Stdout.String(), -1)
 	if len(issued) < 10 {
 		t.Errorf("the provider issued %q", issued)

@@ -26,7 +26,7 @@ func (l *Lab) Command(args ...string) *exec.Cmd {
 	l.T.Helper()
 	cmd := l.Host.Command(Binary(l.T, "weir"), args...)
 	for _, v := range os.Environ() {
-		if strings.HasPrefix(v, "WEIR_") {
+		if strings.HasPrefix(v, "WEIR_") || strings.HasPrefix(v, "GORACE=") {
 			cmd.Env = append(cmd.Env, v)
 		}
 	}

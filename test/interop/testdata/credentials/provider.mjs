@@ -23,10 +23,10 @@ for (const kind of ["access_token", "refresh_token", "client_credentials"]) {
 }
 
 const scope = "openid offline_access";
-const grant = new provider.Grant({ accountId: "ada", clientId: "person" });
+const grant = new provider.Grant({ accountId: "user-1", clientId: "person" });
 grant.addOIDCScope(scope);
 const client = await provider.Client.find("person");
-const first = new provider.RefreshToken({ accountId: "ada", client, grantId: await grant.save(), scope, gty: "authorization_code" });
+const first = new provider.RefreshToken({ accountId: "user-1", client, grantId: await grant.save(), scope, gty: "authorization_code" });
 writeFileSync("refresh", await first.save());
 
 const serve = provider.callback();
