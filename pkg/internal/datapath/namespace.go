@@ -123,5 +123,9 @@ func (ns *namespace) close(unpin bool) error {
 	if err := unix.Unmount(ns.pin, unix.MNT_DETACH); err != nil && !errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("unmount %s: %w", ns.pin, err)
 	}
-	return os.Remove(ns.pin)
+	// Busy means that it was pinned from outside this mount namespace, as the systemd unit does.
+	if err := os.Remove(ns.pin); !errors.Is(err, unix.EBUSY) {
+		return err
+	}
+	return nil
 }
