@@ -180,11 +180,7 @@ func TestEachLegHasItsOwnVersion(t *testing.T) {
 	l, s := webLab(t)
 	origins := map[string]*lab.Origin{
 		"HTTP/1.1": l.Origin("old.example.com", nil, lab.HTTP1),
-		"HTTP/2.0": l.Origin("new.example.com", nil, lab.TLS(func(c *tls.Config) {
-			only := c.Clone()
-			only.NextProtos = []string{"h2"}
-			c.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return only, nil }
-		})),
+		"HTTP/2.0": l.Origin("new.example.com", nil, lab.HTTP2),
 	}
 	eachHTTPVersion(t, s, func(t *testing.T, client *http.Client) {
 		for proto, origin := range origins {
@@ -204,6 +200,21 @@ func TestEachLegHasItsOwnVersion(t *testing.T) {
 			}
 		}
 	})
+}
+
+// Neither of these names HTTP/1.1 in its handshake.
+func TestOriginsThatKnowNoALPNOrOnlyHTTP2(t *testing.T) {
+	l, s := webLab(t)
+	ancient := l.Origin("ancient.example.com", nil, lab.TLS(func(c *tls.Config) {
+		plain := &tls.Config{Certificates: []tls.Certificate{l.CA.Issue("ancient.example.com")}}
+		c.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return plain, nil }
+	}))
+	small, large := l.Origin("small.example.com", nil, lab.HTTP2), l.Origin("large.example.com", nil, lab.HTTP2)
+	s.Exec(`post() { head -c $2 /dev/zero | curl -fsS --http1.1 --data-binary @- https://$1.example.com/; }
+		post ancient 5 && post small 5 && post large 2000000`).OK()
+	if ancient.Connections() != 1 || len(small.Requests()) != 1 || small.Last().Size != 5 || large.Last().Size != 2000000 {
+		t.Errorf("%d connections to the first; the second got %d requests", ancient.Connections(), len(small.Requests()))
+	}
 }
 
 func TestAnOriginMayCloseIdleConnections(t *testing.T) {

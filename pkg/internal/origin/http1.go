@@ -33,6 +33,8 @@ type conn1 struct {
 	socket      syscall.RawConn
 	reader      *bufio.Reader
 	used        time.Time
+	// unsure says that the server did not name HTTP/1.1 in its handshake.
+	unsure bool
 }
 
 func newConn1(p *Pool, to place, server netip.Addr, raw, stream net.Conn) *conn1 {

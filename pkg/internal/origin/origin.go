@@ -73,6 +73,11 @@ func (p *Pool) Do(ctx context.Context, call *Call) (*Reply, error) {
 			return nil, err
 		}
 		reply, err := c.do(ctx, call)
+		if one, ok := c.(*conn1); ok && one.unsure && !reused && err != nil && refusal.As(err) == nil {
+			if c = p.overHTTP2(ctx, to, call); c != nil {
+				reply, err = c.do(ctx, call)
+			}
+		}
 		if err == nil || refusal.As(err) != nil {
 			return reply, err
 		}
@@ -116,7 +121,7 @@ type conn interface {
 }
 
 // dial keeps to the client's version where the server has it.
-func (p *Pool) dial(ctx context.Context, to place, upgrade bool) (conn, error) {
+func (p *Pool) dial(ctx context.Context, to place, call *Call) (conn, error) {
 	if !to.tls {
 		raw, err := p.dialer.Dial(ctx, "tcp", to.host, to.port, to.via)
 		if err != nil {
@@ -125,22 +130,40 @@ func (p *Pool) dial(ctx context.Context, to place, upgrade bool) (conn, error) {
 		return p.adopt(ctx, to, raw, raw, to.http2)
 	}
 	offer := []string{"h2", "http/1.1"}
-	if upgrade || !to.http2 && !p.needsOffer(to) {
+	if call.Upgrade || !to.http2 && !p.needsOffer(to) {
 		offer = offer[1:]
 	}
 	raw, secured, err := p.handshake(ctx, to, offer)
-	if len(offer) == 1 && !upgrade && declined(secured, err) {
-		// Either it knows no ALPN, or it speaks only HTTP/2.
+	// A server that names no protocol either knows no ALPN, or speaks only HTTP/2.
+	// The request itself finds that out, if it can be sent a second time.
+	unsure := len(offer) == 1 && !call.Upgrade && declined(secured, err)
+	if _, whole := call.Body.Buffered(); unsure && (err != nil || !whole) {
 		if err == nil {
 			_ = raw.Close()
 		}
 		p.noteOffer(to)
-		raw, secured, err = p.handshake(ctx, to, []string{"h2", "http/1.1"})
+		return p.dial(ctx, to, call)
 	}
 	if err != nil {
 		return nil, handshakeFailure(to.host, err)
 	}
-	return p.adopt(ctx, to, raw, secured, secured.ConnectionState().NegotiatedProtocol == "h2")
+	c, err := p.adopt(ctx, to, raw, secured, secured.ConnectionState().NegotiatedProtocol == "h2")
+	if one, ok := c.(*conn1); ok {
+		one.unsure = unsure
+	}
+	return c, err
+}
+
+// overHTTP2 returns a connection to a server that gave no answer in HTTP/1, if
+// it turns out to speak only HTTP/2, and so cannot have acted on the request.
+func (p *Pool) overHTTP2(ctx context.Context, to place, call *Call) conn {
+	p.noteOffer(to)
+	c, _ := p.dial(ctx, to, call)
+	if one, ok := c.(*conn1); ok {
+		p.put(one)
+		return nil
+	}
+	return c
 }
 
 func (p *Pool) handshake(ctx context.Context, to place, offer []string) (net.Conn, *tls.Conn, error) {

@@ -65,9 +65,8 @@ func (p *Pool) at(to place) *connections {
 }
 
 func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c conn, reused bool, err error) {
-	upgrade := call.Upgrade
 	for !fresh {
-		c, wait, first := p.take(to, upgrade)
+		c, wait, first := p.take(to, call.Upgrade)
 		if one, ok := c.(*conn1); ok && (time.Since(one.used) > justUsed || !repeatable(call, errStale)) && !one.alive() {
 			one.abort()
 			continue
@@ -78,7 +77,7 @@ func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c con
 		case wait == nil:
 			fresh = true
 		case first:
-			c, err := p.dial(ctx, to, upgrade)
+			c, err := p.dial(ctx, to, call)
 			p.mu.Lock()
 			cs := p.at(to)
 			_, shared := c.(*conn2)
@@ -94,7 +93,7 @@ func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c con
 			}
 		}
 	}
-	c, err = p.dial(ctx, to, upgrade)
+	c, err = p.dial(ctx, to, call)
 	return c, false, err
 }
 

@@ -19,7 +19,8 @@ type Option func(*placement)
 
 type placement struct {
 	address            netip.Addr
-	private, v6, http1 bool
+	private, v6        bool
+	http1, http2       bool
 	plainPort, tlsPort uint16
 	adjust             func(*tls.Config)
 }
@@ -29,8 +30,9 @@ var (
 	Private Option = func(p *placement) { p.private = true }
 	// IPv6 gives it a public IPv6 address and no other.
 	IPv6 Option = func(p *placement) { p.v6 = true }
-	// HTTP1 has it offer only HTTP/1.1.
+	// HTTP1 and HTTP2 have it speak only that version.
 	HTTP1 Option = func(p *placement) { p.http1 = true }
+	HTTP2 Option = func(p *placement) { p.http2 = true }
 )
 
 // At chooses the address.
@@ -116,7 +118,7 @@ func (l *Lab) Origin(name string, handler http.Handler, options ...Option) *Orig
 		})
 	}
 	protocols := new(http.Protocols)
-	protocols.SetHTTP1(true)
+	protocols.SetHTTP1(!p.http2)
 	protocols.SetHTTP2(!p.http1)
 	protocols.SetUnencryptedHTTP2(!p.http1)
 	serve := func(port uint16, config *tls.Config) {
