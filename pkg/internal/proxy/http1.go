@@ -149,6 +149,9 @@ func (c *client1) begin(resp *http.Response, trailers []string) {
 	c.closing = c.closing || c.expects || resp.StatusCode >= 300 && c.body != nil && !c.body.Done()
 	c.mu.Unlock()
 
+	if c.interrupted.Load() {
+		c.interrupt() // the client's time to take a refusal starts now, however long Weir took
+	}
 	c.out = http1.Writer(c.stream)
 	_, phrase, _ := strings.Cut(resp.Status, " ")
 	writeStatus(c.out, resp.StatusCode, phrase)
