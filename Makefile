@@ -21,7 +21,7 @@ demo: all
 
 test: all
 	tools/apt-install $$(cat tools/test-packages.txt)
-	$(ROOT) $(GO) test -timeout 9m ./...
+	$(ROOT) env WEIR_TEST_BIN=$(abspath bin) $(GO) test -count 1 -timeout 9m ./...
 
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .cache/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint

@@ -102,8 +102,10 @@ var binaries = sync.OnceValues(func() (dir string, err error) {
 	if built, err = os.MkdirTemp("", "weir-bin"); err != nil {
 		return "", err
 	}
+	// A pattern with "..." would make Go download the whole module graph, and there is no network here.
 	const module = "github.com/weirproject/weir"
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-buildvcs=false", "-o", built+"/", module+"/cmd/...", module+"/vm/...")
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-buildvcs=false", "-o", built+"/",
+		module+"/cmd/weir", module+"/cmd/weir-cni", module+"/vm/weir-init")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building Weir: %w\n%s", err, out)
