@@ -22,9 +22,9 @@ type work struct {
 	clients int
 	// units is how much one step counts for.
 	units float64
-	// notSquid is set for HTTP/2, which it does not speak.
-	notSquid bool
-	open     func(route) (step func() error, done func() error, err error)
+	// onlyNginx is set for HTTP/2. Squid does not speak it, and mitmproxy would need an origin that does.
+	onlyNginx bool
+	open      func(route) (step func() error, done func() error, err error)
 }
 
 func repeated(request func(route) []byte, size int64) func(route) (func() error, func() error, error) {
@@ -47,7 +47,7 @@ var downloads = work{
 	open: repeated(func(r route) []byte { return r.head("GET", "/v1/large", 0) }, largeMiB<<20),
 }
 
-var overHTTP2 = work{clients: connections, units: 1, notSquid: true, open: func(r route) (step, done func() error, err error) {
+var overHTTP2 = work{clients: connections, units: 1, onlyNginx: true, open: func(r route) (step, done func() error, err error) {
 	transport := &http.Transport{
 		DialContext:     func(context.Context, string, string) (net.Conn, error) { return r.dial() },
 		TLSClientConfig: r.config("h2"), DisableCompression: true, Protocols: new(http.Protocols),
@@ -167,7 +167,7 @@ func cpuOf(w work) func(*testing.T) result {
 		all, _ := startAll(t, 1)
 		var trials []trial
 		for _, p := range all {
-			if p.name != "squid" || !w.notSquid {
+			if !w.onlyNginx || p.name == "weir" || p.name == "nginx" {
 				trials = append(trials, w.trial(t, p))
 			}
 		}

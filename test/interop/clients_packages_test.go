@@ -66,36 +66,50 @@ func tarPackage(files map[string]string) string {
 	return b.String()
 }
 
-func TestPip(t *testing.T) {
-	const host, file = "pypi.org", "hello-1.0-py3-none-any.whl"
-	l := clientLab(t, host)
+// pipFiles is an index with the package hello, whose wheel is under base.
+func pipFiles(base string) map[string]string {
+	const file = "/packages/hello-1.0-py3-none-any.whl"
 	wheel := zipPackage(map[string]string{
 		"hello.py": `print("hello from pip")`, "hello.bin": packagePayload, "hello-1.0.dist-info/RECORD": "",
 		"hello-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: hello\nVersion: 1.0\n",
 		"hello-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 	})
-	l.Origin(host, servePackages(map[string]string{
-		"/simple/hello/": fmt.Sprintf(`<!DOCTYPE html><a href="/%s#sha256=%x">%[1]s</a>`, file, sha256.Sum256([]byte(wheel))),
-		"/" + file:       wheel,
-	}))
-	runPythonClient(l, host, "-m pip install --disable-pip-version-check --target . hello; "+clientPython+" -m hello").Has("hello from pip")
+	return map[string]string{
+		"/simple/hello/": fmt.Sprintf(`<!DOCTYPE html><a href="%s#sha256=%x">hello</a>`, base+file, sha256.Sum256([]byte(wheel))),
+		file:             wheel,
+	}
 }
 
-func TestNpm(t *testing.T) {
-	const host = "registry.npmjs.org"
+const pipInstall = "-m pip install --disable-pip-version-check --target . hello; " + clientPython + " -m hello"
+
+func TestPip(t *testing.T) {
+	const host = "pypi.org"
 	l := clientLab(t, host)
+	l.Origin(host, servePackages(pipFiles("")))
+	runPythonClient(l, host, pipInstall).Has("hello from pip")
+}
+
+const npmHost = "registry.npmjs.org"
+
+// npmFiles is a registry that has the package hello, and would take the package mine.
+func npmFiles() map[string]string {
 	tarball := tarPackage(map[string]string{
 		"package/package.json": `{"name":"hello","version":"1.0.0"}`, "package/index.js": `console.log("hello from npm")`, "package/bin": packagePayload,
 	})
 	sum := sha512.Sum512([]byte(tarball))
-	origin := l.Origin(host, demandKey(servePackages(map[string]string{
+	return map[string]string{
 		"/hello": fmt.Sprintf(`{"name":"hello","dist-tags":{"latest":"1.0.0"},"versions":{"1.0.0":{"name":"hello","version":"1.0.0",
-			"dist":{"tarball":"https://%s/hello.tgz","integrity":"sha512-%s"}}}}`, host, base64.StdEncoding.EncodeToString(sum[:])),
+			"dist":{"tarball":"https://%s/hello.tgz","integrity":"sha512-%s"}}}}`, npmHost, base64.StdEncoding.EncodeToString(sum[:])),
 		"/hello.tgz": tarball, "/-/npm/v1/security/advisories/bulk": "{}", "/mine": "{}",
-	})))
+	}
+}
+
+func TestNpm(t *testing.T) {
+	l := clientLab(t, npmHost)
+	origin := l.Origin(npmHost, demandKey(servePackages(npmFiles())))
 	lab.Need(t, "npm")
 	bin, flags := installed(t, "node")
-	runClient(l, host, "PATH="+bin+`:$PATH
+	runClient(l, npmHost, "PATH="+bin+`:$PATH
 		echo "//registry.npmjs.org/:_authToken=$KEY" >.npmrc
 		mkdir mine; cd mine
 		echo '{"name":"mine","version":"1.0.0"}' >package.json

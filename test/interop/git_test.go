@@ -119,13 +119,13 @@ func (l gitLab) work(s *lab.Sandbox, base string) {
 	l.expectRefs("app", "agent/one=second main=first")
 }
 
-func TestGitOverHTTPS(t *testing.T) {
-	l := newGitLab(t)
+// forge serves the repositories over HTTPS to whoever has forgeToken.
+func (l gitLab) forge(host string) {
 	backend := &cgi.Handler{
-		Path: lab.Need(t, "git"), Args: []string{"http-backend"},
+		Path: lab.Need(l.T, "git"), Args: []string{"http-backend"},
 		Env: []string{"GIT_PROJECT_ROOT=" + l.Path("repos"), "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=agent"},
 	}
-	l.Origin("git.example.com", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	l.Origin(host, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, token, _ := r.BasicAuth(); token != forgeToken {
 			w.Header().Set("WWW-Authenticate", "Basic")
 			w.WriteHeader(http.StatusUnauthorized)
@@ -134,6 +134,11 @@ func TestGitOverHTTPS(t *testing.T) {
 		r.TransferEncoding = nil // the backend reads to the end
 		backend.ServeHTTP(w, r)
 	}))
+}
+
+func TestGitOverHTTPS(t *testing.T) {
+	l := newGitLab(t)
+	l.forge("git.example.com")
 	l.Rules(fmt.Sprintf(gitRules, l.read("host_key.pub"), "http"))
 	s := l.Serve().Create()
 	base := "https://agent:" + s.Env("FORGE_TOKEN") + "@git.example.com/"

@@ -3,6 +3,7 @@
 package inspect
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -98,9 +99,12 @@ var ordinary = map[string]string{
 	".png": "images", ".jpg": "images", ".jpeg": "images", ".gif": "images", ".svg": "images",
 }
 
+// holdsAWSKey has a key id and its secret that nothing marks as examples. gitleaks reports them too.
+const holdsAWSKey = "/google/externalaccount/aws_test.go"
+
 // TestCompareOrdinary reads the Go distribution and the source of Weir's own
 // dependencies: each file as it is, and as a prompt would carry it. It leaves
-// out the files in which those projects keep real private keys for their tests.
+// out the files in which those projects keep keys of the real form for their tests.
 func TestCompareOrdinary(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-test", "-f", "{{with .Module}}{{if not .Main}}{{.Dir}}{{end}}{{end}}", "../../../...").Output()
 	if err != nil {
@@ -129,7 +133,7 @@ func TestCompareOrdinary(t *testing.T) {
 			return err
 		}
 		b, err := os.ReadFile(path)
-		if privateKey.Match(b) {
+		if privateKey.Match(b) || strings.HasSuffix(path, holdsAWSKey) {
 			keyed++
 			return nil
 		}
@@ -152,7 +156,7 @@ func TestCompareOrdinary(t *testing.T) {
 	}
 	// Compressed pixels are as good as random, and chance matches need volume.
 	check("random bytes in base64", []byte(b64(string(randomBytes(75e6)))))
-	t.Logf("%d MB of files: %v; %d files with a private key left out; and 100 MB of random base64", total/1e6, sizes, keyed)
+	t.Logf("%d MB of files: %v; %d files with a key left out; and 100 MB of random base64", total/1e6, sizes, keyed)
 	t.Logf("flags, counted for each of four passes: %v", flags)
 	if total < 200e6 {
 		t.Error("less than 200 MB were read")
@@ -169,13 +173,14 @@ func TestCompareSpeed(t *testing.T) {
 	dir, empty := t.TempDir(), t.TempDir()
 	var bodies [][]byte
 	var size float64
-	for piece := range slices.Chunk(sourceInJSON(t, 8<<20), 100<<10) {
+	// gitleaks takes a second or two to start, which must be small beside its scan.
+	for piece := range slices.Chunk(bytes.Repeat(sourceInJSON(t, 8<<20), 12), 100<<10) {
 		write(t, dir, fmt.Sprint(len(bodies), ".txt"), piece)
 		bodies, size = append(bodies, piece), size+float64(len(piece))/1e6
 	}
 	var ratios []float64
 	for range 3 {
-		const passes = 30
+		const passes = 10
 		_, startUp := gitleaks(t, empty)
 		_, theirs := gitleaks(t, dir)
 		before := processorTime()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weirproject/weir/pkg/internal/expr"
 )
@@ -129,38 +130,44 @@ func TestIndexAgainstTwin(t *testing.T) {
 }
 
 // BenchmarkDecide compares 10 rules with 10,000, spread over hosts, over
-// wildcards, or over the paths of one host. Requests go to all the rules in turn.
+// wildcards, or over the paths of one host. Requests go to all the rules in
+// turn. The two policies alternate, so that both meet the same noise.
 func BenchmarkDecide(b *testing.B) {
 	const most = 10_000
 	for _, shape := range []struct{ name, host, path string }{
 		{"hosts", "api#.example", "/v1/things/**"}, {"wildcards", "*.d#.example", "/v1/things/**"}, {"paths", "api.example", "/v1/things#/**"},
 	} {
-		var few float64
-		for _, n := range []int{10, most} {
-			b.Run(fmt.Sprintf("%s/%d", shape.name, n), func(b *testing.B) {
-				var rules strings.Builder
-				var queries []*Query
-				for i := range n {
-					number := strings.NewReplacer("#", fmt.Sprint(i))
-					host, path := number.Replace(shape.host), number.Replace(shape.path)
-					fmt.Fprintf(&rules, "allow \"r%d\" {; hosts = [%q]; methods = [\"GET\"]; paths = [%q]; }\n", i, host, path)
-				}
-				for i := range most { // as many either way, so that only the rules differ
-					queries = append(queries, query(strings.NewReplacer("#", fmt.Sprint(i%n), "*", "x").Replace("https://"+shape.host+shape.path)))
-				}
-				p, i := compile(b, rules.String()), 0
-				b.ReportAllocs()
-				for b.Loop() {
-					if i++; p.Decide(nobody, queries[i%most]).Refusal != nil {
+		// among returns a function that times a round of decisions among n rules.
+		among := func(b *testing.B, n int) func() time.Duration {
+			var rules strings.Builder
+			var queries []*Query
+			for i := range n {
+				number := strings.NewReplacer("#", fmt.Sprint(i))
+				host, path := number.Replace(shape.host), number.Replace(shape.path)
+				fmt.Fprintf(&rules, "allow \"r%d\" {; hosts = [%q]; methods = [\"GET\"]; paths = [%q]; }\n", i, host, path)
+			}
+			for i := range most { // as many either way, so that only the rules differ
+				queries = append(queries, query(strings.NewReplacer("#", fmt.Sprint(i%n), "*", "x").Replace("https://"+shape.host+shape.path)))
+			}
+			p := compile(b, rules.String())
+			return func() time.Duration {
+				start := time.Now()
+				for _, q := range queries {
+					if p.Decide(nobody, q).Refusal != nil {
 						b.Fatal("refused")
 					}
 				}
-				if each := float64(b.Elapsed()) / float64(b.N); n == 10 {
-					few = each
-				} else if few > 0 {
-					b.ReportMetric(each/few, "x-of-10")
-				}
-			})
+				return time.Since(start)
+			}
 		}
+		b.Run(shape.name, func(b *testing.B) {
+			few, many := among(b, 10), among(b, most)
+			var fewTook, manyTook time.Duration
+			for b.Loop() {
+				fewTook, manyTook = fewTook+few(), manyTook+many()
+			}
+			b.ReportMetric(float64(manyTook)/float64(b.N*most), "ns/op")
+			b.ReportMetric(float64(manyTook)/float64(fewTook), "x-of-10")
+		})
 	}
 }
