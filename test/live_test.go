@@ -172,7 +172,8 @@ func revokeUnderLoad(t testing.TB, rounds int) (took []time.Duration) {
 	for range 4 {
 		web := s.Client()
 		load.Go(func() {
-			for end := time.Now().Add(5 * time.Minute); !over.Load() && time.Now().Before(end); time.Sleep(time.Millisecond) {
+			for n, end := 0, time.Now().Add(5*time.Minute); n < 100_000 && !over.Load() && time.Now().Before(end); n++ {
+				time.Sleep(time.Millisecond)
 				began := phase.Load()
 				req, _ := http.NewRequest("GET", fmt.Sprint("https://api.example.com/?", began), nil)
 				req.Header.Set("Authorization", "Bearer "+key)

@@ -103,7 +103,7 @@ func (w work) start(t *testing.T, p *proxy) func(time.Duration) float64 {
 		)
 		for range min(w.clients, connections) {
 			group.Go(func() (err error) {
-				for ; err == nil && time.Now().Before(end); steps.Add(1) {
+				for ; err == nil && steps.Load() < maxSteps && time.Now().Before(end); steps.Add(1) {
 					step := <-waiting
 					err = step()
 					waiting <- step
@@ -117,6 +117,9 @@ func (w work) start(t *testing.T, p *proxy) func(time.Duration) float64 {
 		return w.units * float64(steps.Load())
 	}
 }
+
+// maxSteps bounds a trial, which its time ends first on all but very fast machines.
+const maxSteps = 200_000
 
 // A trial gives one figure for one proxy.
 type trial struct {
@@ -196,7 +199,7 @@ func addedLatency(t *testing.T) result {
 		through := timer(p.routes[0])
 		trials = append(trials, trial{p.name, func(d time.Duration) float64 {
 			var with, without []float64
-			for end := time.Now().Add(d); time.Now().Before(end); {
+			for end := time.Now().Add(d); len(with) < maxSteps && time.Now().Before(end); {
 				with, without = append(with, through()), append(without, direct())
 			}
 			return median(with) - median(without)

@@ -133,7 +133,7 @@ func consoleHistory(billing, coding *lab.Sandbox, length time.Duration) {
 		`https://telemetry.example.com/v2/events`,
 	}
 	rounds := int(length / pause)
-	for round, end := 0, time.Now().Add(length); round == 0 || time.Now().Before(end); round++ {
+	for round, end := 0, time.Now().Add(length); round == 0 || round < rounds && time.Now().Before(end); round++ {
 		coding.Exec(`curl -sS "https://registry.npmjs.org/left-pad/[1-$1]" >/dev/null`, fmt.Sprint(2+round*round%7+round%29/3)).OK()
 		billing.Exec(`curl -sS -u "$STRIPE_KEY:" -d amount=$1 https://api.stripe.com/v1/charges`, fmt.Sprint(300_000/max(rounds, 10))).OK()
 		for i, args := range refused {

@@ -180,9 +180,10 @@ func TestMixedTraffic(t *testing.T) {
 		*sandboxes, *duration, requests, reloads, revocations, before, during, after)
 }
 
-// every calls do, after random pauses of up to most, until ctx ends.
+// every calls do, after random pauses of up to most, until ctx ends. It stops
+// in any case after twice as many calls as a soak has time for.
 func every(ctx context.Context, most time.Duration, do func()) {
-	for {
+	for range 4 * *duration / most {
 		select {
 		case <-time.After(rand.N(most)):
 			do()

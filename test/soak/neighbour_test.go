@@ -19,6 +19,8 @@ const (
 	maxGrowth = 512 << 20
 	// turns is how often calm and abuse alternate, so that both meet the same noise.
 	turns = 3
+	// maxCalls bounds the timed calls of one turn.
+	maxCalls = 1000
 )
 
 // latencies are those of calls on a connection that is open, and of calls that
@@ -35,8 +37,9 @@ func (s *street) measure(into *latencies) {
 		s.mustPass(c, neighbourURL, "")
 		return time.Since(start)
 	}
-	for end := time.Now().Add(*turn); time.Now().Before(end); fresh.CloseIdleConnections() {
+	for n, end := 0, time.Now().Add(*turn); n < maxCalls && time.Now().Before(end); n++ {
 		into.open, into.fresh = append(into.open, timed(open)), append(into.fresh, timed(fresh))
+		fresh.CloseIdleConnections()
 	}
 }
 

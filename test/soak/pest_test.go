@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+	"golang.org/x/time/rate"
 
 	"github.com/weirproject/weir/pkg/api"
 )
@@ -28,34 +30,62 @@ const (
 	pestCommand = "pester"
 	pestPath    = "/opt/pest"
 	pestHost    = "api.example.com"
+	// pestSeconds is for how long an abuse's rounds last at its full rate.
+	pestSeconds = 10
 	// pestLife bounds a pest whose test has died.
-	pestLife = 5 * time.Minute
+	pestLife = 2 * time.Minute
+	// volley is how many packets, queries or cancelled requests make one round.
+	volley = 200
 )
 
-// An abuse is one way to misbehave. Each of its workers calls do without pause.
+// An abuse is one way to misbehave. Its workers share a fixed number of rounds,
+// at a rate that is several times what Weir allows.
 type abuse struct {
-	name    string
-	workers int
-	do      func(target string)
+	name               string
+	workers, perSecond int
+	do                 func(target string)
 	// stopped is like the event which shows that Weir has put a stop to it.
 	stopped api.Event
 }
 
 var abuses = []abuse{
-	{"connections", 4, hoard(func(net.Conn) {}), api.Event{Kind: api.KindConn, Reason: api.ReasonLimit}},
-	{"handshakes", 16, handshake, api.Event{Reason: api.ReasonLimit}},
-	{"names", 1, askNames, api.Event{Kind: api.KindDNS, Reason: api.ReasonLimit}},
-	{"packets", 1, sprayPackets, api.Event{Kind: api.KindPacket, Reason: api.ReasonLimit}},
-	{"slow-headers", 4, hoard(startHeaders), api.Event{Reason: api.ReasonLimit}},
-	{"resets", 4, resetStreams, api.Event{Reason: api.ReasonLimit}},
-	{"bombs", 32, sendBomb, api.Event{Reason: api.ReasonUnscannable}},
-	{"held", 600, sendHeld, api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
+	{"connections", 4, 2500, hoard(func(net.Conn) {}), api.Event{Kind: api.KindConn, Reason: api.ReasonLimit}},
+	{"handshakes", 16, 500, handshake, api.Event{Reason: api.ReasonLimit}},
+	{"names", 1, 10, askNames, api.Event{Kind: api.KindDNS, Reason: api.ReasonLimit}},
+	{"packets", 1, 5, sprayPackets, api.Event{Kind: api.KindPacket, Reason: api.ReasonLimit}},
+	{"slow-headers", 4, 200, hoard(startHeaders), api.Event{Reason: api.ReasonLimit}},
+	{"resets", 4, 20, resetStreams, api.Event{Reason: api.ReasonLimit}},
+	{"bombs", 32, 10, sendBomb, api.Event{Reason: api.ReasonUnscannable}},
+	{"held", 600, 200, sendHeld, api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
 }
 
 // busy is a workload's normal state: it uses its processor, and sends nothing.
-var busy = abuse{name: "busy", workers: 1, do: func(string) {}}
+var busy = abuse{name: "busy", workers: 1, perSecond: 1, do: func(string) {
+	for end := time.Now().Add(time.Second); time.Now().Before(end); {
+		runtime.Gosched()
+	}
+}}
 
-// pester misbehaves until its standard input ends.
+func (a abuse) start(target string) {
+	rounds := make(chan struct{})
+	for range a.workers {
+		go func() {
+			for range rounds {
+				a.do(target)
+			}
+		}()
+	}
+	go func() {
+		defer close(rounds)
+		pace := rate.NewLimiter(rate.Limit(a.perSecond), 1+a.perSecond/10)
+		for range a.perSecond * pestSeconds {
+			_ = pace.Wait(context.Background())
+			rounds <- struct{}{}
+		}
+	}()
+}
+
+// pester misbehaves until its rounds are spent or its standard input ends.
 func pester(name string) int {
 	// Only a lab has this name, so that the pest has no target anywhere else.
 	addrs, err := net.LookupHost(pestHost)
@@ -64,12 +94,8 @@ func pester(name string) int {
 		return 1
 	}
 	for _, a := range append(abuses, busy) {
-		for i := 0; a.name == name && i < a.workers; i++ {
-			go func() {
-				for {
-					a.do(addrs[0])
-				}
-			}()
+		if a.name == name {
+			a.start(addrs[0])
 		}
 	}
 	fmt.Println("pestering")
@@ -99,7 +125,8 @@ func hoard(start func(net.Conn)) func(string) {
 
 func startHeaders(conn net.Conn) {
 	_, err := fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: %s\r\nX-Slow: %s", pestHost, strings.Repeat("a", 32<<10))
-	for ; err == nil; time.Sleep(time.Second) {
+	for i := 0; err == nil && i < pestSeconds; i++ {
+		time.Sleep(time.Second)
 		_, err = io.WriteString(conn, "a")
 	}
 }
@@ -121,7 +148,7 @@ func handshake(target string) {
 
 func spray(address string, packet func() []byte) {
 	if conn, err := net.Dial("udp", address); err == nil {
-		for range 100 {
+		for range volley {
 			_, _ = conn.Write(packet())
 		}
 		_ = conn.Close()
@@ -137,7 +164,7 @@ func askNames(target string) {
 
 func sprayPackets(target string) {
 	packet := make([]byte, 1200)
-	spray(fmt.Sprint(target, ":", 1024+rand.N(60000)), func() []byte { return packet })
+	spray(target+":7", func() []byte { return packet })
 }
 
 // resetStreams cancels each request as soon as it is sent (CVE-2023-44487).
@@ -147,7 +174,6 @@ func resetStreams(target string) {
 		return
 	}
 	defer conn.Close()
-	go func() { _, _ = io.Copy(io.Discard, conn) }()
 	var head, batch bytes.Buffer
 	encoder := hpack.NewEncoder(&head)
 	for _, field := range [][2]string{{":method", "GET"}, {":scheme", "https"}, {":authority", pestHost}, {":path", "/reset"}} {
@@ -156,11 +182,17 @@ func resetStreams(target string) {
 	batch.WriteString(http2.ClientPreface)
 	frames := http2.NewFramer(&batch, nil)
 	_, _ = frames.WriteSettings(), frames.WriteSettingsAck()
-	for id := uint32(1); err == nil && id < 1<<30; id += 2 {
+	for id := uint32(1); id < 2*volley; id += 2 {
 		_ = frames.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: head.Bytes(), EndStream: true, EndHeaders: true})
 		_ = frames.WriteRSTStream(id, http2.ErrCodeCancel)
-		if batch.Len() > 4<<10 {
-			_, err = batch.WriteTo(conn)
+	}
+	// The answer to a ping shows that Weir has read all that came before it.
+	_ = frames.WritePing(false, [8]byte{})
+	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
+	_, err = batch.WriteTo(conn)
+	for replies, frame := http2.NewFramer(nil, conn), http2.Frame(nil); err == nil; {
+		if frame, err = replies.ReadFrame(); err == nil && frame.Header().Type == http2.FramePing {
+			return
 		}
 	}
 }
