@@ -214,17 +214,22 @@ func (l *Log) run() {
 	var (
 		batch []byte
 		due   <-chan time.Time // nil while everything is on disk
+		// Records wait while the next batch gathers, but a Sync does not.
+		wake     = l.wake
+		gathered <-chan time.Time
 	)
 	for {
 		select {
-		case <-l.wake:
+		case <-wake:
 			if l.Err() == nil {
 				_ = l.flush(&batch, false)
-				time.Sleep(gather)
+				wake, gathered = nil, time.After(gather)
 			}
 			if due == nil {
 				due = time.After(syncEvery)
 			}
+		case <-gathered:
+			wake = l.wake
 		case <-due:
 			due = nil
 			if l.flush(&batch, true) != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 	"unicode"
 
@@ -179,6 +180,23 @@ func FuzzGuestTextStaysText(f *testing.F) {
 		}
 		if s, ok := unseal(line); !ok || s.Link != link || bytes.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Fatalf("%q", line)
+		}
+	})
+}
+
+// A revocation returns only once it is logged, so a pause here would delay it.
+func TestSyncDoesNotWaitForRecordsToGather(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "flows.jsonl")
+	synctest.Test(t, func(t *testing.T) {
+		l, began := must(Open(path, Options{})), time.Now()
+		defer l.Close()
+		for n := range uint64(3) {
+			l.Record(&sample)
+			synctest.Wait()
+			if err := l.Sync(); err != nil || time.Since(began) > 0 {
+				t.Fatalf("Sync returned %v after %v", err, time.Since(began))
+			}
+			wantChain(t, path, 1, n+1)
 		}
 	})
 }
