@@ -37,30 +37,48 @@ struct {
 	__type(value, struct allowance);
 } allowances SEC(".maps");
 
-// A closed socket leaves the map by itself: while Weir is down, all is dropped.
-static __always_inline int hand_to(struct __sk_buff *skb, __u32 listener)
+// assign gives the packet to a socket, which it releases.
+static __always_inline int assign(struct __sk_buff *skb, struct bpf_sock *sk)
 {
-	struct bpf_sock *sk = bpf_map_lookup_elem(&listeners, &listener);
-	long err;
+	long err = bpf_sk_assign(skb, sk, 0);
 
-	if (!sk)
-		return TC_ACT_SHOT;
-	err = bpf_sk_assign(skb, sk, 0);
 	bpf_sk_release(sk);
 	return err ? TC_ACT_SHOT : TC_ACT_OK;
 }
 
-// in_flow says whether a lookup found the flow's own socket, which the stack
-// will find again, rather than nothing or a socket that takes all comers.
-static __always_inline int in_flow(struct bpf_sock *sk, __u32 unconnected)
+// A closed socket leaves the map by itself: while Weir is down, all is dropped.
+static __always_inline int hand_to(struct __sk_buff *skb, __u32 listener)
 {
+	struct bpf_sock *sk = bpf_map_lookup_elem(&listeners, &listener);
+
+	return sk ? assign(skb, sk) : TC_ACT_SHOT;
+}
+
+// connected says whether a TCP flow has its own socket, which the stack will
+// find again.
+static __always_inline int connected(struct __sk_buff *skb, struct bpf_sock_tuple *flow)
+{
+	struct bpf_sock *sk = bpf_skc_lookup_tcp(skb, flow, sizeof(flow->ipv4), BPF_F_CURRENT_NETNS, 0);
 	int found;
 
 	if (!sk)
 		return 0;
-	found = sk->state != unconnected;
+	found = sk->state != BPF_TCP_LISTEN;
 	bpf_sk_release(sk);
 	return found;
+}
+
+// relay_of returns the socket that relays a UDP flow, if there is one. Between
+// its bind and its connect, another flow's socket matches too. So this compares
+// the peer, and the caller must not leave the stack to look again.
+static __always_inline struct bpf_sock *relay_of(struct __sk_buff *skb, struct bpf_sock_tuple *flow)
+{
+	struct bpf_sock *sk = bpf_sk_lookup_udp(skb, flow, sizeof(flow->ipv4), BPF_F_CURRENT_NETNS, 0);
+
+	if (!sk || (sk->dst_ip4 == flow->ipv4.saddr && sk->dst_port == flow->ipv4.sport))
+		return sk;
+	bpf_sk_release(sk);
+	return 0;
 }
 
 SEC("tc")
@@ -90,7 +108,7 @@ int steer(struct __sk_buff *skb)
 
 	skb->mark = MARK_STEERED;
 	if (head.ip.protocol == IPPROTO_TCP) {
-		if (in_flow(bpf_skc_lookup_tcp(skb, &flow, sizeof(flow.ipv4), BPF_F_CURRENT_NETNS, 0), BPF_TCP_LISTEN))
+		if (connected(skb, &flow))
 			return TC_ACT_OK;
 		return hand_to(skb, dns ? DNS_TCP : PROXY);
 	}
@@ -103,9 +121,12 @@ int steer(struct __sk_buff *skb)
 			return hand_to(skb, DNS_UDP);
 		goto flood;
 	}
-	if (head.ip.protocol == IPPROTO_UDP &&
-	    in_flow(bpf_sk_lookup_udp(skb, &flow, sizeof(flow.ipv4), BPF_F_CURRENT_NETNS, 0), BPF_TCP_CLOSE))
-		return TC_ACT_OK; // a rule has this flow relayed
+	if (head.ip.protocol == IPPROTO_UDP) {
+		struct bpf_sock *relay = relay_of(skb, &flow);
+
+		if (relay)
+			return assign(skb, relay);
+	}
 	if (head.ip.protocol == IPPROTO_ICMP && head.icmp_type == ICMP_UNREACHABLE)
 		return TC_ACT_SHOT; // the guest's kernel, answering a reply that came too late
 

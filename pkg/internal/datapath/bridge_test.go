@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -134,6 +135,35 @@ func TestARelayedFlowIsNotRateLimited(t *testing.T) {
 			}
 		}
 	}
+}
+
+// A flow's socket is bound a moment before it is connected, and in that moment
+// matches the datagrams of every guest.
+func TestFlowsThatBeginTogetherLoseNothing(t *testing.T) {
+	const guests, flows = 12, 150 // within the queue's burst
+	r := newRig(t, Config{})
+	var conns [guests][flows]net.Conn
+	for i := range conns {
+		g := r.guest(t, fmt.Sprint("g", i), 0)
+		for j := range flows {
+			conns[i][j] = must(g.dial("udp4", "203.0.113.9:7", patience))
+			defer conns[i][j].Close()
+		}
+	}
+	var running sync.WaitGroup
+	for i := range conns {
+		running.Go(func() {
+			for _, c := range conns[i] {
+				want, buf := c.LocalAddr().String(), make([]byte, 64)
+				must(c.Write([]byte(want)))
+				if n, err := c.Read(buf); string(buf[:n]) != want {
+					t.Errorf("%s got %q, %v", want, buf[:n], err)
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
 }
 
 func TestAFloodIsCountedAndSparesOthers(t *testing.T) {
