@@ -39,7 +39,7 @@ const (
 )
 
 // An abuse is one way to misbehave. Its workers share a fixed number of rounds,
-// at a rate that is several times what Weir allows.
+// at a rate that takes the sandbox past a limit within seconds.
 type abuse struct {
 	name               string
 	workers, perSecond int
