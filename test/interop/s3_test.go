@@ -19,6 +19,10 @@ const (
 	s3Secret = "Wc2/Lx6Vb0Hs5+Jd9Rk3Mf7Yp1Ga5Ue9CiZq4Tn8"
 )
 
+// ownTmp runs a command with a /tmp of its own, and keeps the folder $0 in sight. The parts of
+// SeaweedFS meet on sockets with fixed names there, so two servers would answer for each other.
+const ownTmp = `mount -t tmpfs tmp /tmp && mkdir -p "$0" && mount --no-canonicalize --bind . "$0" && cd "$0" && exec "$@"`
+
 // s3Servers each start a server on port 443 or, without a certificate, on 80.
 var s3Servers = map[string]func(l *lab.Lab, ip, cert, key string) *lab.Process{
 	"MinIO": func(l *lab.Lab, ip, cert, key string) *lab.Process {
@@ -39,7 +43,8 @@ var s3Servers = map[string]func(l *lab.Lab, ip, cert, key string) *lab.Process{
 		}
 		identities := l.Write("data/s3.json", fmt.Sprintf(`{"identities": [{"name": "agent", "actions": ["Admin"],
 			"credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, s3ID, s3Secret))
-		return l.Start(l.Internet.Command(credentialTool(l, "weed"), append([]string{
+		return l.Start(l.Internet.Command("unshare", append([]string{
+			"--mount", "sh", "-c", ownTmp, l.Dir, credentialTool(l, "weed"),
 			"server", "-dir=" + l.Path("data"), "-ip=" + ip, "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=40",
 			"-volume.preStopSeconds=0", "-master.raftHashicorp", "-s3", "-s3.config=" + identities,
 		}, args...)...))
