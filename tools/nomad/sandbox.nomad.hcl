@@ -40,6 +40,11 @@ job "sandbox" {
     ttl    = "1h"
   }
 
+  # Without this, Nomad compares only two nodes for a batch job, picked at random.
+  spread {
+    attribute = "${node.unique.id}"
+  }
+
   group "sandbox" {
     # An agent's work is not safe to repeat.
     restart {
