@@ -49,9 +49,9 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 			defer handlers.RUnlock()
 			defer c.survive()
 			growStack(0)
-			client := &client2{w: w, req: req}
+			client := &client2{w: w, req: req, body: upload2{w: w, req: req}}
 			if !client.gone() {
-				c.exchange(client, req, req.Body)
+				c.exchange(client, req, &client.body)
 			}
 			if client.gone() {
 				// The handler keeps its place meanwhile, which slows the client's next ones.
@@ -107,7 +107,9 @@ func growStack(i int) byte {
 type client2 struct {
 	w       http.ResponseWriter
 	req     *http.Request
+	body    upload2
 	unwatch func() bool
+	early   bool
 	aborted bool
 	err     error
 
@@ -136,6 +138,7 @@ func (c *client2) answer() (already bool) {
 
 func (c *client2) begin(resp *http.Response, trailers []string) {
 	c.answer()
+	c.early = c.body.overtakenBy(resp)
 	header := c.w.Header()
 	// A key with no value keeps the library from adding its own.
 	header["Date"], header["Content-Type"], header["Content-Length"], header["Trailer"] = nil, nil, nil, trailers
@@ -186,5 +189,8 @@ func (c *client2) finish() {
 	}
 	if !c.answer() || c.aborted {
 		panic(http.ErrAbortHandler)
+	}
+	if c.early && c.flush() == nil {
+		c.body.linger()
 	}
 }
