@@ -121,6 +121,9 @@ func TestSandbox(t *testing.T) {
 		w.box.Exec(`echo x >/src/private`).Fails("Read-only")
 		w.box.Exec(`echo x >/tmp/new && echo x >"$HOME/new"`).OK()
 	})
+	w.step("a socket holds a whole HTTP/2 window", func(t *testing.T, w *world) {
+		equal(t, "the send buffer", w.box.Exec(`cut -f2 /proc/sys/net/ipv4/tcp_wmem`).OK(), "2097152")
+	})
 	w.step("orphans", func(t *testing.T, w *world) {
 		pid := w.box.Exec(`sleep 600 & echo $!`).OK()
 		w.box.Exec(`grep -q '^PPid:.1$' /proc/$1/status && kill $1`, pid).OK()

@@ -84,6 +84,9 @@ func tune() {
 		"ipv6/conf/" + interfaceName + "/disable_ipv6": "1",
 		"ipv4/ip_unprivileged_port_start":              "0",
 		"ipv4/ping_group_range":                        "0 2147483647",
+		// When its socket is full, Debian 12's git may send a piece of an HTTP/2
+		// upload twice. A buffer that holds the proxy's whole window is never full.
+		"ipv4/tcp_wmem": "4096 2097152 4194304",
 	} {
 		_ = os.WriteFile(proc.Name()+"/sys/net/"+name, []byte(value), 0)
 	}
