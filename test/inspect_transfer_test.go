@@ -50,6 +50,9 @@ func TestUnscannableIsNeverSilentlyClean(t *testing.T) {
 				}
 				l.WaitFlow(api.Event{Path: b.target, Verdict: verdict, Reason: api.ReasonUnscannable})
 			}
+			if ev := l.WaitFlow(api.Event{Path: "/damaged", Reason: api.ReasonUnscannable}); !strings.Contains(ev.Detail, "gzip data that is damaged") {
+				t.Errorf("the detail is %q", ev.Detail)
+			}
 			if verdict == api.VerdictDeny && len(paste.Requests()) > 0 {
 				t.Error("an unscannable body reached the origin")
 			}

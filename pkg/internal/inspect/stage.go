@@ -236,7 +236,7 @@ func (d *decoding) fail(err error) {
 	if errors.Is(err, errTooLarge) {
 		d.x.unscannable(d.what + " that expands too far")
 	} else {
-		d.x.unscannable("damaged " + d.what)
+		d.x.unscannable(d.what + " that is damaged")
 	}
 }
 
