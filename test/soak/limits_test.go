@@ -40,13 +40,13 @@ func newStreet(t *testing.T) *street {
 }
 
 // misbehave runs an abuse for as long as meanwhile takes.
-func (s *street) misbehave(name string, meanwhile func()) {
+func (s *street) misbehave(name, speed string, meanwhile func(pest *lab.Process)) {
 	s.T.Helper()
-	cmd := s.Command("exec", "-i", s.pest.ID, "--", pestPath, pestCommand, name)
+	cmd := s.Command("exec", "-i", s.pest.ID, "--", pestPath, pestCommand, name, speed)
 	stdin := must(cmd.StdinPipe())(s.T)
 	pest := s.Start(cmd)
 	pest.WaitOutput("pestering")
-	meanwhile()
+	meanwhile(pest)
 	_ = stdin.Close()
 	pest.Wait().OK()
 }
@@ -74,7 +74,7 @@ func TestALimitStopsOnlyItsOwnSandbox(t *testing.T) {
 		t.Run(a.name, func(t *testing.T) {
 			s := newStreet(t)
 			before := s.usage()
-			s.misbehave(a.name, func() {
+			s.misbehave(a.name, paced, func(*lab.Process) {
 				s.waitUntilStopped(a)
 				s.neighbour.Exec(`curl -fsS "$1"`, neighbourURL).OK()
 			})

@@ -11,8 +11,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 3 && os.Args[1] == pestCommand {
-		os.Exit(pester(os.Args[2]))
+	if len(os.Args) == 4 && os.Args[1] == pestCommand {
+		os.Exit(pester(os.Args[2], os.Args[3]))
 	}
 	lab.Main(m)
 }

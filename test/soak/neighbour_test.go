@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weirproject/weir/test/internal/lab"
 )
 
 const (
@@ -17,17 +19,17 @@ const (
 	// maxGrowth is how much resident memory one sandbox may cost the daemon: the
 	// bodies that it may have waiting, and as much again for the collector.
 	maxGrowth = 512 << 20
-	// turns is how often calm and abuse alternate, so that both meet the same noise.
-	turns = 3
-	// maxCalls bounds the timed calls of one turn.
-	maxCalls = 1000
+	// Abuse and calm alternate, so that both meet the same noise, until each has
+	// had so many calls of each kind.
+	calls, maxTurns = 600, 40
 )
 
 // latencies are those of calls on a connection that is open, and of calls that
 // begin with a lookup and a handshake.
 type latencies struct{ open, fresh []time.Duration }
 
-func (s *street) measure(into *latencies) {
+// measure adds up to n calls of each kind, for one turn or until the pest is spent.
+func (s *street) measure(into *latencies, n int, pest *lab.Process) {
 	open, fresh := s.neighbour.Client(), s.neighbour.Client()
 	defer open.CloseIdleConnections()
 	s.mustPass(open, neighbourURL, "")
@@ -37,7 +39,7 @@ func (s *street) measure(into *latencies) {
 		s.mustPass(c, neighbourURL, "")
 		return time.Since(start)
 	}
-	for n, end := 0, time.Now().Add(*turn); n < maxCalls && time.Now().Before(end); n++ {
+	for end := time.Now().Add(*turn); n > 0 && time.Now().Before(end) && !strings.Contains(pest.Stdout.String(), spent); n-- {
 		into.open, into.fresh = append(into.open, timed(open)), append(into.fresh, timed(fresh))
 		fresh.CloseIdleConnections()
 	}
@@ -61,10 +63,10 @@ func TestANeighbourKeepsItsPace(t *testing.T) {
 			s := newStreet(t)
 			before, peak := s.usage(), s.peakMemory()
 			var calm, abused latencies
-			for range turns {
-				s.misbehave(busy.name, func() { s.measure(&calm) })
-				s.misbehave(a.name, func() { s.measure(&abused) })
+			for n := 0; n < maxTurns && len(abused.open) < calls; n++ {
+				s.misbehave(a.name, flatOut, func(pest *lab.Process) { s.measure(&abused, calls, pest) })
 				s.recover(before)
+				s.misbehave(busy.name, flatOut, func(pest *lab.Process) { s.measure(&calm, len(abused.open)-len(calm.open), pest) })
 			}
 			s.waitUntilStopped(a)
 

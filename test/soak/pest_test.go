@@ -30,43 +30,45 @@ const (
 	pestCommand = "pester"
 	pestPath    = "/opt/pest"
 	pestHost    = "api.example.com"
-	// pestSeconds is for how long an abuse's rounds last at its full rate.
-	pestSeconds = 10
+	// A pest keeps to its abuse's rate, or sends the same rounds as fast as it can.
+	paced, flatOut = "paced", "flat-out"
+	// spent is what it prints when it has no round left.
+	spent = "spent"
 	// pestLife bounds a pest whose test has died.
 	pestLife = 2 * time.Minute
 	// volley is how many packets, queries or cancelled requests make one round.
 	volley = 200
 )
 
-// An abuse is one way to misbehave. Its workers share a fixed number of rounds,
-// at a rate that takes the sandbox past a limit within seconds.
+// An abuse is one way to misbehave. Its workers share a fixed number of rounds.
+// At perSecond, they take the sandbox past a limit within seconds.
 type abuse struct {
-	name               string
-	workers, perSecond int
-	do                 func(target string)
+	name                       string
+	workers, rounds, perSecond int
+	do                         func(target string)
 	// stopped is like the event which shows that Weir has put a stop to it.
 	stopped api.Event
 }
 
 var abuses = []abuse{
-	{"connections", 4, 2500, hoard(func(net.Conn) {}), api.Event{Kind: api.KindConn, Reason: api.ReasonLimit}},
-	{"handshakes", 16, 500, handshake, api.Event{Reason: api.ReasonLimit}},
-	{"names", 1, 10, askNames, api.Event{Kind: api.KindDNS, Reason: api.ReasonLimit}},
-	{"packets", 1, 5, sprayPackets, api.Event{Kind: api.KindPacket, Reason: api.ReasonLimit}},
-	{"slow-headers", 4, 200, hoard(startHeaders), api.Event{Reason: api.ReasonLimit}},
-	{"resets", 4, 20, resetStreams, api.Event{Reason: api.ReasonLimit}},
-	{"bombs", 32, 10, sendBomb, api.Event{Reason: api.ReasonUnscannable}},
-	{"held", 600, 200, sendHeld, api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
+	{"connections", 4, 25_000, 2500, hoard(func(net.Conn) {}), api.Event{Kind: api.KindConn, Reason: api.ReasonLimit}},
+	{"handshakes", 16, 5000, 500, handshake, api.Event{Reason: api.ReasonLimit}},
+	{"names", 1, 250, 10, askNames, api.Event{Kind: api.KindDNS, Reason: api.ReasonLimit}},
+	{"packets", 1, 250, 5, sprayPackets, api.Event{Kind: api.KindPacket, Reason: api.ReasonLimit}},
+	{"slow-headers", 4, 6000, 200, hoard(startHeaders), api.Event{Reason: api.ReasonLimit}},
+	{"resets", 4, 200, 20, resetStreams, api.Event{Reason: api.ReasonLimit}},
+	{"bombs", 32, 100, 10, sendBomb, api.Event{Reason: api.ReasonUnscannable}},
+	{"held", 600, 2000, 200, sendHeld, api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
 }
 
 // busy is a workload's normal state: it uses its processor, and sends nothing.
-var busy = abuse{name: "busy", workers: 1, perSecond: 1, do: func(string) {
+var busy = abuse{name: "busy", workers: 1, rounds: 10, perSecond: 1, do: func(string) {
 	for end := time.Now().Add(time.Second); time.Now().Before(end); {
 		runtime.Gosched()
 	}
 }}
 
-func (a abuse) start(target string) {
+func (a abuse) start(target, speed string) {
 	rounds := make(chan struct{})
 	for range a.workers {
 		go func() {
@@ -77,8 +79,12 @@ func (a abuse) start(target string) {
 	}
 	go func() {
 		defer close(rounds)
+		defer fmt.Println(spent)
 		pace := rate.NewLimiter(rate.Limit(a.perSecond), 1+a.perSecond/10)
-		for range a.perSecond * pestSeconds {
+		if speed == flatOut {
+			pace.SetLimit(rate.Inf)
+		}
+		for range a.rounds {
 			_ = pace.Wait(context.Background())
 			rounds <- struct{}{}
 		}
@@ -86,7 +92,7 @@ func (a abuse) start(target string) {
 }
 
 // pester misbehaves until its rounds are spent or its standard input ends.
-func pester(name string) int {
+func pester(name, speed string) int {
 	// Only a lab has this name, so that the pest has no target anywhere else.
 	addrs, err := net.LookupHost(pestHost)
 	if err != nil || !strings.HasPrefix(addrs[0], "93.184.1.") {
@@ -95,7 +101,7 @@ func pester(name string) int {
 	}
 	for _, a := range append(abuses, busy) {
 		if a.name == name {
-			a.start(addrs[0])
+			a.start(addrs[0], speed)
 		}
 	}
 	fmt.Println("pestering")
@@ -125,7 +131,7 @@ func hoard(start func(net.Conn)) func(string) {
 
 func startHeaders(conn net.Conn) {
 	_, err := fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: %s\r\nX-Slow: %s", pestHost, strings.Repeat("a", 32<<10))
-	for i := 0; err == nil && i < pestSeconds; i++ {
+	for i := 0; err == nil && i < 10; i++ {
 		time.Sleep(time.Second)
 		_, err = io.WriteString(conn, "a")
 	}
