@@ -23,7 +23,7 @@ func newStreet(t *testing.T) *street {
 	l := lab.New(t)
 	page := strings.Repeat("word ", 200)
 	s := &street{origin: webServer(l, pestHost, func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/held" || r.URL.Path == "/bomb" {
+		if r.Method == http.MethodPost {
 			t.Errorf("the origin got %s", r.URL.Path)
 		}
 		_, _ = io.WriteString(w, page)
@@ -31,6 +31,10 @@ func newStreet(t *testing.T) *street {
 	l.Rules(`policy "p" {
   allow "api" { hosts = ["api.example.com"] }
   ask "held" { paths = ["/held"] }
+  deny "large" {
+    paths = ["/json"]
+    when  = request.json.amount > 100
+  }
   inspect { unscannable = "deny" }
 }`)
 	s.rig = serve(l)

@@ -68,7 +68,9 @@ func TestANeighbourKeepsItsPace(t *testing.T) {
 				s.recover(before)
 				s.misbehave(busy.name, flatOut, func(pest *lab.Process) { s.measure(&calm, len(abused.open)-len(calm.open), pest) })
 			}
-			s.waitUntilStopped(a)
+			if s.waitUntilStopped(a); len(calm.open) < calls {
+				t.Fatalf("only %d calls were timed in %d turns", len(calm.open), maxTurns)
+			}
 
 			growth := s.peakMemory() - peak
 			open, fresh := float64(p99(abused.open))/float64(p99(calm.open)), float64(p99(abused.fresh))/float64(p99(calm.fresh))

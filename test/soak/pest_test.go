@@ -32,7 +32,7 @@ const (
 	pestHost    = "api.example.com"
 	// A pest keeps to its abuse's rate, or sends the same rounds as fast as it can.
 	paced, flatOut = "paced", "flat-out"
-	// spent is what it prints when it has no round left.
+	// spent is what it prints when its last round is over.
 	spent = "spent"
 	// pestLife bounds a pest whose test has died.
 	pestLife = 2 * time.Minute
@@ -58,6 +58,8 @@ var abuses = []abuse{
 	{"slow-headers", 4, 6000, 200, hoard(startHeaders), api.Event{Reason: api.ReasonLimit}},
 	{"resets", 4, 200, 20, resetStreams, api.Event{Reason: api.ReasonLimit}},
 	{"bombs", 32, 100, 10, sendBomb, api.Event{Reason: api.ReasonUnscannable}},
+	{"json-bombs", 200, 200, 20, sendJSONBomb, api.Event{Kind: api.KindHTTP, Rule: "large"}},
+	{"slow-bodies", 4, 4000, 400, hoard(startBody), api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
 	{"held", 600, 2000, 200, sendHeld, api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
 }
 
@@ -70,16 +72,15 @@ var busy = abuse{name: "busy", workers: 1, rounds: 10, perSecond: 1, do: func(st
 
 func (a abuse) start(target, speed string) {
 	rounds := make(chan struct{})
+	var workers sync.WaitGroup
 	for range a.workers {
-		go func() {
+		workers.Go(func() {
 			for range rounds {
 				a.do(target)
 			}
-		}()
+		})
 	}
 	go func() {
-		defer close(rounds)
-		defer fmt.Println(spent)
 		pace := rate.NewLimiter(rate.Limit(a.perSecond), 1+a.perSecond/10)
 		if speed == flatOut {
 			pace.SetLimit(rate.Inf)
@@ -88,6 +89,9 @@ func (a abuse) start(target, speed string) {
 			_ = pace.Wait(context.Background())
 			rounds <- struct{}{}
 		}
+		close(rounds)
+		workers.Wait()
+		fmt.Println(spent)
 	}()
 }
 
@@ -135,6 +139,11 @@ func startHeaders(conn net.Conn) {
 		time.Sleep(time.Second)
 		_, err = io.WriteString(conn, "a")
 	}
+}
+
+// startBody announces a body that is judged whole, and sends a seventh of it.
+func startBody(conn net.Conn) {
+	_, _ = fmt.Fprintf(conn, "POST /slow HTTP/1.1\r\nHost: %s\r\nContent-Length: 1000000\r\n\r\n%s", pestHost, heldBody[:140<<10])
 }
 
 func dialTLS(target, name, protocol string) (net.Conn, error) {
@@ -204,16 +213,27 @@ func resetStreams(target string) {
 }
 
 // bomb is about a MiB of gzip, which holds a GiB.
-var bomb = sync.OnceValue(func() []byte {
-	var member bytes.Buffer
-	w := gzip.NewWriter(&member)
-	_, _ = w.Write(bytes.Repeat([]byte("a"), 16<<20))
-	_ = w.Close()
-	return bytes.Repeat(member.Bytes(), 60)
+var bomb = sync.OnceValue(func() []byte { return bytes.Repeat(gzipped(strings.Repeat("a", 16<<20)), 60) })
+
+// jsonBomb is 8 KiB of gzip, which holds as much JSON as a rule will read.
+var jsonBomb = sync.OnceValue(func() []byte {
+	return gzipped(`{"amount": 1000, "note": "` + strings.Repeat("a", 8_000_000) + `"}`)
 })
 
-func sendBomb(string) {
-	req, _ := http.NewRequest(http.MethodPost, "https://"+pestHost+"/bomb", bytes.NewReader(bomb()))
+func gzipped(text string) []byte {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = io.WriteString(w, text)
+	_ = w.Close()
+	return out.Bytes()
+}
+
+func sendBomb(string)     { sendGzip("/bomb", "text/plain", bomb()) }
+func sendJSONBomb(string) { sendGzip("/json", "application/json", jsonBomb()) }
+
+func sendGzip(path, kind string, body []byte) {
+	req, _ := http.NewRequest(http.MethodPost, "https://"+pestHost+path, bytes.NewReader(body))
+	req.Header.Set("Content-Type", kind)
 	req.Header.Set("Content-Encoding", "gzip")
 	if resp, err := http.DefaultClient.Do(req); err == nil {
 		_ = resp.Body.Close()

@@ -72,7 +72,7 @@ func (c *awsCall) claim(r *request.Request) (err error) {
 		if c.chunks.Len() == 0 { // nobody would read it, and its trailer counts
 			_, err = io.Copy(io.Discard, c.chunks)
 		}
-		r.Body = request.Stream(refusing{c.chunks, c.bad}, c.chunks.Len())
+		r.Body = r.Body.Through(refusing{c.chunks, c.bad}, c.chunks.Len())
 	}
 	return c.bad(err)
 }
@@ -134,7 +134,7 @@ func (c *awsCall) sign(ctx context.Context, r *request.Request) (err error) {
 	}
 	payload := r.Body
 	if c.chunks != nil { // only its length is signed, and the frames need the signature
-		r.Body = request.Stream(nil, c.chunks.FramedLen())
+		r.Body = r.Body.Through(nil, c.chunks.FramedLen())
 		setLength(r)
 	}
 	chain, err := a.Sign(r, *key, c.payload)
@@ -143,7 +143,7 @@ func (c *awsCall) sign(ctx context.Context, r *request.Request) (err error) {
 	}
 	c.use.hide(chain.Signature())
 	if c.chunks != nil {
-		r.Body = request.Stream(c.chunks.Frame(payload.Reader(), chain), c.chunks.FramedLen())
+		r.Body = r.Body.Through(c.chunks.Frame(payload.Reader(), chain), c.chunks.FramedLen())
 	}
 	return nil
 }

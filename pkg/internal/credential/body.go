@@ -94,7 +94,7 @@ func (u *Use) spool(r *request.Request) (string, error) {
 	if r.Body.Len() < 0 {
 		length = -1
 	}
-	r.Body = request.Stream(io.NewSectionReader(file, 0, s.size), length)
+	r.Body = r.Body.Through(io.NewSectionReader(file, 0, s.size), length)
 	return hex.EncodeToString(s.hash.Sum(nil)), nil
 }
 
@@ -128,7 +128,7 @@ func checkDigest(r *request.Request, h hash.Hash, want []byte, mismatch error) e
 		}
 		return nil
 	}
-	r.Body = request.Stream(&digester{source: r.Body.Reader(), hash: h, want: want, mismatch: mismatch, left: r.Body.Len()}, r.Body.Len())
+	r.Body = r.Body.Through(&digester{source: r.Body.Reader(), hash: h, want: want, mismatch: mismatch, left: r.Body.Len()}, r.Body.Len())
 	return nil
 }
 

@@ -90,9 +90,23 @@ func plainBody(r *request.Request) (io.Reader, error) {
 		}
 		// Servers differ on what follows the first member, so the commands must lie within it.
 		z.Multistream(false)
-		return z, nil
+		return inflated{z, r.Body}, nil
 	}
 	return nil, errEncoding
+}
+
+// inflated counts what comes of a compressed body, since the refs in it are kept.
+type inflated struct {
+	io.Reader
+	body *request.Body
+}
+
+func (i inflated) Read(b []byte) (int, error) {
+	n, err := i.Reader.Read(b)
+	if refused := i.body.Reserve(n); refused != nil {
+		return 0, refused
+	}
+	return n, err
 }
 
 // peeker reads a body without consuming it, and waits for no more than one new byte.

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/datapath"
@@ -114,11 +113,10 @@ func (n *Node) leaf(t *tenant.Tenant, name string) (*tls.Certificate, error) {
 	}
 	// A guest can make up refused names without end.
 	if v := t.View(); !v.Policy.Reach(&v.Subject, name).Allowed {
-		pause, err := t.Pace(refusedNameCost)
-		if err != nil {
+		// Its next connections do the waiting, since this one holds a turn.
+		if _, err := t.Pace(refusedNameCost); err != nil {
 			return nil, err
 		}
-		time.Sleep(pause)
 		return n.authorityOf(b).Uncached(name)
 	}
 	return n.authorityOf(b).Leaf(name)

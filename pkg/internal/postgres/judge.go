@@ -137,8 +137,16 @@ func (s *session) prepared(name string) (p *prepared, err error) {
 // read splits a text into statements. Why is set if one of them can be refused already.
 func (s *session) read(text string) (p *prepared, why *pgproto3.ErrorResponse, err error) {
 	p = &prepared{text: text, size: 2*len(text) + 256}
-	if p.statements, err = pgsql.Parse(text); err != nil {
-		return nil, s.logRefusal(refusal.New(api.ReasonTooLarge, "%v", err)), nil
+	var tooLarge error
+	err = s.tenant.InTurn(s.flow.Context(), func() error {
+		p.statements, tooLarge = pgsql.Parse(text)
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	if tooLarge != nil {
+		return nil, s.logRefusal(refusal.New(api.ReasonTooLarge, "%v", tooLarge)), nil
 	}
 	if pgsql.Sensitive(text) {
 		if s.unsettled && !s.open {

@@ -61,14 +61,20 @@ func New(dialer *upstream.Dialer, leaf func(*tenant.Tenant, string) (*tls.Certif
 // Serve serves one connection, which ev describes, and logs it.
 func (srv *Server) Serve(ctx context.Context, conn net.Conn, t *tenant.Tenant, ev api.Event) {
 	ev.Kind = api.KindSQL
-	g := &guest{peer: newPeer(conn), conn: conn}
 	_ = conn.SetDeadline(time.Now().Add(LoginTimeout))
-	o, err := g.greet(func(serverName string) (*tls.Certificate, error) {
+	leaf := func(serverName string) (*tls.Certificate, error) {
 		name, err := match.NormalHost(cmp.Or(serverName, ev.DstHost))
 		if _, nameless := netip.ParseAddr(ev.DstHost); err != nil || name != ev.DstHost && nameless != nil {
 			return nil, refusal.New(api.ReasonHostMismatch, "the TLS handshake names another host than the connection is for")
 		}
 		return srv.leaf(t, name)
+	}
+	var g *guest
+	var o *opening
+	err := t.Handshake(ctx, conn, func(conn net.Conn) (err error) {
+		g = &guest{peer: newPeer(conn), conn: conn}
+		o, err = g.greet(leaf)
+		return err
 	})
 	if err != nil {
 		refused := cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the client did not say what it wanted"))

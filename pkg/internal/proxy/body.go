@@ -4,22 +4,16 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"sync/atomic"
 
 	"github.com/weirproject/weir/pkg/internal/inspect"
 	"github.com/weirproject/weir/pkg/internal/request"
-	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
 // inbound is a request's body as it comes from the guest.
 type inbound struct {
 	io.Reader
-	tenant *tenant.Tenant
 	// unsized says that the first piece has yet to be tried as a DNS query.
 	unsized bool
-	// kept counts what was read before streaming began, which stays in memory.
-	kept      int64
-	streaming atomic.Bool
 }
 
 func (b *inbound) Read(p []byte) (int, error) {
@@ -28,12 +22,6 @@ func (b *inbound) Read(p []byte) (int, error) {
 		if b.unsized = false; inspect.DoH(&request.Request{Body: request.Bytes(p[:n])}) {
 			return 0, errDoH
 		}
-	}
-	if !b.streaming.Load() {
-		if err := b.tenant.Reserve(int64(n)); err != nil {
-			return 0, err
-		}
-		b.kept += int64(n)
 	}
 	if err == nil || err == io.EOF {
 		return n, err
@@ -46,8 +34,6 @@ func (b *inbound) Read(p []byte) (int, error) {
 	}
 	return n, errLeft
 }
-
-func (b *inbound) release() { b.tenant.Release(b.kept) }
 
 // isReset knows by its text that an HTTP/2 client has given a stream up, since
 // the library exports no type for it.

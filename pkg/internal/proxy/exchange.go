@@ -79,11 +79,11 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 		c.reject(client, req, ev, refused)
 		return
 	}
-	defer x.body.release()
 
 	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
 	f, err := c.tenant.Open(context.Background(), &x.query, ev)
 	x.flow = f
+	defer f.DropBody()
 	defer func() {
 		if !x.logged { // a panic is on its way up
 			x.finish(errFault)
@@ -183,11 +183,10 @@ func (x *exchange) commit() error {
 // forward makes the request that leaves, and sends it.
 func (x *exchange) forward() (*origin.Reply, error) {
 	f, out := x.flow, x.request
-	x.body.streaming.Store(true)
 	out.Header = out.Header.Clone()
 	if _, whole := out.Body.Buffered(); !whole {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
-		out.Body = request.Stream(&ending{x.guard, x.checkTrailer}, out.Body.Len())
+		out.Body = out.Body.Through(&ending{x.guard, x.checkTrailer}, out.Body.Len())
 	}
 	if inspect.Readable(out.Header); f.Metered() {
 		out.Header.Set("Accept-Encoding", "identity")

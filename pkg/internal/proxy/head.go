@@ -73,7 +73,7 @@ func (x *exchange) read(req *http.Request, body io.Reader, ev *api.Event) *refus
 		// Announced names leave with the head, so they are scanned with it.
 		r.Header["Trailer"] = x.call.Announced
 	}
-	x.body.Reader, x.body.tenant, x.body.unsized = body, c.tenant, req.ContentLength < 0
+	x.body = inbound{Reader: body, unsized: req.ContentLength < 0}
 	r.Body = request.Stream(&x.body, req.ContentLength)
 	return nil
 }

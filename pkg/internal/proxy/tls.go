@@ -87,9 +87,13 @@ func (g *greeting) judge(hello *tls.ClientHelloInfo) error {
 
 func (c *conn) serveTLS() {
 	c.event.Protocol = "tls"
-	g := &greeting{Conn: c.raw, conn: c, hello: new(bytes.Buffer)}
+	g := &greeting{conn: c, hello: new(bytes.Buffer)}
 	secured := tls.Server(g, c.server.tls)
-	switch err := secured.HandshakeContext(context.Background()); {
+	err := c.tenant.Handshake(c.ctx, c.raw, func(conn net.Conn) error {
+		g.Conn = conn
+		return secured.HandshakeContext(context.Background())
+	})
+	switch {
 	case err == nil:
 		c.event.Protocol, c.secure = "https", true
 		c.serveHTTP(secured, secured.ConnectionState().NegotiatedProtocol)

@@ -3,7 +3,6 @@ package request
 import (
 	"errors"
 	"io"
-	"slices"
 )
 
 const (
@@ -25,7 +24,9 @@ type Body struct {
 	rest   io.Reader // nil once head is all there is
 	length int64
 	err    error
-	sealed bool
+	room   Room
+	// sealed ends reading, and studied says that Study is running.
+	sealed, studied bool
 }
 
 // Stream returns a body that reads from r. Its length is -1 if unknown.
@@ -33,11 +34,18 @@ func Stream(r io.Reader, length int64) *Body {
 	if length == 0 {
 		return Bytes(nil)
 	}
-	return &Body{rest: r, length: length}
+	return &Body{rest: r, length: length, room: boundless{}}
+}
+
+// Through returns the body that r makes of this one, in the same room.
+func (b *Body) Through(r io.Reader, length int64) *Body {
+	next := Stream(r, length)
+	next.room = b.room
+	return next
 }
 
 // Bytes returns a body that is b.
-func Bytes(b []byte) *Body { return &Body{head: b, length: int64(len(b))} }
+func Bytes(b []byte) *Body { return &Body{head: b, length: int64(len(b)), room: boundless{}} }
 
 // Len returns the length that the sender declared, or -1.
 func (b *Body) Len() int64 { return b.length }
@@ -54,6 +62,12 @@ func (b *Body) Peek(n int) (head []byte, whole bool, err error) {
 	for b.rest != nil && b.err == nil && !b.sealed && len(b.head) <= n {
 		b.fill(n + 1)
 	}
+	if b.studied && len(b.head) > 0 {
+		if err := b.room.Take(); err != nil {
+			b.err = err
+			return nil, false, err
+		}
+	}
 	switch {
 	case b.rest == nil:
 		return b.head, true, nil
@@ -65,15 +79,14 @@ func (b *Body) Peek(n int) (head []byte, whole bool, err error) {
 	return b.head, false, ErrSealed
 }
 
-// fill reads once towards want bytes. Memory grows with what has arrived, not
-// with what the sender announced.
+// fill reads once towards want bytes.
 func (b *Body) fill(want int) {
-	if b.length >= 0 {
-		want = int(min(int64(want), b.length+1))
-	}
 	if len(b.head) == cap(b.head) {
-		b.head = slices.Grow(b.head, max(1, min(want-len(b.head), max(3*len(b.head), 128<<10))))
+		if b.err = b.grow(want); b.err != nil {
+			return
+		}
 	}
+	b.room.Yield()
 	n, err := b.rest.Read(b.head[len(b.head):cap(b.head)])
 	b.head = b.head[:len(b.head)+n]
 	if errors.Is(err, io.EOF) {
@@ -93,7 +106,7 @@ func (b *Body) Seal() { b.sealed = true }
 // running exchange can be judged again.
 func (b *Body) Frozen() Body {
 	frozen := *b
-	frozen.sealed = true
+	frozen.sealed, frozen.room = true, boundless{}
 	return frozen
 }
 

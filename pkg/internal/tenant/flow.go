@@ -41,6 +41,7 @@ type Flow struct {
 	decision     policy.Decision
 	// named says that a rule spells the host out.
 	named bool
+	room  room
 
 	out, in  atomic.Int64
 	findings atomic.Int32
@@ -78,6 +79,9 @@ func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow
 	f := &Flow{tenant: t, query: q, start: time.Now(), opened: v, event: ev}
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
 	f.event.ID, f.event.Verdict = flowlog.NewID(), api.VerdictAllow
+	if f.room = (room{turn: f.turn()}); q.HTTP != nil {
+		q.HTTP.Body.Lodge(&f.room)
+	}
 
 	t.mu.Lock()
 	full, held := len(t.flows) >= MaxFlows, t.held
@@ -99,7 +103,7 @@ func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow
 }
 
 func (f *Flow) decide(v *View) error {
-	f.view, f.decision = v, v.decide(&v.Subject, f.query)
+	f.study(func() { f.view, f.decision = v, v.decide(&v.Subject, f.query) })
 	d := &f.decision
 	if d.Refusal != nil {
 		return d.Refusal

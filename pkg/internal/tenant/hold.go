@@ -41,8 +41,9 @@ func (f *Flow) hold(asks []*policy.Rule) error {
 	}
 
 	rule := slices.MinFunc(asks, func(a, b *policy.Rule) int { return cmp.Compare(a.Timeout, b.Timeout) })
-	approval, err := f.preview()
-	if err != nil {
+	var approval api.Approval
+	var err error
+	if f.study(func() { approval, err = f.preview() }); err != nil {
 		return err
 	}
 	approval.Rule, approval.RuleAt, approval.Created = rule.Name, rule.At, time.Now().UTC()

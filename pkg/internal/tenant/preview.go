@@ -77,13 +77,13 @@ func (f *Flow) preview() (api.Approval, error) {
 func readable(r *request.Request) (text string, truncated bool) {
 	body, whole := r.Body.Buffered()
 	// A gRPC client may send no more until it has an answer.
-	if !whole && !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+	if whole || !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 		body, whole, _ = r.Body.Peek(request.WholeLimit)
 	}
 	if strings.EqualFold(r.Header.Get("Content-Encoding"), "gzip") {
 		if z, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
-			body, err = io.ReadAll(io.LimitReader(z, request.WholeLimit))
-			whole = whole && err == nil && len(body) < request.WholeLimit
+			body, err = io.ReadAll(io.LimitReader(z, MaxPreview+previewMargin))
+			whole = whole && err == nil && len(body) < MaxPreview+previewMargin
 		}
 	}
 	return strings.ToValidUTF8(string(body[:min(len(body), MaxPreview+previewMargin)]), "\uFFFD"), !whole

@@ -57,7 +57,7 @@ type Tenant struct {
 
 func newTenant(r *Registry, id string, l *lineage) *Tenant {
 	return &Tenant{
-		ID: id, registry: r, lineage: l, active: time.Now(), turns: make(chan struct{}, scanners),
+		ID: id, registry: r, lineage: l, active: time.Now(), turns: make(chan struct{}, turnsAtOnce),
 		arrivals: rate.NewLimiter(ConnectionsPerSecond, MaxConnections),
 		slowed:   rate.NewLimiter(1, 1), overruns: rate.NewLimiter(OverrunsPerSecond, OverrunsPerSecond),
 		folder: folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
