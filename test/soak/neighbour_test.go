@@ -21,7 +21,7 @@ const (
 	maxGrowth = 512 << 20
 	// Abuse and calm alternate, so that both meet the same noise, until each has
 	// had so many calls of each kind.
-	calls, maxTurns = 600, 40
+	calls, maxTurns = 1500, 80
 )
 
 // latencies are those of calls on a connection that is open, and of calls that
@@ -63,7 +63,7 @@ func TestANeighbourKeepsItsPace(t *testing.T) {
 			s := newStreet(t)
 			before, peak := s.usage(), s.peakMemory()
 			var calm, abused latencies
-			for n := 0; n < maxTurns && len(abused.open) < calls; n++ {
+			for n := 0; n < maxTurns && len(calm.open) < calls; n++ {
 				s.misbehave(a.name, flatOut, func(pest *lab.Process) { s.measure(&abused, calls, pest) })
 				s.recover(before)
 				s.misbehave(busy.name, flatOut, func(pest *lab.Process) { s.measure(&calm, len(abused.open)-len(calm.open), pest) })

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -74,6 +75,31 @@ func TestDescribeHTTP(t *testing.T) {
 		}
 		if rest, _ := io.ReadAll(r.Body.Reader()); string(rest) != c.body {
 			t.Errorf("%s: the body changed", c.request)
+		}
+	}
+}
+
+type room struct{ left int }
+
+func (r *room) Reserve(n int) error {
+	if r.left -= n; r.left < 0 {
+		return io.ErrShortBuffer
+	}
+	return nil
+}
+func (*room) Take() error { return nil }
+func (*room) Yield()      {}
+
+func TestCompressedCommandsCountForWhatTheyExpandTo(t *testing.T) {
+	commands := packets(slices.Repeat([]string{one + " " + one + " refs/heads/a"}, 10_000)...)
+	for left, fits := range map[int]bool{2 * len(commands): true, len(commands) / 2: false} {
+		r := &request.Request{
+			Method: http.MethodPost, Path: "/o/r/git-receive-pack", Header: http.Header{"Content-Encoding": {"gzip"}},
+			Body: request.Stream(strings.NewReader(zipped(commands)), -1),
+		}
+		r.Body.Lodge(&room{left})
+		if facts := DescribeHTTP(r); facts.Unreadable == fits || (r.Body.Err() == nil) != fits {
+			t.Errorf("with room for %d bytes: unreadable is %v, and the error %v", left, facts.Unreadable, r.Body.Err())
 		}
 	}
 }

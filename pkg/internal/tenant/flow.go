@@ -79,6 +79,7 @@ func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow
 	f := &Flow{tenant: t, query: q, start: time.Now(), opened: v, event: ev}
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
 	f.event.ID, f.event.Verdict = flowlog.NewID(), api.VerdictAllow
+	t.registry.company.join(t.ID, f.start)
 	if f.room = (room{turn: f.turn()}); q.HTTP != nil {
 		q.HTTP.Body.Lodge(&f.room)
 	}

@@ -46,5 +46,5 @@ func (t *Tenant) Backoff(refused *refusal.Error) time.Duration {
 	if pause > maxBackoff {
 		turn.Cancel()
 	}
-	return min(pause, maxBackoff)
+	return min(max(pause, t.queue(refusalCost)), maxBackoff)
 }

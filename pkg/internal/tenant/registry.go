@@ -48,6 +48,7 @@ type Registry struct {
 	rules   atomic.Pointer[policy.Rules]
 	ledger  *ledger
 	scanner cachedScanner
+	company company
 
 	// changing is read-locked for a change to one tenant, and locked for one to
 	// all. Nothing slower than the disk is waited for under it.

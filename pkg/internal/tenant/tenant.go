@@ -38,6 +38,7 @@ type Tenant struct {
 	arrivals, slowed, overruns *rate.Limiter
 	buffered                   atomic.Int64
 	turns                      chan struct{}
+	ration                     ration
 	folder                     folder
 	tally                      tally
 
@@ -119,7 +120,7 @@ func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
 		return 0, err
 	}
 	t.conns[conn] = struct{}{}
-	return pause, nil
+	return max(pause, t.queue(connectionCost)), nil
 }
 
 // Disconnect undoes Connect.
@@ -151,6 +152,7 @@ func (t *Tenant) Reserve(n int64) error {
 		t.buffered.Add(-n)
 		return refusal.New(api.ReasonLimit, "the sandbox has %d MiB of requests waiting to be checked, which is the limit; send fewer at once", MaxBuffered>>20)
 	}
+	t.spend(time.Now(), time.Duration(n)*byteCost)
 	return nil
 }
 

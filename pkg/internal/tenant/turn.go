@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	"time"
 
 	"github.com/weirproject/weir/pkg/internal/inspect"
 )
@@ -21,6 +22,7 @@ type turn struct {
 	tenant  *Tenant
 	ctx     context.Context
 	holding bool
+	since   time.Time
 }
 
 func (f *Flow) turn() turn { return turn{tenant: f.tenant, ctx: f.ctx} }
@@ -39,16 +41,28 @@ func (t *turn) Take() error {
 			return context.Cause(t.ctx)
 		}
 	}
+	t.since = time.Now()
+	if wait := t.tenant.ration.wait(t.since); wait > 0 {
+		select {
+		case t.since = <-time.After(wait):
+		case <-t.ctx.Done():
+			<-t.tenant.turns
+			return context.Cause(t.ctx)
+		}
+	}
 	t.holding = true
 	return nil
 }
 
 // Yield ends the turn, if there is one.
 func (t *turn) Yield() {
-	if t.holding {
-		t.holding = false
-		<-t.tenant.turns
+	if !t.holding {
+		return
 	}
+	t.holding = false
+	now := time.Now()
+	t.tenant.spend(now, now.Sub(t.since))
+	<-t.tenant.turns
 }
 
 // InTurn does work when it is the sandbox's turn, unless ctx ends first.
