@@ -16,7 +16,7 @@ const (
 	// to read a byte into new memory.
 	connectionCost = 400 * time.Microsecond
 	refusalCost    = time.Millisecond
-	byteCost       = 2 * time.Nanosecond
+	byteCost       = 6 * time.Nanosecond
 )
 
 // rationed is how many processors' time a sandbox's turns may take in company.
