@@ -133,6 +133,21 @@ type Event struct {
 	Detector    string `json:"detector,omitempty"`
 	Fingerprint string `json:"fingerprint,omitempty"`
 
+	// Redacted lists the secrets that were taken out of the request, each as
+	// "DETECTOR:FINGERPRINT".
+	Redacted []string `json:"redacted,omitempty"`
+
+	// Model is the language model that was called. InputTokens is all of the
+	// input, of which CachedTokens were read from the provider's cache and
+	// CacheWriteTokens written to it. For a WebSocket they are sums over its turns.
+	Model            string `json:"model,omitempty"`
+	InputTokens      int64  `json:"input_tokens,omitempty"`
+	OutputTokens     int64  `json:"output_tokens,omitempty"`
+	CachedTokens     int64  `json:"cached_tokens,omitempty"`
+	CacheWriteTokens int64  `json:"cache_write_tokens,omitempty"`
+	// ToolCalls names the tools that the model called.
+	ToolCalls []string `json:"tool_calls,omitempty"`
+
 	Database string `json:"database,omitempty"`
 	// Statement is SQL without its literals.
 	Statement string `json:"statement,omitempty"`

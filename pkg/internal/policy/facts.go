@@ -30,6 +30,10 @@ var whenFields = map[string]expr.Type{
 	"sql.tables": expr.TypeList, "sql.functions": expr.TypeList, "sql.text": expr.TypeString, "sql.read_only": expr.TypeBool,
 
 	"git.repo": expr.TypeString, "git.operation": expr.TypeString, "git.refs": expr.TypeList, "git.deletes": expr.TypeList,
+
+	"graphql.operation": expr.TypeString, "graphql.fields": expr.TypeList, "graphql.variables": expr.Any,
+
+	"llm.model": expr.TypeString, "llm.tools": expr.TypeList, "llm.fetches": expr.TypeList,
 }
 
 // amountFields is all that a budget's amount can look at.
@@ -77,10 +81,6 @@ func (v *view) prelude(r *Rule) bool {
 	return r.uses("git.") && beforePush(v.gitFacts())
 }
 
-func beforePush(g *git.Facts) bool {
-	return g != nil && g.Operation == git.Push && !g.Unreadable && len(g.Refs) == 0
-}
-
 // Fact implements expr.Facts.
 func (v *view) Fact(field string) expr.Value {
 	if value, ok := v.standing(field); ok {
@@ -103,6 +103,10 @@ func (v *view) Fact(field string) expr.Value {
 		return map[string]expr.Value{"method": m.Method, "tool": m.Tool, "arguments": m.Arguments, "params": m.Params}[name]
 	case v.query.HTTP == nil:
 		return nil
+	case variable == "graphql":
+		return v.graphqlFact(name)
+	case variable == "llm":
+		return v.llmFact(name)
 	case variable == "aws":
 		return expr.Field(v.once("aws", (*facts).aws), name)
 	case name == "method":
@@ -206,37 +210,4 @@ func (f *facts) sql(name string) expr.Value {
 		return expr.Unknown
 	}
 	return expr.Strings(map[string][]string{"commands": s.Commands, "tables": s.Tables, "functions": s.Functions}[name])
-}
-
-func (v *view) gitFacts() *git.Facts {
-	if v.query.HTTP == nil {
-		return v.query.Git
-	}
-	if !v.haveGit {
-		r := *v.query.HTTP
-		r.Method, r.Path = v.method, v.path
-		v.git, v.haveGit = git.DescribeHTTP(&r), true
-	}
-	return v.git
-}
-
-func (v *view) gitFact(name string) expr.Value {
-	g := v.gitFacts()
-	switch {
-	case g == nil && v.query.Protocol == SSH:
-		return expr.Later
-	case g == nil:
-		return nil
-	case name == "repo":
-		return g.Repo
-	case name == "operation":
-		return g.Operation
-	case g.Unreadable:
-		return expr.Unknown
-	case beforePush(g):
-		return expr.Later
-	case name == "refs":
-		return expr.Strings(g.Refs)
-	}
-	return expr.Strings(g.Deletes)
 }

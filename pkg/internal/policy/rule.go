@@ -29,7 +29,7 @@ var (
 
 	// The attributes and variables that only some protocols have.
 	attributeOf = map[string]Protocol{"methods": HTTP, "paths": HTTP, "passthrough": HTTP, "databases": Postgres, "read_only": Postgres}
-	variableOf  = map[string][]Protocol{"request": {HTTP}, "aws": {HTTP}, "mcp": {HTTP}, "sql": {Postgres}, "git": {HTTP, SSH}}
+	variableOf  = map[string][]Protocol{"request": {HTTP}, "aws": {HTTP}, "mcp": {HTTP}, "graphql": {HTTP}, "llm": {HTTP}, "sql": {Postgres}, "git": {HTTP, SSH}}
 
 	// AAAA, HTTPS and SVCB are left out: they would lead a guest past Weir's addresses and certificates.
 	dnsTypes = []string{"CAA", "CNAME", "MX", "NAPTR", "NS", "PTR", "SOA", "SRV", "SSHFP", "TLSA", "TXT"}

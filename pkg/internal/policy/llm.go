@@ -1,0 +1,5 @@
+package policy
+
+import "github.com/weirproject/weir/pkg/internal/expr"
+
+func (v *view) llmFact(string) expr.Value { return expr.Unknown }
