@@ -43,10 +43,13 @@ type Finding struct {
 	Held    bool
 }
 
-// Watch receives the results of a scan. Either function may be nil.
+// Watch receives the results of a scan. Any function may be nil.
 type Watch struct {
 	// Ignore is asked about each decoded match, and must not keep it.
 	Ignore func(match []byte) bool
+	// Allowed is asked about each secret, which has no Where or Detail yet. One
+	// that it allows is not reported, and does not count towards the limit.
+	Allowed func(Finding) bool
 	// Found is told of each distinct finding. An error stops the traffic, and
 	// is what the scan returns.
 	Found func(Finding) error

@@ -22,6 +22,8 @@ type scan struct {
 	caseless bool
 	masking  bool
 	masks    []mask
+	locating bool
+	matches  []Match
 
 	// from and to are the stretch of the outermost text that is being looked
 	// at, and undecided is where the first stretch starts that needs more input.
@@ -292,6 +294,7 @@ func (x *scan) found(secret []byte, what string, f Finding) {
 		return
 	}
 	f.Reason = api.ReasonSecret
+	description := what
 	if f.Held {
 		// A password may be guessable, so the log gets nothing derived from it.
 		secret = []byte(f.Detector)
@@ -299,7 +302,12 @@ func (x *scan) found(secret []byte, what string, f Finding) {
 		what = "what may be " + what
 	}
 	f.Fingerprint = fingerprint(secret)
-	x.report(f, what)
+	if x.locating {
+		f.Where, f.Detail = x.where, "the "+x.where+" holds "+what
+		x.matches = append(x.matches, Match{f, description, []Span{{x.from, x.to}}})
+	} else if x.watch.Allowed == nil || !x.watch.Allowed(f) {
+		x.report(f, what)
+	}
 }
 
 func (x *scan) unscannable(what string) {
