@@ -184,7 +184,6 @@ func TestGitPushOf50MB(t *testing.T) {
 	const host = "git.example.com"
 	const setUp = `
 		git config --global user.name agent; git config --global user.email agent@example.com
-		git config --global credential.helper '!f() { echo username=agent; echo password=$KEY; }; f'
 		git config --global core.compression 1
 		git init -q -b main work; cd work
 	`

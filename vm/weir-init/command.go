@@ -62,7 +62,7 @@ func (g *guest) start(req *api.GuestCommand) (_ *command, err error) {
 
 func (g *guest) plan(req *api.GuestCommand) (*launchPlan, error) {
 	g.mu.Lock()
-	config, user, base := g.config, g.user, g.env
+	config, user, base, askPass := g.config, g.user, g.env, g.askPass
 	g.mu.Unlock()
 	if config == nil {
 		return nil, errNotConfigured
@@ -85,6 +85,9 @@ func (g *guest) plan(req *api.GuestCommand) (*launchPlan, error) {
 	}
 	if len(config.CA) > 0 {
 		env = append(env, trustEnv()...)
+	}
+	if askPass {
+		env = append(env, "GIT_ASKPASS="+api.GuestAskPass)
 	}
 	plan := &launchPlan{
 		Args: req.Args, Env: lastWins(slices.Concat(env, base, req.Env)), Dir: cmp.Or(req.Dir, config.Dir, user.Home),

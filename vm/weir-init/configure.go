@@ -114,7 +114,11 @@ func (g *guest) assume(id *api.GuestIdentity) error {
 		if rest, ok := strings.CutPrefix(path, "~/"); ok {
 			path = g.user.Home + "/" + rest
 		}
-		if err := place(path, f.Data, cmp.Or(f.Mode, 0o600), g.user, g.config == nil); err != nil {
+		err := place(path, f.Data, cmp.Or(f.Mode, 0o600), g.user, g.config == nil)
+		if path == api.GuestAskPass {
+			// Nobody asked for this file, so a full or read-only /etc stops nothing.
+			g.askPass = g.askPass || err == nil
+		} else if err != nil {
 			return err
 		}
 	}

@@ -24,6 +24,7 @@ type guest struct {
 	config  *api.GuestConfig // nil until the host has configured the guest
 	user    account
 	env     []string
+	askPass bool // whether api.GuestAskPass has been written
 	calls   *callPolicy
 }
 

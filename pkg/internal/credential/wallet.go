@@ -95,7 +95,7 @@ func (w *Wallet) Files() (files []File) {
 	for _, h := range w.holdings {
 		files = append(files, h.files...)
 	}
-	return files
+	return append(files, w.askPass()...)
 }
 
 // Holdings returns the wallet's credentials of one type that go to a host.
