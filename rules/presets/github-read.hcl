@@ -13,7 +13,7 @@ ruleset "github-read" {
     paths   = ["/*/*/git-upload-pack"]
     when    = git.operation == "fetch"
   }
-  # A GraphQL query is a POST, like a mutation, so it is in github-write.
+  # A GraphQL query is a POST, like a mutation, so it is in gh-read.
   allow "github-api-read" {
     hosts   = ["api.github.com"]
     ports   = [443]

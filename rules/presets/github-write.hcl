@@ -5,6 +5,7 @@ ruleset "github-write" {
   allow "github-push" {
     hosts = ["github.com"]
     ports = [443]
+    paths = ["/*/*/info/refs", "/*/*/git-receive-pack"] # LFS is in github-lfs
     when  = git.operation == "push"
   }
   allow "github-api-write" {
@@ -69,5 +70,18 @@ test "adding a webhook" {
 test "making a gist" {
   ruleset = "github-write"
   request = "POST https://api.github.com/gists"
+  expect  = "deny"
+}
+
+test "starting a push" {
+  ruleset = "github-write"
+  request = "GET https://github.com/acme/app.git/info/refs?service=git-receive-pack"
+  expect  = "allow"
+}
+
+test "an LFS upload" {
+  ruleset = "github-write"
+  request = "POST https://github.com/acme/app.git/info/lfs/objects/batch"
+  body    = jsonencode({ operation = "upload", objects = [] })
   expect  = "deny"
 }

@@ -34,6 +34,8 @@ type Facts struct {
 	// Pending marks the opening of a push, in which the client is shown the
 	// server's refs and changes none. Its commands are judged when they come.
 	Pending bool
+	// LFS marks a request of Git LFS, which changes no ref.
+	LFS bool
 }
 
 // RepoName returns the name under which rules know the repository at a path.
@@ -48,12 +50,7 @@ func RepoName(p string) string {
 // DescribeHTTP returns the facts of a request of git's smart HTTP protocol, or
 // nil for any other request. It peeks at the start of a push's body.
 func DescribeHTTP(r *request.Request) *Facts {
-	decoded, err := url.PathUnescape(r.Path)
-	if err != nil {
-		decoded = r.Path
-	}
-	decoded = strings.ToLower(path.Clean("/" + decoded))
-
+	decoded := plainPath(r.Path)
 	if repo, ok := strings.CutSuffix(decoded, "/git-receive-pack"); ok {
 		f := &Facts{Repo: RepoName(repo), Operation: Push}
 		body, err := plainBody(r)
@@ -76,6 +73,14 @@ func DescribeHTTP(r *request.Request) *Facts {
 		}
 	}
 	return nil
+}
+
+func plainPath(raw string) string {
+	decoded, err := url.PathUnescape(raw)
+	if err != nil {
+		decoded = raw
+	}
+	return strings.ToLower(path.Clean("/" + decoded))
 }
 
 func plainBody(r *request.Request) (io.Reader, error) {
