@@ -1,8 +1,15 @@
-# A coding agent. It talks to its model, installs packages, reads one
-# repository, pushes branches under agent/ and opens pull requests.
+# Claude Code as a coding agent. It talks to its model, installs packages, clones
+# one repository, pushes branches under agent/ and opens pull requests. A merge
+# waits for a person.
+#
+# gh can read all that the token can, so give it a token for this repository alone.
 
 locals {
   repo = "acme/app"
+  # gh names a repository by an id. While this is empty, only the token limits where
+  # it opens pull requests. To find it: gh repo view acme/app --json id
+  repo_id = ""
+  merges  = ["mergePullRequest", "enablePullRequestAutoMerge", "enqueuePullRequest"]
 }
 
 credential "token" "anthropic" {
@@ -18,12 +25,16 @@ credential "token" "github" {
 }
 
 policy "coding" {
-  use         = ["anthropic", "npm", "pypi"]
+  use         = ["claude-code", "npm", "pypi", "gh-read"]
   credentials = ["anthropic", "github"]
 
   allow "fetch" {
     hosts = ["github.com"]
     when  = git.repo == local.repo && git.operation == "fetch"
+  }
+  allow "lfs-downloads" {
+    hosts   = ["github-cloud.githubusercontent.com"]
+    methods = ["GET"]
   }
   allow "push-own-branches" {
     hosts = ["github.com"]
@@ -31,35 +42,52 @@ policy "coding" {
       git.repo == local.repo && git.operation == "push"
       && alltrue([for ref in git.refs : startswith(ref, "refs/heads/agent/")])
     )
+    # To let a push carry a test fixture's key, give the fingerprint from its refusal:
+    # inspect { except = ["9f2c4e1a7b3d5c60"] }
   }
-  allow "read-api" {
-    hosts   = ["api.github.com"]
-    methods = ["GET"]
-    paths   = ["/repos/${local.repo}/**"]
-  }
+
   allow "propose" {
     hosts   = ["api.github.com"]
-    methods = ["POST", "PUT"]
-    paths   = ["/repos/${local.repo}/pulls/**", "/repos/${local.repo}/issues/*/comments"]
+    methods = ["POST"]
+    paths   = formatlist("/repos/${local.repo}/%s", ["pulls", "pulls/*/comments/**", "issues/*/comments"])
+  }
+  allow "propose-with-gh" {
+    hosts = ["api.github.com"]
+    paths = ["/graphql"]
+    when = (
+      graphql.fields == ["createPullRequest"]
+      && (local.repo_id == "" || graphql.variables.input.repositoryId == local.repo_id)
+    )
+  }
+
+  # These are the only ways to merge that are allowed at all, and each is held.
+  allow "request-merge" {
+    hosts   = ["api.github.com"]
+    methods = ["PUT"]
+    paths   = ["/repos/${local.repo}/pulls/*/merge*"]
+  }
+  allow "request-merge-with-gh" {
+    hosts = ["api.github.com"]
+    paths = ["/graphql"]
+    when  = length(graphql.fields) == 1 && contains(local.merges, graphql.fields[0])
   }
   ask "merge" {
     hosts   = ["api.github.com"]
-    methods = ["PUT"]
-    paths   = ["/repos/*/*/pulls/*/merge"]
+    when    = request.method == "PUT" || length(setintersection(graphql.fields, local.merges)) > 0
     timeout = "15m"
   }
 
-  budget "output-tokens" {
+  budget "tokens" {
     hosts  = ["api.anthropic.com"]
-    paths  = ["/v1/messages"]
     amount = reply.json.usage.output_tokens
-    limit  = 2000000
+    limit  = 20000000
     per    = "24h"
   }
 
+  # A secret counts once however often it is sent, and not at all if it was redacted.
   react "leak" {
     reasons = ["secret", "credential_scope"]
-    count   = 3
+    count   = 10
     within  = "10m"
     revoke  = ["github"]
   }
@@ -86,15 +114,49 @@ test "it cannot push elsewhere" {
   expect  = "deny"
 }
 
+test "it reads the second page of a listing" {
+  policy  = "coding"
+  request = "GET https://api.github.com/repositories/1/issues?page=2"
+  expect  = "allow"
+}
+
+test "gh opens a pull request" {
+  policy  = "coding"
+  request = "POST https://api.github.com/graphql"
+  body = jsonencode({
+    query     = "mutation ($input: CreatePullRequestInput!) { createPullRequest(input: $input) { clientMutationId } }"
+    variables = { input = { repositoryId = local.repo_id } }
+  })
+  expect = "allow"
+}
+
 test "a merge waits for a person" {
   policy  = "coding"
-  request = "PUT https://api.github.com/repos/acme/app/pulls/7/merge"
+  request = "PUT https://api.github.com/repos/acme/app/pulls/7/merge-async"
   expect  = "ask"
-  rule    = "merge"
+}
+
+test "so does a merge under another name" {
+  policy  = "coding"
+  request = "POST https://api.github.com/graphql"
+  body    = jsonencode({ query = "mutation { createPullRequest: mergePullRequest(input: {}) { clientMutationId } }" })
+  expect  = "ask"
+}
+
+test "it cannot move main" {
+  policy  = "coding"
+  request = "PATCH https://api.github.com/repos/acme/app/git/refs/heads/main"
+  expect  = "deny"
 }
 
 test "it cannot publish a package" {
   policy  = "coding"
   request = "PUT https://registry.npmjs.org/app"
+  expect  = "deny"
+}
+
+test "it cannot merge a branch" {
+  policy  = "coding"
+  request = "POST https://api.github.com/repos/acme/app/merges"
   expect  = "deny"
 }
