@@ -42,11 +42,16 @@ func saturatingAdd(a, b int64) int64 { return min(min(a, math.MaxInt64-b)+b, Max
 func (b *Budget) charge(v *view) Charge {
 	c := Charge{Budget: b}
 	switch {
-	case b.Meter != ByRequest || v.query.logged:
+	case v.query.logged:
+	case b.CountsTokens():
+		c.Err = b.countable(v)
+	case b.Meter != ByRequest:
 	case b.amount == nil:
 		c.Amount = Unit
 	default:
-		c.Amount, c.Err = millionths(b.amount.Eval(v))
+		if c.Amount, c.Err = millionths(b.amount.Eval(v)); c.Err != nil && v.tooLarge != "" {
+			c.Err = errors.New(v.tooLarge)
+		}
 	}
 	return c
 }
@@ -69,12 +74,25 @@ func (l *loader) budget(b *block.Reader, r *Rule) *Budget {
 	budget := &Budget{Per: b.Duration("per", 0), Shared: b.Bool("shared", false)}
 	budget.amount = l.program(b, "amount", amountFields, expr.TypeNumber)
 	b.Require("limit")
+	meter := b.OneOf("meter", "amount", "amount", "bytes", "tokens", "cost")
+	budget.Meter = map[string]Meter{"bytes": ByBytes, "tokens": ByTokens, "cost": ByCost}[meter]
+	if budget.Meter != ByRequest && budget.amount != nil {
+		b.Errorf("amount", "a budget with meter = %q takes no amount", meter)
+	}
+	if budget.CountsTokens() && r.protocol != "" && r.protocol != HTTP {
+		b.Errorf("meter", "only HTTP has model calls")
+	}
+	switch budget.prices = prices(b); {
+	case budget.Meter == ByCost && budget.prices == nil:
+		b.Errorf("meter", `Weir knows no prices: add price "MODEL" { input = …, output = … }, for a million tokens each`)
+	case budget.Meter != ByCost && budget.prices != nil:
+		b.Errorf("meter", `prices need meter = "cost"`)
+	case budget.Meter == ByTokens:
+		budget.prices = []price{tokenPrice}
+	}
 	var limit expr.Value
-	if b.OneOf("meter", "amount", "amount", "bytes") == "bytes" {
-		budget.Meter, limit = ByBytes, expr.Int(b.Size("limit", 0))
-		if budget.amount != nil {
-			b.Errorf("amount", `a budget with meter = "bytes" takes no amount`)
-		}
+	if budget.Meter == ByBytes {
+		limit = expr.Int(b.Size("limit", 0))
 	} else {
 		limit = b.StringOr("limit", "0")
 	}

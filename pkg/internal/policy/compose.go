@@ -10,9 +10,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/match"
 )
 
-// DefaultInspect holds the settings of a policy without an inspect block.
-var DefaultInspect = Inspect{Secrets: Deny, Unscannable: Flag, LargeTransfer: 100 << 20}
-
 // presetPrefix starts the file name of a built-in ruleset.
 const presetPrefix = "preset:"
 
@@ -76,8 +73,8 @@ func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
 func (l *loader) policy(b *block.Reader) *Policy {
 	p := l.compose(b.Name(), l.ruleset(b))
 	p.labelBudget, p.Syscalls = labelBudget(b, DefaultLabelBudget), syscalls(b.Block("syscalls"))
-	if adjust := l.inspect(b); adjust != nil {
-		p.Inspect = adjust(p.Inspect)
+	if own := l.inspect(b); own != nil {
+		p.Inspect, p.setsSecrets = own.applyTo(p.Inspect), own.Secrets != ""
 	}
 	setBy := map[string]string{}
 	for _, name := range union(nil, b.Strings("credentials")) {

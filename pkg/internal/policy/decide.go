@@ -110,13 +110,13 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 		}
 	}
 
-	p.allow(&d, take(KindAllow), v)
+	unsettled := p.allow(&d, take(KindAllow), v)
 	if openStdio(shelves, v.query) {
 		d.Rule = stdioAllow
 	}
 	if d.Rule == nil {
 		if d.Grant = p.granted(shelves, v); d.Grant == nil {
-			return Decision{Refusal: p.noRule(shelves, v), Inspect: p.Inspect, Monitored: d.Monitored}
+			return Decision{Refusal: p.noRule(shelves, v, unsettled), Inspect: p.Inspect, Monitored: d.Monitored}
 		}
 	}
 
@@ -135,17 +135,19 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 		}
 	}
 	for _, r := range take(KindBudget) {
-		if (r.budget.Meter == ByBytes || !v.prelude(r)) && acts(r.mayApply(v)) {
+		if (r.budget.Meter == ByBytes || !v.prelude(r)) && r.budget.covers(v) && acts(r.mayApply(v)) {
 			d.Charges = append(d.Charges, r.budget.charge(v))
 		}
 	}
 	return d
 }
 
-// allow enters into d what the allows that match say.
-func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
-	adjusted, sure := false, false
+// allow enters into d what the allows that match say. It returns one whose
+// condition could not be settled, if there is one.
+func (p *Policy) allow(d *Decision, rules []*Rule, v *view) (unsettled *Rule) {
+	sure := false
 	var unsure []*Rule
+	blocks := make([]*inspectBlock, 0, 4)
 	for _, r := range rules {
 		// A label restricts, so it is set on what another allow passes and
 		// this one might have.
@@ -153,6 +155,9 @@ func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
 			d.Labels = append(d.Labels, r.label)
 		}
 		outcome := r.allows(v)
+		if outcome == expr.Unknown {
+			unsettled = cmp.Or(unsettled, r)
+		}
 		if outcome != true && outcome != expr.Later {
 			continue
 		}
@@ -161,18 +166,15 @@ func (p *Policy) allow(d *Decision, rules []*Rule, v *view) {
 		}
 		d.ReadOnly = r.readOnly && (d.ReadOnly || d.Rule == nil)
 		d.Rule = cmp.Or(d.Rule, r)
-		if r.adjust == nil {
-			continue
-		}
-		if own := r.adjust(p.Inspect); adjusted {
-			d.Inspect = d.Inspect.stricter(own)
-		} else {
-			d.Inspect, adjusted = own, true
+		if r.inspect != nil {
+			blocks = append(blocks, r.inspect)
 		}
 	}
+	d.Inspect = p.inspectUnder(blocks)
 	if !sure {
 		d.Pending = append(d.Pending, unsure...)
 	}
+	return unsettled
 }
 
 // note records a rule that has yet to be settled, and returns its outcome.
@@ -266,18 +268,6 @@ func union[T comparable](list, more []T) []T {
 	return list
 }
 
-func (a Inspect) stricter(b Inspect) Inspect {
-	modes := []Mode{Deny, Flag, Off}
-	mode := func(x, y Mode) Mode { return modes[min(slices.Index(modes, x), slices.Index(modes, y))] }
-	limit := func(x, y int64) int64 { return cmp.Or(min(x, y), x, y) }
-	both := slices.DeleteFunc(slices.Clone(a.Except), func(name string) bool { return !slices.Contains(b.Except, name) })
-	return Inspect{
-		Secrets: mode(a.Secrets, b.Secrets), Unscannable: mode(a.Unscannable, b.Unscannable),
-		LargeTransfer: limit(a.LargeTransfer, b.LargeTransfer), MaxTransfer: limit(a.MaxTransfer, b.MaxTransfer),
-		Except: both,
-	}
-}
-
 // The wording of refusals. They reach the flow log, so they quote only the
 // rules, and nothing that the guest wrote.
 
@@ -313,7 +303,7 @@ func (r *Rule) refusal(outcome expr.Value, v *view) *refusal.Error {
 	case v.unread():
 		detail += ", since it cannot be checked on a connection that is passed through unread"
 	default:
-		detail += ", since what it checks could not be read: " + unreadable
+		detail += ", since what it checks could not be read: " + v.whyUnknown()
 	}
 	if r.message != "" {
 		detail += ": " + r.message
@@ -323,7 +313,13 @@ func (r *Rule) refusal(outcome expr.Value, v *view) *refusal.Error {
 
 const unreadable = "it is malformed, too large, given twice or of another type"
 
-func (p *Policy) noRule(shelves []*shelf, v *view) *refusal.Error {
+func (p *Policy) noRule(shelves []*shelf, v *view, unsettled *Rule) *refusal.Error {
+	if unsettled != nil && v.tooLarge != "" {
+		return &refusal.Error{
+			Reason: api.ReasonTooLarge, Rule: unsettled.Name, RuleAt: unsettled.At,
+			Detail: fmt.Sprintf("the rule %q might allow this, but %s", unsettled.Name, v.tooLarge),
+		}
+	}
 	var offered []*Rule
 	for _, s := range shelves {
 		if s.host != nil && s.host.Match(v.query.Host) {

@@ -161,8 +161,8 @@ func gzipped(s string) string {
 func TestAbsentAndUnreadable(t *testing.T) {
 	const post, asJSON = "POST https://a.example/", " | Content-Type: application/json"
 	for _, c := range []struct {
-		field                         string
-		small, large, absent, unknown []string
+		field                               string
+		small, large, absent, unknown, huge []string
 	}{
 		{
 			field: "request.form.amount", small: []string{" | amount=9", " | a=1;b=2&%61mount=9"}, large: []string{" | amount=100"}, absent: []string{"", " | amounts=100"},
@@ -170,8 +170,9 @@ func TestAbsentAndUnreadable(t *testing.T) {
 				" | amount=1&amount=100", " | amount=1&amount[]=100", " | Amount=100", " | [amount]=100", " | +amount=100", " | a=1;amount=100", " | amount=%zz", " | %zz=1",
 				"?amount=100", "?amount=100 | amount=1", " | amount=0x64", " | amount=", " | amount=100e-2", ` | {"amount":1}`, " | amount=1 | Content-Type: text/plain",
 				" | amount=1 | Content-Type: " + formType + "; charset=utf-16", " | amount=1 | Content-Type: " + formType + asJSON,
-				" | " + gzipped("amount=1") + " | Content-Encoding: gzip", " | amount=1&x=" + strings.Repeat("x", request.PeekLimit),
+				" | " + gzipped("amount=1") + " | Content-Encoding: gzip",
 			},
+			huge: []string{" | amount=1&x=" + strings.Repeat("x", request.PeekLimit)},
 		},
 		{
 			field: "request.json.amount", absent: []string{"", ` | {"amount":null}`},
@@ -180,6 +181,9 @@ func TestAbsentAndUnreadable(t *testing.T) {
 			unknown: []string{
 				` | {"amount":1,"amount":100}`, ` | {"amount":1,"AMOUNT":100}`, ` | [{"amount":100}]`, ` | {"amount":[100]}`, " | amount=1", ` | {"amount":1,}` + asJSON,
 				` | {"amount":1}{"amount":100}` + asJSON, " | \ufeff{}" + asJSON, ` | {"amount":1} | Content-Encoding: br`, ` | {"amount":1} | Content-Encoding: gzip`,
+			},
+			huge: []string{
+				` | {"amount":1,"x":[` + strings.Repeat("0,", 500_000) + `0]}`,
 				" | " + gzipped(`{"amount":1}`+strings.Repeat(" ", request.PeekLimit)) + asJSON + " | Content-Encoding: gzip",
 			},
 		},
@@ -189,11 +193,11 @@ func TestAbsentAndUnreadable(t *testing.T) {
 		allow := compile(t, fmt.Sprintf(`allow "a" {; hosts = ["a.example"]; when = %s <= 10; }`, c.field))
 		deny := compile(t, open+fmt.Sprintf(`deny "d" {; when = try(%s > 10, false); }`, c.field))
 		budget := compile(t, open+fmt.Sprintf(`budget "b" {; amount = %s; limit = 10; }`, c.field))
-		for i, cases := range [][]string{c.small, c.large, c.absent, c.unknown} {
+		for i, cases := range [][]string{c.small, c.large, c.absent, c.unknown, c.huge} {
 			for _, rest := range cases {
-				expect(t, allow, nobody, []string{"allow", "no_rule", "no_rule", "no_rule"}[i], post+rest)
-				expect(t, deny, nobody, []string{"allow", "rule", "allow", "rule"}[i], post+rest)
-				expect(t, budget, nobody, []string{"allow", "budget", "budget", "budget"}[i], post+rest)
+				expect(t, allow, nobody, []string{"allow", "no_rule", "no_rule", "no_rule", "too_large"}[i], post+rest)
+				expect(t, deny, nobody, []string{"allow", "rule", "allow", "rule", "rule"}[i], post+rest)
+				expect(t, budget, nobody, []string{"allow", "budget", "budget", "budget", "budget"}[i], post+rest)
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/expr"
 	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/llm"
 	"github.com/weirproject/weir/pkg/internal/mcp"
 	"github.com/weirproject/weir/pkg/internal/sign"
 )
@@ -51,6 +52,8 @@ type facts struct {
 
 	known map[string]expr.Value
 	batch []mcp.Message
+	// tooLarge says which limit a body was past, if one was.
+	tooLarge string
 }
 
 // view is one way to read a query.
@@ -61,14 +64,15 @@ type view struct {
 
 	git     *git.Facts
 	haveGit bool
+	call    *llm.Request
 }
 
 // unread reports whether the query is about a connection to be passed through.
 func (f *facts) unread() bool { return f.query.Protocol == HTTP && f.query.HTTP == nil }
 
 // prelude reports whether the query only leads up to what a rule is about, and
-// so is neither held nor counted: a connection before its statements, or the
-// exchanges that git makes before the push itself.
+// so is neither held nor counted: a connection before its statements, a model's
+// WebSocket before its messages, or git's exchanges before the push itself.
 func (v *view) prelude(r *Rule) bool {
 	switch q := v.query; {
 	case q.logged:
@@ -78,7 +82,7 @@ func (v *view) prelude(r *Rule) bool {
 	case q.Protocol == SSH:
 		return q.Git == nil || beforePush(q.Git)
 	}
-	return r.uses("git.") && beforePush(v.gitFacts())
+	return r.uses("git.") && beforePush(v.gitFacts()) || r.PerMessage() && v.beforeMessages()
 }
 
 // Fact implements expr.Facts.

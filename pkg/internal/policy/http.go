@@ -2,14 +2,19 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"mime"
 	"net/url"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -67,13 +72,27 @@ func (f *facts) size() expr.Value {
 	return expr.Unknown
 }
 
-func (f *facts) rawBody() ([]byte, bool) {
-	body := f.query.HTTP.Body
-	if body.Len() > request.PeekLimit {
-		return nil, false
+func (f *facts) rawBody(limit int) ([]byte, bool) {
+	body, err := f.query.HTTP.Body.Whole(limit)
+	if errors.Is(err, request.ErrTooLarge) {
+		f.exceeds(limit)
 	}
-	head, whole, _ := body.Peek(request.PeekLimit)
-	return head, whole
+	return body, err == nil
+}
+
+func (f *facts) exceeds(limit int) {
+	f.tooLarge = fmt.Sprintf("the body is larger than the %d MiB that a condition can read", limit>>20)
+}
+
+// whyUnknown says why a condition could not be settled.
+func (f *facts) whyUnknown() string { return cmp.Or(f.tooLarge, unreadable) }
+
+func (f *facts) parseJSON(doc []byte) expr.Value {
+	value := expr.JSON(doc)
+	if value == expr.Unknown && utf8.Valid(doc) && json.Valid(doc) {
+		f.tooLarge = fmt.Sprintf("the body has more than the %d values or %d levels of JSON that a condition can read", expr.MaxJSONValues, expr.MaxJSONDepth)
+	}
+	return value
 }
 
 func (f *facts) encoding() string {
@@ -86,8 +105,10 @@ func (f *facts) encoding() string {
 
 // decodedBody returns the whole body without its Content-Encoding. Brotli is
 // left unread: it has no signature, so its bytes could also be read as they are.
-func (f *facts) decodedBody() ([]byte, bool) {
-	body, ok := f.rawBody()
+func (f *facts) decodedBody() ([]byte, bool) { return f.bodyUpTo(request.PeekLimit) }
+
+func (f *facts) bodyUpTo(limit int) ([]byte, bool) {
+	body, ok := f.rawBody(limit)
 	encoding := f.encoding()
 	if !ok || encoding == "" || len(body) == 0 {
 		return body, ok
@@ -112,8 +133,11 @@ func (f *facts) decodedBody() ([]byte, bool) {
 	if err != nil {
 		return nil, false
 	}
-	body, err = io.ReadAll(io.LimitReader(r, request.PeekLimit+1))
-	return body, err == nil && len(body) <= request.PeekLimit && src.Len() == 0
+	if body, err = io.ReadAll(io.LimitReader(r, int64(limit)+1)); len(body) > limit {
+		f.exceeds(limit)
+		return nil, false
+	}
+	return body, err == nil && src.Len() == 0
 }
 
 // mediaType returns the body's type, or "" if it is in doubt or not in UTF-8.
@@ -144,7 +168,7 @@ func (f *facts) json() expr.Value {
 	case len(body) == 0:
 		return nil
 	}
-	return expr.JSON(body)
+	return f.parseJSON(body)
 }
 
 // formBody returns the body as a form. One that is compressed is unreadable,
@@ -156,7 +180,7 @@ func (f *facts) formBody() (string, bool) {
 	if f.mediaType() != formType || f.encoding() != "" {
 		return "", false
 	}
-	body, ok := f.rawBody()
+	body, ok := f.rawBody(request.PeekLimit)
 	return string(body), ok
 }
 

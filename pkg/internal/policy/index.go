@@ -80,7 +80,7 @@ func (s *shelf) add(r *Rule) {
 		key := strings.Join(slices.Concat([]string{""}, stem), "/")
 		s.byStem[key], s.depth = append(s.byStem[key], r), max(s.depth, len(stem))
 	}
-	s.paths = s.paths || r.paths != nil || r.uses("request.path") || r.uses("git.") || r.uses("graphql.") || r.uses("llm.")
+	s.paths = s.paths || r.paths != nil || r.uses("request.path") || r.uses("git.") || r.uses("graphql.") || r.uses("llm.") || r.budget != nil && r.budget.CountsTokens()
 	s.methods = s.methods || r.methods != nil || r.uses("request.method")
 	switch {
 	case r.Kind == KindAllow:

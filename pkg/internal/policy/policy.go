@@ -89,6 +89,8 @@ type Policy struct {
 	rules       []*Rule // in the order of their rank
 	index       index
 	labelBudget int
+	// setsSecrets says that the policy's own inspect block overrules the presets.
+	setsSecrets bool
 	where       hcl.Range
 }
 
@@ -111,8 +113,10 @@ type Mode string
 // The modes.
 const (
 	Deny Mode = "deny"
-	Flag Mode = "flag"
-	Off  Mode = "off"
+	// Redact takes a secret out of a body or a message, and refuses it elsewhere.
+	Redact Mode = "redact"
+	Flag   Mode = "flag"
+	Off    Mode = "off"
 )
 
 // Inspect holds the settings for inspection.
@@ -120,7 +124,7 @@ type Inspect struct {
 	Secrets, Unscannable Mode
 	// LargeTransfer and MaxTransfer are bytes sent to one host. 0 is no limit.
 	LargeTransfer, MaxTransfer int64
-	// Except names detectors that are not applied.
+	// Except has the detectors that are not applied, and the fingerprints of secrets that may pass.
 	Except []string
 }
 
@@ -171,7 +175,7 @@ type Rule struct {
 	readOnly    bool
 	dnsTypes    []uint16
 	labelBudget int // -1 leaves it to the policy
-	adjust      func(Inspect) Inspect
+	inspect     *inspectBlock
 	budget      *Budget
 
 	rank  int // settles which of several matching rules is named
@@ -192,6 +196,9 @@ const (
 	ByBytes
 	// ByReply is an amount that ReplyAmount finds in the reply.
 	ByReply
+	// ByTokens is the tokens of model calls, and ByCost their price.
+	ByTokens
+	ByCost
 )
 
 // Unit is one request, byte or token in a budget's fixed-point amounts.
@@ -209,6 +216,7 @@ type Budget struct {
 	Meter  Meter
 
 	amount *expr.Program
+	prices []price
 }
 
 // Reaction answers Count events with one of the Reasons. Its name is unique
@@ -217,6 +225,8 @@ type Reaction struct {
 	Rule
 	// Reasons is empty for every refusal and finding.
 	Reasons []api.Reason
+	// Guesses also counts findings that may be no secret.
+	Guesses bool
 	Count   int
 	// Within is the time in which Count events must fall. 0 is any.
 	Within time.Duration

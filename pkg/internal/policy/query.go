@@ -23,7 +23,9 @@ type Query struct {
 	Port uint16
 	// HTTP is the request. With protocol HTTP, nil asks about a TLS connection
 	// that is to be passed through unread.
-	HTTP     *request.Request
+	HTTP *request.Request
+	// Message is one message on the WebSocket that HTTP opened, if that leads to a model.
+	Message  []byte
 	Database string
 	// SQL is nil when a database connection is being opened.
 	SQL *SQL
@@ -83,7 +85,7 @@ type Charge struct {
 	Budget *Budget
 	// Amount is in millionths. It is 0 unless the budget's Meter is ByRequest.
 	Amount int64
-	// Err says that the amount is absent, unknown or negative, which the budget refuses.
+	// Err says why the amount cannot be told, which the budget refuses.
 	Err error
 }
 

@@ -121,7 +121,7 @@ func share[T any](l *loader, words []string, list T) T {
 }
 
 func (l *loader) allowRule(b *block.Reader, r *Rule) {
-	r.label, r.adjust = label(b), l.inspect(b)
+	r.label, r.inspect = label(b), l.inspect(b)
 	r.passthrough, r.readOnly = b.Bool("passthrough", false), b.Bool("read_only", false)
 	r.labelBudget = labelBudget(b, -1)
 	b.Each("dns_types", func(s string) error {
@@ -149,7 +149,7 @@ func (l *loader) allowRule(b *block.Reader, r *Rule) {
 			b.Errorf(name, "a passthrough is not decrypted, so its %s cannot be checked", name)
 		}
 	}
-	if r.passthrough && r.adjust != nil {
+	if r.passthrough && r.inspect != nil {
 		b.Errorf("passthrough", "a passthrough is not decrypted, so it cannot be inspected")
 	}
 }
@@ -200,44 +200,9 @@ func normalMethod(s string) (string, error) {
 	return strings.ToUpper(s), nil
 }
 
-// inspect decodes the inspect block in b as a change to the settings around it.
-func (l *loader) inspect(outer *block.Reader) func(Inspect) Inspect {
-	b := outer.Block("inspect")
-	if b == nil {
-		return nil
-	}
-	mode := func(name string) Mode { return Mode(b.OneOf(name, "", string(Deny), string(Flag), string(Off))) }
-	own := Inspect{
-		Secrets: mode("secrets"), Unscannable: mode("unscannable"),
-		LargeTransfer: b.Size("large_transfer", -1), MaxTransfer: b.Size("max_transfer", -1),
-		Except: b.Strings("except"),
-	}
-	for _, name := range own.Except {
-		if names := l.Detectors.Names(); !slices.Contains(names, name) && l.defined["detector "+name] == "" && !l.broken {
-			b.Errorf("except", "there is no detector %q%s", name, block.Suggest(name, names))
-		}
-	}
-	return func(in Inspect) Inspect {
-		override(&in.Secrets, own.Secrets, "")
-		override(&in.Unscannable, own.Unscannable, "")
-		override(&in.LargeTransfer, own.LargeTransfer, -1)
-		override(&in.MaxTransfer, own.MaxTransfer, -1)
-		if own.Except != nil {
-			in.Except = own.Except
-		}
-		return in
-	}
-}
-
-func override[T comparable](setting *T, v, unset T) {
-	if v != unset {
-		*setting = v
-	}
-}
-
 func (l *loader) reaction(b *block.Reader) *Reaction {
 	r := &Reaction{Rule: *newRule(b), Count: b.Int("count", 1), Within: b.Duration("within", 0), Label: label(b), CutOff: b.Bool("cut_off", false)}
-	r.Monitor = b.Bool("monitor", false)
+	r.Monitor, r.Guesses = b.Bool("monitor", false), b.Bool("guesses", false)
 	b.Each("reasons", func(s string) error {
 		r.Reasons = append(r.Reasons, api.Reason(s))
 		return oneOf("reason", s, texts(reactsTo))

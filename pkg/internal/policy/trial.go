@@ -175,7 +175,7 @@ func (l *loader) test(b *block.Reader) *Test {
 		subject: Subject{ID: "test", Labels: b.Strings("labels"), Tags: b.StringMap("tags")},
 		expect:  b.OneOf("expect", "", KindAllow, KindAsk, KindDeny),
 		rule:    b.String("rule"),
-		reason:  b.OneOf("reason", "", texts([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous, api.ReasonBudget})...),
+		reason:  b.OneOf("reason", "", texts([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous, api.ReasonBudget, api.ReasonTooLarge})...),
 	}
 	sample := Sample{Request: b.String("request"), Header: http.Header{}, Body: b.String("body"), Push: b.Strings("push"), SQL: b.String("sql")}
 	for key, value := range b.StringMap("headers") {

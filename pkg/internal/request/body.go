@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"errors"
 	"io"
 )
@@ -9,12 +10,16 @@ const (
 	// WholeLimit is the size up to which a body of known length is judged
 	// whole before any of it leaves.
 	WholeLimit = 1 << 20
-	// PeekLimit is the most of a body that rules and credentials may look at.
+	// PeekLimit is the most of a body that rules and credentials look at, but for a model's prompt.
 	PeekLimit = 8 << 20
 )
 
-// ErrSealed is Peek's answer for bytes that were streamed on without being kept.
-var ErrSealed = errors.New("the body is already on its way")
+var (
+	// ErrSealed is Peek's answer for bytes that were streamed on without being kept.
+	ErrSealed = errors.New("the body is already on its way")
+	// ErrTooLarge is Whole's answer for a body past its limit.
+	ErrTooLarge = errors.New("the body is too large")
+)
 
 // Body is a request body that can be looked into before it is streamed.
 //
@@ -56,8 +61,24 @@ func (b *Body) Buffered() ([]byte, bool) { return b.head, b.rest == nil }
 // Peek waits for the first n bytes, at most PeekLimit, and returns them
 // without consuming them. It may return more. whole says that nothing follows.
 // The caller must not change the bytes.
-func (b *Body) Peek(n int) (head []byte, whole bool, err error) {
-	n = min(n, PeekLimit)
+func (b *Body) Peek(n int) (head []byte, whole bool, err error) { return b.peek(min(n, PeekLimit)) }
+
+// Whole waits for all of a body of up to limit bytes, which may be more than
+// PeekLimit. Its error is ErrTooLarge for a longer one.
+func (b *Body) Whole(limit int) ([]byte, error) {
+	if b.length > int64(limit) {
+		return nil, ErrTooLarge
+	}
+	head, whole, err := b.peek(limit)
+	if len(head) > limit {
+		return nil, ErrTooLarge
+	} else if !whole {
+		return nil, cmp.Or(err, ErrSealed)
+	}
+	return head, nil
+}
+
+func (b *Body) peek(n int) (head []byte, whole bool, err error) {
 	// One byte more tells a body of exactly n bytes from a longer one.
 	for b.rest != nil && b.err == nil && !b.sealed && len(b.head) <= n {
 		b.fill(n + 1)

@@ -50,7 +50,7 @@ func (b *Body) Reserve(n int) error {
 // or not it is ever filled.
 func (b *Body) grow(want int) error {
 	have := len(b.head)
-	size := min(max(want, 2*have, 512), max(4*have, 128<<10), PeekLimit+1)
+	size := min(max(want, 2*have, 512), max(4*have, 128<<10), max(want, PeekLimit+1))
 	if b.length >= int64(have) && b.length < int64(max(size, min(want, WholeLimit+1))) {
 		size = int(b.length) + 1
 	}
