@@ -15,12 +15,20 @@ ruleset "openai" {
       "/v1/audio/transcriptions",
       "/v1/audio/translations",
     ]
+    inspect { secrets = "redact" }
   }
   allow "openai-read" {
     hosts   = ["api.openai.com"]
     ports   = [443]
     methods = ["GET"]
     paths   = ["/v1/models/**", "/v1/responses/**", "/v1/realtime"]
+    inspect { secrets = "redact" }
+  }
+  # The provider would contact another host for the guest, which Weir cannot see. Repeat this without `monitor` to refuse it.
+  deny "openai-fetches" {
+    hosts   = ["api.openai.com"]
+    when    = length(llm.fetches) > 0
+    monitor = true
   }
 }
 
@@ -52,4 +60,11 @@ test "making a key" {
   ruleset = "openai"
   request = "POST https://api.openai.com/v1/organization/admin_api_keys"
   expect  = "deny"
+}
+
+test "a fetch is only flagged" {
+  ruleset = "openai"
+  request = "POST https://api.openai.com/v1/responses"
+  body    = jsonencode({ tools = [{ type = "web_search" }] })
+  expect  = "allow"
 }
