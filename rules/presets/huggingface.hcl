@@ -6,7 +6,7 @@ ruleset "huggingface" {
     methods = ["GET", "HEAD"]
     paths = [
       "/*/resolve/**", "/*/*/resolve/**", "/datasets/*/*/resolve/**",
-      "/api/models/**", "/api/datasets/**", "/api/resolve-cache/**", "/api/whoami-v2",
+      "/api/models/**", "/api/datasets/**", "/api/resolve-cache/**", "/api/whoami-v2", "/api/agent-harnesses",
     ]
     when = !strcontains(lower(request.path), "/xet-write-token")
   }
