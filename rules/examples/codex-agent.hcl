@@ -71,10 +71,9 @@ policy "codex" {
   }
 
   budget "tokens" {
-    hosts  = ["api.openai.com"]
-    amount = reply.json.usage.output_tokens
-    limit  = 20000000
-    per    = "24h"
+    meter = "tokens"
+    limit = 50000000
+    per   = "24h"
   }
 
   react "leak" {

@@ -78,10 +78,9 @@ policy "coding" {
   }
 
   budget "tokens" {
-    hosts  = ["api.anthropic.com"]
-    amount = reply.json.usage.output_tokens
-    limit  = 20000000
-    per    = "24h"
+    meter = "tokens"
+    limit = 50000000
+    per   = "24h"
   }
 
   # A secret counts once however often it is sent, and not at all if it was redacted.
