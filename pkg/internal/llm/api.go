@@ -43,6 +43,8 @@ var suffixes = []struct {
 	{"/v1/messages", Endpoint{API: Anthropic}},
 	{"/v1/messages/count_tokens", Endpoint{API: Anthropic, Free: true}},
 	{"/chat/completions", Endpoint{API: OpenAIChat}},
+	{"/v1/completions", Endpoint{API: OpenAIChat}},
+	{"/v1/embeddings", Endpoint{API: OpenAIChat}},
 	{"/responses", Endpoint{API: OpenAIResponses}},
 	{"/responses/compact", Endpoint{API: OpenAIResponses}},
 	{"/responses/input_tokens", Endpoint{API: OpenAIResponses, Free: true}},
@@ -71,7 +73,7 @@ func Recognize(method, path string) Endpoint {
 	}
 	path = strings.TrimRight(path, "/")
 	if get {
-		if hasSuffixFold(path, "/responses") {
+		if hasSuffixFold(path, "/responses") || hasSuffixFold(path, "/v1/realtime") {
 			return Endpoint{API: OpenAIResponses, Socket: true}
 		}
 		return Endpoint{}

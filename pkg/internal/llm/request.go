@@ -5,12 +5,19 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/weirproject/weir/pkg/internal/expr"
 )
 
 // MaxRequest is the size of the largest request that is read, which is the
 // most that the providers take.
 const MaxRequest = 32 << 20
+
+const createTurn = "response.create"
+
+// StartsTurn reports whether a WebSocket message asks for a reply.
+func StartsTurn(message []byte) bool { return gjson.GetBytes(message, "type").Str == createTurn }
 
 // Request is what rules can ask about a call. Each field may be undecided.
 type Request struct {
@@ -37,7 +44,7 @@ func Describe(e Endpoint, doc expr.Value) Request {
 	}
 	switch model := r.Model.(type) {
 	case nil:
-		if kind, ok := body.Get("type").(string); ok && e.Socket && kind != "response.create" {
+		if kind, ok := body.Get("type").(string); ok && e.Socket && kind != createTurn {
 			r.Model = expr.Later // such a message generates nothing
 		}
 	case string:

@@ -5,6 +5,7 @@ package proxy
 //	name the host → decide → claim → inspect → hold and charge → swap and sign → forward → scrub → log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/credential"
 	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/pkg/internal/llm"
 	"github.com/weirproject/weir/pkg/internal/origin"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/refusal"
@@ -26,8 +28,6 @@ import (
 
 // detachedTimeout is how long an exchange whose reply Weir needs outlives its client.
 const detachedTimeout = 10 * time.Minute
-
-var errDoH = refusal.New(api.ReasonDoH, "DNS over HTTP is not allowed; use the sandbox's own resolver")
 
 // client is the guest's side of an exchange, in either version of HTTP.
 type client interface {
@@ -59,6 +59,11 @@ type exchange struct {
 	flow    *tenant.Flow
 	use     *credential.Use
 	watch   inspect.Watch
+	// endpoint is the model API that is called, if one is. Meter is nil unless
+	// the reply is read, and redaction unless the body was.
+	endpoint  llm.Endpoint
+	meter     *meter
+	redaction *tenant.Redaction
 	// guard scans a body that is streamed.
 	guard io.ReadCloser
 	// bareQuery says that the target ends in a question mark.
@@ -80,6 +85,9 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 		return
 	}
 
+	if x.endpoint = llm.Recognize(x.request.Method, x.request.Path); x.endpoint.Socket && !x.call.Upgrade {
+		x.endpoint = llm.Endpoint{}
+	}
 	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
 	f, err := c.tenant.Open(context.Background(), &x.query, ev)
 	x.flow = f
@@ -124,44 +132,6 @@ func (x *exchange) run() (err error) {
 	return x.deliver(reply)
 }
 
-// inspect scans the head, and a body that is small or already in memory.
-func (x *exchange) inspect() error {
-	r := &x.request
-	if n := r.Body.Len(); n > 0 && n <= request.WholeLimit {
-		_, _, _ = r.Body.Peek(request.WholeLimit)
-	}
-	if err := r.Body.Err(); err != nil {
-		return err
-	}
-	body, whole := r.Body.Buffered()
-	if len(body) > 0 && inspect.DoH(r) {
-		return errDoH
-	}
-	x.watch = x.flow.Watch(x.use.Expected)
-	var err error
-	if x.flow.Scans() {
-		err = x.conn.tenant.Scanner().Head(r, x.watch)
-	}
-	if err == nil && whole && len(body) > 0 {
-		err = x.flow.Scan(func(s *inspect.Scanner) error { return s.Whole(body, r.Header, x.watch) })
-	}
-	if err == nil && whole {
-		err = x.checkTrailer()
-	}
-	return err
-}
-
-func (x *exchange) checkTrailer() error {
-	trailer := x.request.Trailer
-	if len(trailer) == 0 {
-		return nil
-	}
-	if refused := checkTrailer(trailer); refused != nil {
-		return refused
-	}
-	return x.flow.Scan(func(s *inspect.Scanner) error { return s.Header(trailer, x.watch) })
-}
-
 func (x *exchange) commit() error {
 	_, scanned := x.request.Body.Buffered()
 	if err := x.flow.Commit(); err != nil {
@@ -188,7 +158,9 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
 		out.Body = out.Body.Through(&ending{x.guard, x.checkTrailer}, out.Body.Len())
 	}
-	if inspect.Readable(out.Header); f.Metered() {
+	inspect.Readable(out.Header)
+	if x.endpoint.API != llm.None || f.Metered() {
+		x.meter = &meter{flow: f, endpoint: x.endpoint}
 		out.Header.Set("Accept-Encoding", "identity")
 	}
 	if err := f.Expect(headSize(&out) + max(0, out.Body.Len())); err != nil {
@@ -227,7 +199,9 @@ func (x *exchange) Sending(server netip.Addr, abort func()) error {
 	if err := f.Send(int(size)); err != nil {
 		return err
 	}
-	x.sent = true
+	if x.sent = true; x.meter != nil && !x.call.Upgrade && !x.endpoint.Free {
+		x.meter.ask(x.model(), max(size, x.call.Body.Len()))
+	}
 	x.detached.Store(x.use.Detached() || f.Metered())
 	return nil
 }
@@ -276,6 +250,15 @@ func (x *exchange) finish(err error) {
 	if x.use != nil {
 		x.use.Close()
 	}
+	if x.redaction != nil {
+		x.redaction.Close()
+	}
+	if x.meter != nil {
+		x.meter.close()
+	}
+	if x.endpoint.API != llm.None {
+		f.Note(func(ev *api.Event) { ev.Model = cmp.Or(ev.Model, x.model()) })
+	}
 	if cause := f.Err(); err != nil && cause != nil {
 		err = cause
 	}
@@ -296,6 +279,15 @@ func (x *exchange) finish(err error) {
 	default:
 		x.client.abort(nil)
 	}
+}
+
+// model returns the model that the request names, as far as its body is in memory.
+func (x *exchange) model() string {
+	if x.endpoint.API == llm.None || x.endpoint.Model != "" {
+		return x.endpoint.Model
+	}
+	body, _ := x.request.Body.Buffered()
+	return llm.ModelOf(body)
 }
 
 // headSize is about what a request's line and headers take on the wire.

@@ -1,65 +1,151 @@
 package proxy
 
 import (
-	"bytes"
-	"io"
+	"cmp"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/llm"
+	"github.com/weirproject/weir/pkg/internal/tenant"
 )
 
-// meter is a reply's body that hands each of its JSON documents to a budget: the
-// data of each server-sent event, each line of a stream of JSON, or the whole.
+// maxAsked is how many of a socket's unanswered requests are told apart.
+const maxAsked = 256
+
+// meter follows a flow's replies, for its record and its budgets. A WebSocket
+// has one for each turn.
 type meter struct {
-	io.ReadCloser
-	count         func(doc []byte)
-	events, lines bool
-	// line and data are unfinished. Past request.PeekLimit they are cut, and
-	// then no longer parse.
-	line, data []byte
+	flow     *tenant.Flow
+	endpoint llm.Endpoint
+
+	mu    sync.Mutex
+	asked []prompt // not yet answered, the oldest first
+	reply llm.Reply
+	// used and calls are those of the earlier turns.
+	used  llm.Usage
+	calls []string
 }
 
-func newMeter(resp *http.Response, count func([]byte)) *meter {
-	kind := strings.ToLower(resp.Header.Get("Content-Type"))
-	events := strings.HasPrefix(kind, "text/event-stream")
-	return &meter{
-		ReadCloser: resp.Body, count: count, events: events,
-		lines: events || strings.Contains(kind, "ndjson") || strings.Contains(kind, "jsonl"),
+// prompt is a request to a model.
+type prompt struct {
+	model string
+	size  int64
+}
+
+// ask notes a request on its way.
+func (m *meter) ask(model string, size int64) {
+	p := prompt{model, size}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.asked) == maxAsked {
+		m.asked[maxAsked-1].size += size
+	} else {
+		m.asked = append(m.asked, p)
 	}
+	m.flow.Note(func(ev *api.Event) { ev.Model = cmp.Or(p.model, ev.Model) })
 }
 
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.ReadCloser.Read(p)
-	rest := p[:n]
-	for m.lines {
-		line, after, ended := bytes.Cut(rest, []byte("\n"))
-		if !ended {
-			break
+// answered returns the request that the current reply is to, or -1. A socket's
+// replies need not come in order, and name the model with its version added.
+func (m *meter) answered() int {
+	best := min(0, len(m.asked)-1)
+	for i, p := range m.asked {
+		fits := func(p prompt) bool { return strings.HasPrefix(m.reply.Model, p.model) }
+		if fits(p) && (!fits(m.asked[best]) || len(p.model) > len(m.asked[best].model)) {
+			best = i
 		}
-		m.line, rest = bounded(m.line, line), after
-		m.endLine()
 	}
-	if m.line = bounded(m.line, rest); err != nil {
-		m.endLine()
-		m.endLine() // an event that was cut off counts too
-	}
-	return n, err
+	return best
 }
 
-func (m *meter) endLine() {
-	line := bytes.TrimSuffix(m.line, []byte("\r"))
-	if data, ok := bytes.CutPrefix(line, []byte("data:")); ok && m.events {
-		m.data = append(bounded(m.data, data), '\n')
-	} else if !m.events && len(line) > 0 {
-		m.count(line)
-	} else if len(line) == 0 && len(m.data) > 0 {
-		m.count(m.data)
-		m.data = m.data[:0]
+func (m *meter) readHead(resp *http.Response) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if resp.StatusCode >= 300 {
+		m.asked = nil // a provider charges nothing for what it refuses
 	}
-	m.line = m.line[:0]
+	m.reply.ReadHeader(resp.Header)
+	m.charge(m.reply.Usage())
 }
 
-func bounded(to, more []byte) []byte {
-	return append(to, more[:max(0, min(len(more), request.PeekLimit-len(to)))]...)
+// read takes in one document of a reply, and reports whether it ends a turn.
+func (m *meter) read(doc []byte) (endsTurn bool) {
+	m.flow.Meter(doc)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	used, calls := m.reply.Usage(), len(m.reply.ToolCalls)
+	m.reply.Read(doc)
+	if m.reply.Usage() != used || len(m.reply.ToolCalls) != calls {
+		m.charge(m.reply.Usage())
+	}
+	if m.reply.Counted || m.reply.Ended {
+		m.noteReasoning() // before the client has the whole reply, and can send it back
+	}
+	if endsTurn = m.reply.Ended && m.endpoint.Socket; endsTurn {
+		m.endTurn()
+	}
+	return endsTurn
+}
+
+func (m *meter) noteReasoning() {
+	if text := m.reply.Reasoning; len(text) > 0 {
+		m.flow.NoteReasoning(text)
+		m.reply.Reasoning = nil
+	}
+}
+
+// charge brings the budgets and the record up to date with the current reply.
+func (m *meter) charge(used llm.Usage) {
+	model := m.reply.Model
+	if i := m.answered(); i >= 0 {
+		model = cmp.Or(m.asked[i].model, model)
+	}
+	if used != (llm.Usage{}) {
+		m.flow.MeterTokens(model, used)
+	}
+	if m.endpoint.API == llm.None {
+		return
+	}
+	total := m.used.Plus(m.reply.Usage())
+	m.flow.Note(func(ev *api.Event) {
+		ev.Model, ev.ToolCalls = cmp.Or(model, ev.Model), m.allCalls()
+		ev.InputTokens, ev.OutputTokens, ev.CachedTokens, ev.CacheWriteTokens = total.Input, total.Output, total.Cached, total.CacheWrite
+	})
+}
+
+func (m *meter) allCalls() []string {
+	calls := slices.Concat(m.calls, m.reply.ToolCalls)
+	return calls[:min(len(calls), llm.MaxToolCalls)]
+}
+
+// endTurn closes the current reply. One without a count is charged an estimate,
+// or a guest would only have to ask for none.
+func (m *meter) endTurn() {
+	i := m.answered()
+	switch {
+	case m.reply.Counted, m.reply.Failed, i < 0:
+	case m.endpoint.API == llm.None:
+		m.flow.FlagUncounted("nothing")
+	default:
+		m.charge(m.reply.Estimate(m.asked[i].size))
+		m.flow.FlagUncounted("an estimate")
+	}
+	m.noteReasoning()
+	if i >= 0 {
+		m.asked = slices.Delete(m.asked, i, i+1)
+	}
+	m.used, m.calls, m.reply = m.used.Plus(m.reply.Usage()), m.allCalls(), llm.Reply{}
+}
+
+// close ends the turns that are still open.
+func (m *meter) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for len(m.asked) > 0 {
+		m.endTurn()
+		_ = m.flow.NextMessage(true) // the flow is over
+	}
 }

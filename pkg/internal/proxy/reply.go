@@ -34,8 +34,10 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	if err := x.use.Reply(resp); err != nil {
 		return origin.Broken(x.request.Host, err)
 	}
-	if f.Metered() {
-		resp.Body = newMeter(resp, f.Meter)
+	if x.meter != nil && reply.Conn == nil {
+		if x.meter.readHead(resp); bodied {
+			x.readEvents(resp)
+		}
 	}
 	scrubber, hit := x.conn.tenant.Scrubber(), f.Scrubbed
 	if !bodied {

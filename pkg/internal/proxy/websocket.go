@@ -1,13 +1,16 @@
 package proxy
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/pkg/internal/llm"
 	"github.com/weirproject/weir/pkg/internal/origin"
+	"github.com/weirproject/weir/pkg/internal/redact"
 	"github.com/weirproject/weir/pkg/internal/refusal"
 	"github.com/weirproject/weir/pkg/internal/websocket"
 )
@@ -25,6 +28,7 @@ func (x *exchange) upgrade(reply *origin.Reply) error {
 	}
 	guest.watch(nil) // from here on, it is always being read
 	x.detached.Store(false)
+	x.redaction = f.Redaction(x.watch, x.endpoint.Socket)
 
 	var sending sync.WaitGroup
 	sending.Go(func() {
@@ -45,6 +49,9 @@ func (x *exchange) upgrade(reply *origin.Reply) error {
 			code = websocket.ProtocolError
 		case api.ReasonUpstream:
 			code = websocket.GoingAway
+		}
+		if x.endpoint.Socket {
+			_, _ = guest.stream.Write(websocket.Frame(websocket.Text, socketError(refused, f.ID()), false))
 		}
 		_, _ = guest.stream.Write(websocket.Frame(websocket.Close, websocket.Closing(code, why), false))
 	}
@@ -94,6 +101,7 @@ func (x *exchange) messagesOut(guest io.Reader, server io.Writer) error {
 	stream := scanner.Stream(x.watch)
 	defer func() { stream.Close() }()
 	return x.messages(guest, true, func(kind websocket.Kind, message []byte) (err error) {
+		judged, isPrompt := message, x.endpoint.Socket && !kind.Control()
 		err = f.Scan(func(now *inspect.Scanner) error {
 			if kind.Control() {
 				return now.Whole(message, nil, x.watch)
@@ -101,34 +109,60 @@ func (x *exchange) messagesOut(guest io.Reader, server io.Writer) error {
 			if now != scanner {
 				scanner, stream = now, now.Stream(x.watch)
 			}
-			return stream.Message(message)
+			if f.Redacts() && (kind == websocket.Text || isPrompt) {
+				if clean, err := x.redaction.Scan(now, message, nil); err != nil {
+					return err
+				} else if clean != nil {
+					message = clean
+				}
+			}
+			return stream.Message(message) // for a secret that is spread over messages
 		})
+		if err == nil && isPrompt {
+			err = f.AdmitMessage(judged)
+		}
 		if err == nil && !kind.Control() {
 			message, err = x.use.SwapMessage(message)
 		}
 		if err == nil {
 			err = f.Send(len(message))
 		}
-		if err == nil {
-			_, err = server.Write(websocket.Frame(kind, message, true))
+		if err != nil {
+			return err
 		}
+		if isPrompt && llm.StartsTurn(judged) {
+			x.meter.ask(llm.ModelOf(judged), int64(len(message)))
+		}
+		_, err = server.Write(websocket.Frame(kind, message, true))
 		return err
 	})
 }
 
 // messagesIn also reports whether the server has closed the WebSocket in good form.
 func (x *exchange) messagesIn(server io.Reader, guest io.Writer) (closed bool, err error) {
-	f := x.flow
+	f, restorer := x.flow, redact.NewRestorer(x.redaction.Table)
 	err = x.messages(server, false, func(kind websocket.Kind, message []byte) error {
-		if f.Metered() && kind == websocket.Text {
-			f.Meter(message)
+		ready, endsTurn := [][]byte{message}, false
+		var spent error
+		if x.meter != nil && kind == websocket.Text {
+			endsTurn = x.meter.read(message)
+			spent = f.NextMessage(endsTurn)
+		}
+		if x.endpoint.Socket && kind == websocket.Text && x.redaction.Table.Restores() {
+			if ready = restorer.Event(llm.Message(bytes.Clone(message))); endsTurn {
+				ready = append(ready, restorer.Flush()...)
+			}
 		}
 		if err := f.Received(len(message)); err != nil {
 			return err
 		}
 		closed = closed || kind == websocket.Close
-		_, err := guest.Write(websocket.Frame(kind, x.conn.tenant.Scrubber().Bytes(message, f.Scrubbed), false))
-		return err
+		for _, message := range ready {
+			if _, err := guest.Write(websocket.Frame(kind, x.conn.tenant.Scrubber().Bytes(message, f.Scrubbed), false)); err != nil {
+				return err
+			}
+		}
+		return spent
 	})
 	return closed, err
 }

@@ -2,6 +2,7 @@ package tenant
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -22,9 +23,11 @@ type draw struct {
 	account Account
 	at      time.Time
 	amount  int64
-	// seen says that a reply has given its amount, and flagged that a monitored
-	// budget has been reported.
-	seen, flagged bool
+	// reply is the part of amount that the current reply has cost.
+	reply int64
+	// seen says that a reply has given its amount. Flagged and unpriced say that a
+	// monitored budget, and a model without a price, have been reported.
+	seen, flagged, unpriced bool
 }
 
 func (t *Tenant) account(v *View, b *policy.Budget) Account {
@@ -53,17 +56,16 @@ func units(millionths int64) float64 { return float64(millionths) / policy.Unit 
 
 func figure(millionths int64) string { return strconv.FormatFloat(units(millionths), 'f', -1, 64) }
 
-// charge draws from all of the flow's budgets or from none, and returns when
-// that is on disk.
-func (f *Flow) charge() error {
-	charges := f.decision.Charges
+// charge draws from all of some budgets or from none, and returns when that is on disk.
+func (f *Flow) charge(v *View, charges []policy.Charge) error {
 	if len(charges) == 0 {
 		return nil
 	}
-	now := time.Now()
+	f.costs.mu.Lock()
+	defer f.costs.mu.Unlock()
 	draws, amounts := make([]*draw, len(charges)), make([]int64, len(charges))
 	for i, c := range charges {
-		draws[i], amounts[i] = &draw{budget: c.Budget, account: f.tenant.account(f.view, c.Budget), at: now}, c.Amount
+		draws[i], amounts[i] = f.drawOn(v, c.Budget), c.Amount
 		if c.Err == nil {
 			continue
 		}
@@ -71,18 +73,26 @@ func (f *Flow) charge() error {
 			return err
 		}
 	}
-	f.costs.mu.Lock()
-	defer f.costs.mu.Unlock()
 	if err := f.take(draws, amounts); err != nil {
 		return err
 	}
-	f.costs.draws = draws
-	for _, d := range draws {
-		if d.amount > 0 && d.account.Save() != nil {
+	for i, d := range draws {
+		if amounts[i] > 0 && d.account.Save() != nil {
 			return errUnstored
 		}
 	}
 	return nil
+}
+
+// drawOn returns the flow's draw on a budget, which the messages of a socket share.
+func (f *Flow) drawOn(v *View, b *policy.Budget) *draw {
+	i := slices.IndexFunc(f.costs.draws, func(d *draw) bool { return d.budget.Name == b.Name && d.budget.Meter == b.Meter })
+	if i < 0 {
+		i, f.costs.draws = len(f.costs.draws), append(f.costs.draws, &draw{at: time.Now()})
+	}
+	d := f.costs.draws[i]
+	d.budget, d.account = b, f.tenant.account(v, b)
+	return d
 }
 
 // take draws each amount from its account, or none if a budget refuses.
@@ -225,44 +235,4 @@ func (f *Flow) Refund() {
 		f.tenant.lineage.count(f.query.Host, -sent, 0)
 	}
 	f.costs.draws = nil
-}
-
-// Metered reports whether a budget takes its amount from the flow's reply.
-func (f *Flow) Metered() bool {
-	for _, c := range f.decision.Charges {
-		if c.Budget.Meter == policy.ByReply {
-			return true
-		}
-	}
-	return false
-}
-
-// Meter charges for one JSON document of the reply. Services give running
-// totals, so the reply costs the largest amount that it shows.
-func (f *Flow) Meter(doc []byte) {
-	f.costs.mu.Lock()
-	defer f.costs.mu.Unlock()
-	for _, d := range f.costs.draws {
-		amount, ok := d.budget.ReplyAmount(doc)
-		if d.seen = d.seen || ok; ok && amount > d.amount {
-			d.account.Add(d.budget, amount-d.amount, time.Now())
-			d.amount = amount
-		}
-	}
-}
-
-// settle stores what was charged after Commit, and flags a successful reply
-// that gave a budget nothing to count.
-func (f *Flow) settle() {
-	f.costs.mu.Lock()
-	defer f.costs.mu.Unlock()
-	for _, d := range f.costs.draws {
-		if d.budget.Meter != policy.ByReply {
-			continue
-		}
-		_ = d.account.Save() // what fails is tried again each second
-		if ev := f.finding(); !d.seen && ev.Status/100 == 2 {
-			f.flag(ev, byRule(&d.budget.Rule, api.ReasonBudget, "the reply had no amount for the budget %q to count", d.budget.Name))
-		}
-	}
 }

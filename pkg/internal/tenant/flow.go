@@ -180,22 +180,20 @@ func (f *Flow) Commit() error {
 			break
 		}
 		asks := f.decision.Asks[i:]
-		if err := f.hold(asks); err != nil {
+		if err := f.hold(asks, f.query); err != nil {
 			return err
 		}
 		for _, r := range asks {
 			approved = append(approved, r.Name)
 		}
 	}
-	for _, r := range f.decision.Monitored {
-		f.flag(f.finding(), byRule(r, api.ReasonRule, "the %s rule %q is only monitored; it would have stopped this", r.Kind, r.Name))
-	}
-	err := f.charge()
+	f.flagMonitored(f.decision.Monitored)
+	err := f.charge(f.view, f.decision.Charges)
 	if err == nil && f.decision.Grant != nil {
 		err = f.tenant.useGrant(f.decision.Grant.ID)
 	}
 	if err == nil {
-		err = f.label()
+		err = f.label(f.view, f.decision.Labels)
 	}
 	if err == nil {
 		err = f.Err()
@@ -237,18 +235,24 @@ func (f *Flow) goLive() error {
 	}
 }
 
-func (f *Flow) label() error {
-	if len(f.decision.Labels) == 0 {
+func (f *Flow) flagMonitored(rules []*policy.Rule) {
+	for _, r := range rules {
+		f.flag(f.finding(), byRule(r, api.ReasonRule, "the %s rule %q is only monitored; it would have stopped this", r.Kind, r.Name))
+	}
+}
+
+func (f *Flow) label(v *View, labels []string) error {
+	if len(labels) == 0 {
 		return nil
 	}
-	fresh := without(f.decision.Labels, f.view.record.Labels...)
+	fresh := without(labels, v.record.Labels...)
 	if len(fresh) == 0 {
 		// The change that set them may not have reached the disk yet.
 		f.tenant.lock()()
 		return nil
 	}
 	f.judging.Lock()
-	f.ownLabels = fresh
+	f.ownLabels = append(f.ownLabels, fresh...)
 	f.judging.Unlock()
 	err := f.tenant.change((*Tenant).narrow, labelling(fresh...))
 	for _, label := range fresh {
@@ -268,13 +272,7 @@ func (f *Flow) judgeAgain(v *View) {
 	if !f.live {
 		return
 	}
-	subject := v.Subject
-	if f.ownLabels != nil {
-		subject.Labels = without(subject.Labels, f.ownLabels...)
-	}
-	if f.grant != nil && slices.ContainsFunc(v.record.Grants, grantID(f.grant.ID)) {
-		subject.Grants = append(slices.Clip(subject.Grants), f.grant)
-	}
+	subject := f.subjectUnder(v)
 	d := v.decide(&subject, &f.frozen.Query)
 	f.mu.Lock()
 	if d.Refusal == nil {
@@ -284,6 +282,19 @@ func (f *Flow) judgeAgain(v *View) {
 	if d.Refusal != nil {
 		f.End(d.Refusal)
 	}
+}
+
+// subjectUnder returns the sandbox as a running flow sees it: without the labels
+// that the flow set, and with the grant that it used. The caller holds judging.
+func (f *Flow) subjectUnder(v *View) policy.Subject {
+	subject := v.Subject
+	if f.ownLabels != nil {
+		subject.Labels = without(subject.Labels, f.ownLabels...)
+	}
+	if f.grant != nil && slices.ContainsFunc(v.record.Grants, grantID(f.grant.ID)) {
+		subject.Grants = append(slices.Clip(subject.Grants), f.grant)
+	}
+	return subject
 }
 
 func (f *Flow) runsUnder(grant string) bool {

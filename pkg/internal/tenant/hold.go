@@ -25,7 +25,7 @@ type hold struct {
 
 // hold waits for one approval, which answers all of asks, for as long as the
 // least patient of them.
-func (f *Flow) hold(asks []*policy.Rule) error {
+func (f *Flow) hold(asks []*policy.Rule, q *policy.Query) error {
 	t, r := f.tenant, f.tenant.registry
 	t.mu.Lock()
 	t.held++
@@ -43,7 +43,7 @@ func (f *Flow) hold(asks []*policy.Rule) error {
 	rule := slices.MinFunc(asks, func(a, b *policy.Rule) int { return cmp.Compare(a.Timeout, b.Timeout) })
 	var approval api.Approval
 	var err error
-	if f.study(func() { approval, err = f.preview() }); err != nil {
+	if f.study(func() { approval, err = f.preview(q) }); err != nil {
 		return err
 	}
 	approval.Rule, approval.RuleAt, approval.Created = rule.Name, rule.At, time.Now().UTC()

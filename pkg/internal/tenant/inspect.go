@@ -81,33 +81,51 @@ func modeFor(found inspect.Finding, settings policy.Inspect) policy.Mode {
 	switch {
 	case found.Reason == api.ReasonUnscannable:
 		return settings.Unscannable
-	case slices.Contains(settings.Except, found.Detector):
+	case slices.Contains(settings.Except, found.Detector), !found.Held && slices.Contains(settings.Except, found.Fingerprint):
 		return policy.Off
-	case !found.Precise && settings.Secrets == policy.Deny:
+	case !found.Precise && settings.Secrets != policy.Off:
 		return policy.Flag
 	}
 	return settings.Secrets
 }
 
+func (f *Flow) modeFor(found inspect.Finding) policy.Mode {
+	if f.tenant.lineage.remembers(writtenBy, f.query.Host, found.Fingerprint) {
+		return policy.Off
+	}
+	return modeFor(found, f.settings())
+}
+
 // answerFinding logs a finding that was made in the traffic that ev describes,
-// and returns a refusal if the settings call for one.
-func (t *Tenant) answerFinding(found inspect.Finding, settings policy.Inspect, ev api.Event) error {
-	mode := modeFor(found, settings)
+// and returns a refusal if the mode calls for one.
+func (t *Tenant) answerFinding(found inspect.Finding, mode policy.Mode, ev api.Event) error {
 	if mode == policy.Off {
 		return nil
 	}
 	refused := &refusal.Error{Reason: found.Reason, Detail: found.Detail, Detector: found.Detector, Fingerprint: found.Fingerprint}
+	if mode == policy.Redact {
+		refused.Detail += ", in a place or a form where it cannot be redacted"
+	}
 	ev.Kind = api.KindFinding
-	if refused.Describe(&ev); found.Held {
+	if refused.Describe(&ev); mode != policy.Flag {
+		t.logFinding(&ev, found)
+		return refused
+	}
+	ev.Verdict = api.VerdictFlag
+	t.logFinding(&ev, found)
+	t.reactTo(&ev, found.Reason == api.ReasonSecret && !found.Precise)
+	return nil
+}
+
+// logFinding logs a secret once for each host and each thing that is done about
+// it, since an agent sends its whole history on every turn.
+func (t *Tenant) logFinding(ev *api.Event, found inspect.Finding) {
+	if found.Held {
 		ev.Severity = api.SeverityCritical // the guest should never have had it
 	}
-	if mode == policy.Flag {
-		ev.Verdict = api.VerdictFlag
-		t.Log(&ev)
-		return nil
+	if found.Reason != api.ReasonSecret || t.lineage.remember(loggedFor, t.ID, ev.DstHost, found.Fingerprint, string(ev.Verdict), ev.Action) {
+		t.record(ev, true)
 	}
-	t.Log(&ev)
-	return refused
 }
 
 // Scans reports whether anything that inspection could find matters to the flow.
@@ -120,15 +138,21 @@ func (f *Flow) Scans() bool {
 // each finding is made. Expected, which may be nil, names matches that belong.
 func (f *Flow) Watch(expected func([]byte) bool) inspect.Watch {
 	return inspect.Watch{
-		Ignore: func(match []byte) bool { return f.opened.Wallet.Own(match) || expected != nil && expected(match) },
+		Ignore:  func(match []byte) bool { return f.opened.Wallet.Own(match) || expected != nil && expected(match) },
+		Allowed: func(found inspect.Finding) bool { return f.modeFor(found) == policy.Off },
 		Found: func(found inspect.Finding) error {
-			settings := f.settings()
-			if modeFor(found, settings) == policy.Flag && f.findings.Add(1) > maxFindings {
+			mode := f.modeFor(found)
+			if mode == policy.Flag && f.isNew(found) && f.findings.Add(1) > maxFindings {
 				return nil
 			}
-			return f.tenant.answerFinding(found, settings, f.finding())
+			return f.tenant.answerFinding(found, mode, f.finding())
 		},
 	}
+}
+
+// isNew reports whether a finding that is flagged would get a record.
+func (f *Flow) isNew(found inspect.Finding) bool {
+	return !f.tenant.lineage.remembers(loggedFor, f.tenant.ID, f.query.Host, found.Fingerprint, string(api.VerdictFlag), "")
 }
 
 // Scrubbed logs that a reply held a credential's real secret. It is the
@@ -153,5 +177,7 @@ func (f *Flow) finding() api.Event {
 	defer f.mu.Unlock()
 	ev := f.event
 	ev.Kind, ev.Flow, ev.ID = api.KindFinding, ev.ID, ""
+	// These are the exchange's, and would be counted twice.
+	ev.InputTokens, ev.OutputTokens, ev.CachedTokens, ev.CacheWriteTokens, ev.ToolCalls, ev.Redacted = 0, 0, 0, 0, nil, nil
 	return ev
 }

@@ -1,8 +1,11 @@
 package tenant
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +20,8 @@ const (
 	otherHosts = "*"
 	// unsavedBytes is how far transfer counts may move before they are stored.
 	unsavedBytes = 256 << 10
+	// maxSeen is how many facts about secrets are remembered.
+	maxSeen = 8192
 )
 
 // lineage is what a sandbox shares with its forks and restores, so that none of
@@ -34,19 +39,22 @@ type lineage struct {
 
 	mu   sync.Mutex
 	sent map[string]int64
+	// seen has a hash of each thing that remember was told.
+	seen map[string]bool
 }
 
 type storedLineage struct {
 	Names *names.Book      `json:"names"`
 	Sent  map[string]int64 `json:"sent"`
+	Seen  map[string]bool  `json:"seen,omitempty"`
 }
 
 func loadLineage(bucket *state.Bucket, id string) (*lineage, error) {
-	stored := storedLineage{Names: names.New(), Sent: map[string]int64{}}
+	stored := storedLineage{Names: names.New(), Sent: map[string]int64{}, Seen: map[string]bool{}}
 	if _, err := bucket.GetJSON(id, &stored); err != nil {
 		return nil, fmt.Errorf("its stored names and counts: %w", err)
 	}
-	l := &lineage{id: id, bucket: bucket, book: stored.Names, sent: stored.Sent}
+	l := &lineage{id: id, bucket: bucket, book: stored.Names, sent: stored.Sent, seen: stored.Seen}
 	l.savedBook.Store(l.book.Version())
 	return l, nil
 }
@@ -59,7 +67,7 @@ func (l *lineage) save() error {
 		return nil
 	}
 	l.mu.Lock()
-	stored := storedLineage{l.book, maps.Clone(l.sent)}
+	stored := storedLineage{l.book, maps.Clone(l.sent), maps.Clone(l.seen)}
 	l.mu.Unlock()
 	if err := l.bucket.PutJSON(l.id, stored); err != nil {
 		return err
@@ -109,4 +117,34 @@ func (l *lineage) countedAs(host string) string {
 		return otherHosts
 	}
 	return host
+}
+
+// The kinds of fact that a lineage remembers about a secret.
+const (
+	loggedFor = "logged"  // its finding is in the log
+	writtenBy = "written" // a host wrote it itself
+)
+
+func seenKey(fact []string) string {
+	sum := sha256.Sum256([]byte(strings.Join(fact, "\x00")))
+	return hex.EncodeToString(sum[:12])
+}
+
+// remember reports whether a fact is new. Past maxSeen, every new one stays so.
+func (l *lineage) remember(fact ...string) (isNew bool) {
+	key := seenKey(fact)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if isNew = !l.seen[key]; isNew && len(l.seen) < maxSeen {
+		l.seen[key] = true
+		l.unsaved.Add(unsavedBytes + 1)
+	}
+	return isNew
+}
+
+func (l *lineage) remembers(fact ...string) bool {
+	key := seenKey(fact)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.seen[key]
 }

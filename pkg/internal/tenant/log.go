@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"slices"
 	"strings"
 	"sync"
 
@@ -36,10 +37,14 @@ func (t *Tenant) record(ev *api.Event, maskHost bool) {
 	if maskHost && ev.DstHost != "" {
 		ev.DstHost = maskName(scanner, ev.DstHost)
 	}
-	for _, text := range []*string{&ev.Method, &ev.Path, &ev.Detail, &ev.Database, &ev.Statement} {
+	for _, text := range []*string{&ev.Method, &ev.Path, &ev.Detail, &ev.Database, &ev.Statement, &ev.Model} {
 		if len(*text) >= inspect.MinHeld {
 			*text = scanner.Mask(*text)
 		}
+	}
+	ev.ToolCalls = slices.Clone(ev.ToolCalls)
+	for i, name := range ev.ToolCalls {
+		ev.ToolCalls[i] = scanner.Mask(name)
 	}
 	t.registry.cfg.Log.Record(ev)
 }

@@ -49,9 +49,13 @@ func (t *Tenant) SpendLabels(reach policy.Reach) error {
 }
 
 func (t *Tenant) scanName(v *View, name string) error {
-	return t.Scanner().Name(name, inspect.Watch{Ignore: v.Wallet.Own, Found: func(found inspect.Finding) error {
-		return t.answerFinding(found, v.Policy.Inspect, api.Event{DstHost: name})
-	}})
+	return t.Scanner().Name(name, inspect.Watch{
+		Ignore:  v.Wallet.Own,
+		Allowed: func(found inspect.Finding) bool { return modeFor(found, v.Policy.Inspect) == policy.Off },
+		Found: func(found inspect.Finding) error {
+			return t.answerFinding(found, modeFor(found, v.Policy.Inspect), api.Event{DstHost: name})
+		},
+	})
 }
 
 // admitName does for the host of an allowed flow what the resolver would have

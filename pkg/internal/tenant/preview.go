@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/request"
 )
 
@@ -28,8 +29,8 @@ const (
 var confidential = regexp.MustCompile(`(?i)authorization|cookie|api-?key|token|secret|password|signature`)
 
 // preview says what the flow would do, with secrets masked.
-func (f *Flow) preview() (api.Approval, error) {
-	q, scanner := f.query, f.tenant.Scanner()
+func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
+	scanner := f.tenant.Scanner()
 	a := api.Approval{
 		ID: f.ID(), Sandbox: f.tenant.ID, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
 		Protocol: string(q.Protocol), Host: maskName(scanner, q.Host), Port: q.Port,
@@ -52,7 +53,9 @@ func (f *Flow) preview() (api.Approval, error) {
 		if a.Body, a.Truncated = readable(r); r.Body.Err() != nil {
 			return a, r.Body.Err()
 		}
-		facts = git.DescribeHTTP(r)
+		if facts = git.DescribeHTTP(r); q.Message != nil {
+			a.Body = strings.ToValidUTF8(string(q.Message[:min(len(q.Message), MaxPreview+previewMargin)]), "\uFFFD")
+		}
 	case q.SQL != nil:
 		a.Summary, a.Body = fmt.Sprintf("%s in %s at %s", q.SQL.Command, q.Database, place), q.SQL.Text
 		if q.SQL.Shown != nil {

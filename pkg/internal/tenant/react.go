@@ -10,10 +10,16 @@ import (
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
-// tally has the times of the events that each reaction has counted so far.
+// tally has the events that each reaction has counted so far.
 type tally struct {
-	mu    sync.Mutex
-	times map[string][]time.Time
+	mu      sync.Mutex
+	counted map[string][]counted
+}
+
+// counted is one event, with its secret's fingerprint if it has one.
+type counted struct {
+	at     time.Time
+	secret string
 }
 
 // provokes reports whether an event is one that reactions count. One attempt
@@ -31,31 +37,37 @@ func provokes(ev *api.Event) bool {
 
 // react runs the reactions that an event completes. They hold when it returns,
 // and so before the refusal that set them off is answered.
-func (t *Tenant) react(ev *api.Event) {
+func (t *Tenant) react(ev *api.Event) { t.reactTo(ev, false) }
+
+// reactTo is react for an event that may be about a guess at a secret.
+func (t *Tenant) reactTo(ev *api.Event, guess bool) {
 	reactions := t.view.Load().Policy.Reactions
 	if len(reactions) == 0 || !provokes(ev) {
 		return
 	}
 	for _, r := range reactions {
-		if (len(r.Reasons) == 0 || slices.Contains(r.Reasons, ev.Reason)) && t.tally.completes(r, max(1, ev.Count)) {
+		if (len(r.Reasons) == 0 || slices.Contains(r.Reasons, ev.Reason)) && (r.Guesses || !guess) && t.tally.completes(r, ev) {
 			t.carryOut(r, ev)
 		}
 	}
 }
 
-func (t *tally) completes(r *policy.Reaction, events int) bool {
+// completes counts an event, unless it is about a secret that is counted already.
+func (t *tally) completes(r *policy.Reaction, ev *api.Event) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := time.Now()
-	times := slices.DeleteFunc(t.times[r.Name], func(at time.Time) bool { return r.Within > 0 && now.Sub(at) > r.Within })
-	if len(times)+events >= r.Count {
-		delete(t.times, r.Name)
+	now, events := time.Now(), max(1, ev.Count)
+	list := slices.DeleteFunc(t.counted[r.Name], func(c counted) bool {
+		return r.Within > 0 && now.Sub(c.at) > r.Within || c.secret != "" && c.secret == ev.Fingerprint
+	})
+	if len(list)+events >= r.Count {
+		delete(t.counted, r.Name)
 		return true
 	}
-	if t.times == nil {
-		t.times = map[string][]time.Time{}
+	if t.counted == nil {
+		t.counted = map[string][]counted{}
 	}
-	t.times[r.Name] = append(times, slices.Repeat([]time.Time{now}, events)...)
+	t.counted[r.Name] = append(list, slices.Repeat([]counted{{now, ev.Fingerprint}}, events)...)
 	return false
 }
 

@@ -49,6 +49,8 @@ type Registry struct {
 	ledger  *ledger
 	scanner cachedScanner
 	company company
+	// markerKey makes the markers of redacted secrets.
+	markerKey []byte
 
 	// changing is read-locked for a change to one tenant, and locked for one to
 	// all. Nothing slower than the disk is waited for under it.
@@ -70,7 +72,7 @@ func Open(ctx context.Context, cfg Config) (*Registry, error) {
 	r := &Registry{
 		cfg: cfg, tenants: map[string]*Tenant{}, byAddr: map[netip.Addr]*Tenant{},
 		lineages: map[string]*lineage{}, held: map[string]*hold{},
-		stop: make(chan struct{}), stopped: make(chan struct{}),
+		stop: make(chan struct{}), stopped: make(chan struct{}), markerKey: cfg.Broker.DeriveKey("redaction markers"),
 	}
 	r.rules.Store(cfg.Rules)
 	if err := r.load(ctx); err != nil {

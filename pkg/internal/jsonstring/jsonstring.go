@@ -1,0 +1,108 @@
+// Package jsonstring finds the strings in a JSON document by their offsets, so
+// that one can be edited and every other byte kept. It must not know what they mean.
+package jsonstring
+
+import (
+	"bytes"
+	"encoding/json"
+	"iter"
+	"strconv"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// String is one string of a document, a key or a value.
+type String struct {
+	// From and To are its offsets, without the quotes.
+	From, To int
+	Key      bool
+	// Path has the keys that lead to it, as they are written and joined by dots.
+	// Lists add nothing. For a key, it leads to the object.
+	Path []byte
+	// Objects has the offset of each object around it, the outermost first.
+	Objects []int
+}
+
+// All yields the strings of a valid document, in one pass. Each is good until the next.
+func All(doc []byte) iter.Seq[*String] {
+	return func(yield func(*String) bool) {
+		var s String
+		var lengths []int // of Path, at each of Objects
+		for i := 0; i < len(doc); i++ {
+			switch doc[i] {
+			case '{':
+				s.Objects, lengths = append(s.Objects, i), append(lengths, len(s.Path))
+			case '}':
+				last := len(lengths) - 1
+				s.Path, s.Objects, lengths = s.Path[:lengths[last]], s.Objects[:last], lengths[:last]
+			case '"':
+				s.From, s.To = i+1, closingQuote(doc, i+1)
+				i = s.To
+				if s.Key = bytes.HasPrefix(bytes.TrimLeft(doc[i+1:], " \t\r\n"), []byte(":")); s.Key {
+					s.Path = s.Path[:lengths[len(lengths)-1]]
+				}
+				if !yield(&s) {
+					return
+				}
+				if s.Key {
+					if len(s.Objects) > 1 {
+						s.Path = append(s.Path, '.')
+					}
+					s.Path = append(s.Path, doc[s.From:s.To]...)
+				}
+			}
+		}
+	}
+}
+
+func closingQuote(doc []byte, from int) int {
+	for ; ; from++ {
+		from += bytes.IndexByte(doc[from:], '"')
+		if before := doc[:from]; (len(before)-len(bytes.TrimRight(before, `\`)))%2 == 0 {
+			return from
+		}
+	}
+}
+
+// Next appends what the start of a string's text stands for: one escape, or all
+// up to the next. It returns how many bytes that took.
+func Next(out, text []byte) (_ []byte, size int) {
+	if text[0] != '\\' {
+		if size = bytes.IndexByte(text, '\\'); size < 0 {
+			size = len(text)
+		}
+		return append(out, text[:size]...), size
+	}
+	if text[1] != 'u' {
+		return append(out, "\"\\/\b\f\n\r\t"[bytes.IndexByte([]byte(`"\/bfnrt`), text[1])]), 2
+	}
+	r := unit(text)
+	if len(text) >= 12 && text[6] == '\\' && text[7] == 'u' {
+		if pair := utf16.DecodeRune(r, unit(text[6:])); pair != utf8.RuneError {
+			return utf8.AppendRune(out, pair), 12
+		}
+	}
+	return utf8.AppendRune(out, r), 6
+}
+
+func unit(escape []byte) rune {
+	n, _ := strconv.ParseUint(string(escape[2:6]), 16, 16) // the document is valid
+	return rune(n)
+}
+
+// Unescape appends what a string's text stands for.
+func Unescape(out, text []byte) []byte {
+	for size := 0; len(text) > 0; text = text[size:] {
+		out, size = Next(out, text)
+	}
+	return out
+}
+
+// Escape returns text as it stands between quotes.
+func Escape(text string) string {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // a string always encodes
+	return string(out.Bytes()[1 : out.Len()-len("\"\n")])
+}
