@@ -78,6 +78,7 @@ type exchange struct {
 
 // exchange serves one request, and logs it.
 func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
+	client, body = watchPush(client, req, body)
 	c.served.Store(true)
 	x, ev := &exchange{conn: c, client: client}, c.event
 	if refused := x.read(req, body, &ev); refused != nil {
