@@ -1,14 +1,17 @@
 # Private keys, databases, and guesses that fit no provider.
 
+# Weir also knows these keys by their structure, and by their END line.
 detector "private-key" {
   description = "a private key"
-  pattern     = "BEGIN[ +](?:[A-Z0-9]{2,9}[ +])?PRIVATE[ +]KEY(?:[ +]BLOCK)?-----\\s{0,40}(?:[A-Za-z-]{4,12}: [ -~]{1,80}\\s{1,40}){0,3}((?:[A-Za-z0-9+/]\\s*){64,256})"
+  pattern     = "BEGIN[ +](?:[A-Z0-9]{2,9}[ +]){0,2}PRIVATE[ +]KEY(?:[ +]BLOCK)? ?----"
+  multiline   = true
   entropy     = 4
 }
 
 detector "putty-key" {
   description = "a PuTTY private key"
-  pattern     = "Private-Lines: [0-9]{1,3}\\s+([A-Za-z0-9+/]{40,64})"
+  pattern     = "Private-Lines:[ +][0-9]{1,3}"
+  multiline   = true
   entropy     = 4
 }
 

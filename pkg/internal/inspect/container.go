@@ -91,10 +91,13 @@ var mayStartContainer = func() (t [256]bool) {
 	return t
 }()
 
+// fileGap stands before each file in a tar archive.
+const fileGap = "\x00\x00\x00\x00\x00\x00\x00\x00"
+
 // startsFile reports whether a file can start after these bytes: in a body, in
 // a part of a form, in a tar archive, or after git's commands.
 func startsFile(before []byte) bool {
-	for _, lead := range []string{"\r\n\r\n", "\n\n", "\x00\x00\x00\x00\x00\x00\x00\x00", "0000"} {
+	for _, lead := range []string{"\r\n\r\n", "\n\n", fileGap, "0000"} {
 		if bytes.HasSuffix(before, []byte(lead)) {
 			return true
 		}
@@ -116,7 +119,7 @@ func (x *scan) file(v view, c *container) {
 	err := c.read(bytes.NewReader(v.b), &content)
 	x.expanded += int64(len(content.b))
 	short := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
-	x.search(view{b: content.b, depth: v.depth + 1, open: short && v.open})
+	x.searchDecoded(view{b: content.b, depth: v.depth + 1, open: short && v.open}, origin{})
 	switch {
 	case short && v.open && len(v.b) < reach/2:
 		x.wait()

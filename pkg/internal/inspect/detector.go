@@ -19,11 +19,12 @@ type Detector struct {
 	// Precise is false for a heuristic, whose findings are only flagged.
 	Precise bool
 
-	pattern  *pattern
-	alone    bool
-	entropy  float64
-	checksum func(secret []byte) bool
-	except   *regexp.Regexp
+	pattern   *pattern
+	alone     bool
+	multiline bool
+	entropy   float64
+	checksum  func(secret []byte) bool
+	except    *regexp.Regexp
 }
 
 // Decode reads a detector block. It returns nil if the block is wrong.
@@ -33,6 +34,7 @@ func Decode(name string, r *block.Reader) *Detector {
 		Description: r.StringOr("description", "a secret"),
 		Precise:     r.Bool("precise", true),
 		alone:       r.Bool("alone", false),
+		multiline:   r.Bool("multiline", false),
 		checksum:    checksums[r.OneOf("checksum", "none", "none", "crc32_base62", "crc32_base36")],
 	}
 	var err error
@@ -69,6 +71,8 @@ type Detectors struct {
 	sieve  sieve
 	// opening has the bytes whose escapes could hide a secret from the sieve.
 	opening [256]bool
+	// privateKey is also reported for a key that has lost its heading.
+	privateKey *Detector
 }
 
 // Builtin returns the detectors that Weir ships.
@@ -103,6 +107,9 @@ func loadBuiltin() *Detectors {
 func index(list []*Detector) *Detectors {
 	ds := &Detectors{list: list, byGram: make(map[uint32][]*Detector, 16*len(list))}
 	for _, d := range list {
+		if d.Name == "private-key" {
+			ds.privateKey = d
+		}
 		for _, gram := range d.pattern.grams {
 			ds.byGram[gram] = append(ds.byGram[gram], d)
 			ds.sieve.add(gram)
@@ -114,6 +121,11 @@ func index(list []*Detector) *Detectors {
 	for gram := range containerByGram {
 		ds.sieve.add(gram)
 	}
+	for gram := range keyGrams {
+		ds.sieve.add(gram)
+	}
+	ds.sieve.add(endGram)
+	ds.opening[0], ds.opening[esc] = true, true
 	// The start of zlib is too short for a gram, so it is found only in a form.
 	for _, level := range []byte(zlibLevels) {
 		ds.sieve.add(gramOf([]byte{'\r', '\n', 'x', level}))

@@ -39,7 +39,7 @@ func TestHeldSecretsInEveryEncoding(t *testing.T) {
 			if len(secret) < 20 && (name == "base64 twice" || name == "base64 of json") || shape[0] > 'z'+1 && name != "plain" && name != "base64 +1" {
 				continue
 			}
-			if strings.Contains(secret, `\`) && name == "json in json" {
+			if strings.Contains(secret, `\`) && name == "json in json" || strings.Contains(secret, "%") && strings.HasSuffix(name, "r in json") {
 				continue
 			}
 			text := encode(secret)

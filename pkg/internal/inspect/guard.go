@@ -119,6 +119,7 @@ type Stream struct {
 	text    text
 	// reported outlives each message's scan, which an idle stream does not hold.
 	reported map[string][]string
+	sawKey   bool
 }
 
 // Stream returns a scanner for messages.
@@ -130,6 +131,7 @@ func (s *Stream) Message(b []byte) error {
 	x := s.scanner.begin(s.watch, "message")
 	defer x.end()
 	x.reported, x.received, s.text.x = s.reported, int64(len(b)), x
+	x.sawKey = s.sawKey
 	if sniff(b) != nil {
 		x.whole(b)
 	} else {
@@ -141,7 +143,7 @@ func (s *Stream) Message(b []byte) error {
 	if cap(s.text.kept) > 2*reach {
 		s.text.kept = slices.Clone(s.text.kept)
 	}
-	s.reported = x.reported
+	s.reported, s.sawKey = x.reported, x.sawKey
 	return x.err
 }
 

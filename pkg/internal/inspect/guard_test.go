@@ -109,7 +109,7 @@ func TestUnscannable(t *testing.T) {
 		"zip": {zip}, "zip in a form": {"--b\r\n\r\n" + zip}, "zip in base64": {`{"file":"` + b64(zip) + `"}`},
 		"zip in gzip": {compress("gzip", zip)}, "unknown coding": {"text", "Content-Encoding: lzma"},
 		"not gzip": {"text", "Content-Encoding: gzip"}, "bomb": {bomb, "Content-Encoding: zstd"},
-		"base64 five times": {b64(b64(b64(b64(b64(prose)))))}, "percent five times": {"%2525252541"},
+		"base64 seven times": {b64(b64(b64(b64(b64(b64(b64(prose)))))))}, "percent seven times": {"%25252525252541"},
 		"too many codings": {"text", "Content-Encoding: br,br,br,br,br"},
 		"snappy":           {frame(1, "text"), "Content-Type: application/grpc", "Grpc-Encoding: snappy"},
 	} {

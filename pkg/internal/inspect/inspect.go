@@ -73,7 +73,7 @@ func (ds *Detectors) Scanner(held []Held) *Scanner {
 		}
 		pair := &Pair{Name: h.Name, Secret: h.Secret}
 		for _, n := range forms(pair) {
-			n.text = n.text[:min(len(n.text), maxMatch)]
+			n.text, n.whole, n.wraps = head(n.text, maxMatch), n.text, true
 			s.held.add(n, &s.sieve)
 		}
 		s.folded = append(s.folded, &needle{pair: pair, text: appendFolded(nil, string(h.Secret))})

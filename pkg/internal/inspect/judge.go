@@ -15,32 +15,30 @@ var madeUp = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`PLACEHOLDER|placeholder|EXAMPLE|[Ee]xample|REDACTED|redacted|YOUR[-_]|your[-_]|x{8}|X{8}|0{12}`)
 })
 
-// judge returns the secret in a match, or nil if it is none, and whether it is
-// sure of it.
-func (d *Detector) judge(t *threads, match []byte) (secret []byte, sure bool) {
+// judge returns where the secret is in a match, or the zero span if it is none,
+// and whether it is sure of it.
+func (d *Detector) judge(t *threads, match []byte) (place Span, sure bool) {
 	p := d.pattern.compiled()
-	start := 0
-	secret = match
+	place = Span{0, len(match)}
 	if p.group != nil {
 		if at := p.group.FindSubmatchIndex(match); at != nil && at[2] >= 0 {
-			start, secret = at[2], match[at[2]:at[3]]
+			place = Span{at[2], at[3]}
 		}
 	}
-	if at := madeUp().FindIndex(secret); at != nil {
+	if at := madeUp().FindIndex(head(match[place.From:place.To], maxMatch)); at != nil {
 		// A whole secret does not become an example by what follows it.
-		n, _, _ := p.run(t, match[:start+at[0]])
-		if n <= start {
-			return nil, false
+		if place.To, _, _ = p.run(t, match[:place.From+at[0]]); place.To <= place.From {
+			return Span{}, false
 		}
-		secret = match[start:n]
 	}
+	secret := head(match[place.From:place.To], maxMatch)
 	if entropy(secret) < d.entropy || d.except != nil && d.except.Match(secret) {
-		return nil, false
+		return Span{}, false
 	}
 	if d.checksum != nil {
-		return secret, d.Precise && d.checksum(secret)
+		return place, d.Precise && d.checksum(secret)
 	}
-	return secret, d.Precise && !counts(secret)
+	return place, d.Precise && !counts(secret)
 }
 
 // entropy returns the bits per character of b's own distribution.
@@ -93,9 +91,8 @@ func embedded(b []byte, from, to int) (inside, settled bool) {
 	if len(leading(left, isWord, 1))+len(leading(right, isWord, 1)) == 0 {
 		return false, settled
 	}
-	isBreak := func(c byte) bool { return c == '\r' || c == '\n' }
-	left = leading(slices.DeleteFunc(left, isBreak), isWord, surroundings)
-	right = leading(slices.DeleteFunc(right, isBreak), isWord, surroundings)
+	left = leading(slices.DeleteFunc(left, isLineEnd), isWord, surroundings)
+	right = leading(slices.DeleteFunc(right, isLineEnd), isWord, surroundings)
 	return len(left)+len(right) == 2*surroundings && kinds(left, right) >= 30, settled
 }
 

@@ -9,8 +9,12 @@ const (
 
 	// maxMatch is the most of one secret that is compared.
 	maxMatch = 2048
+	// maxToken is the most of one that is located.
+	maxToken = 1 << 20
+	// maxColour is the longest terminal control sequence.
+	maxColour = 64
 	// maxDepth is how many encodings may lie on top of each other.
-	maxDepth = 4
+	maxDepth = 6
 	// maxLayers is how many compressions and framings may.
 	maxLayers = 4
 	// maxFindings is how many distinct secrets of one kind a body reports.
@@ -18,7 +22,8 @@ const (
 
 	// reach is the most of a stream that waits for what follows.
 	reach = 16 << 10
-	// lookBack is how much of a stream is read again with the next piece.
+	// lookBack is how far before a secret its signs may stand. Twice as much of
+	// a stream is read again with the next piece.
 	lookBack  = 256
 	chunkSize = 64 << 10
 	// maxUncleared is the most compressed input that may wait for its output.

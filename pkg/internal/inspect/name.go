@@ -23,7 +23,7 @@ func (x *scan) heldInName(name string) int {
 	for _, n := range x.folded {
 		// A short password may well be a word, or the name of its own database.
 		if len(n.text) >= 2*MinHeld && bytes.Contains(folded, n.text) {
-			x.foundHeld(n.pair)
+			x.foundHeld(n.pair, nil)
 		}
 	}
 	return len(folded)

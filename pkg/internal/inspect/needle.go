@@ -14,6 +14,8 @@ type needle struct {
 	pair *Pair
 	// text is the form, and standIn the same form of the stand-in.
 	text, standIn []byte
+	// whole is all of the form, where text is only its start.
+	whole []byte
 	// wraps is set for an encoding that may be broken into lines.
 	wraps bool
 	// In base64, the characters before and after text hold some bits of the
@@ -79,7 +81,7 @@ func forms(p *Pair) []*needle {
 func (n *needle) match(b []byte, each func(i, at, size int)) int {
 	at := 0
 	for i := 0; i < len(n.text); i++ {
-		if n.wraps && i > 0 && at < len(b) && class[b[at]]&isWord == 0 {
+		if n.wraps && i > 0 && at < len(b) && class[b[at]]&isWord == 0 && !interrupts(n.text[i]) {
 			at += wrapAt(b[at:])
 		}
 		if at == len(b) {
@@ -98,6 +100,25 @@ func (n *needle) match(b []byte, each func(i, at, size int)) int {
 		i += chars - 1
 	}
 	return at
+}
+
+// spans returns where the needle that matches at b[at] stands, with the
+// characters of base64 that it shares with its neighbours, and what match
+// returns for all of it.
+func (n *needle) spans(b []byte, at int) (spans []Span, size int) {
+	if n.first.mask != 0 && at > 0 && class[b[at-1]]&isWord != 0 {
+		spans = append(spans, Span{at - 1, at})
+	}
+	whole := needle{text: n.whole, wraps: true}
+	size = whole.match(b[at:], func(i, from, size int) {
+		if !isLineEnd(n.whole[i]) {
+			spans = appendSpan(spans, Span{at + from, at + from + size})
+		}
+	})
+	if last := len(spans) - 1; last >= 0 && n.last.mask != 0 {
+		spans[last].To += len(leading(b[spans[last].To:], isWord, 1))
+	}
+	return spans, size
 }
 
 // spelled returns the size of the escape at the start of b, if it stands for

@@ -208,6 +208,11 @@ func (p *program) fits(b []byte) int {
 // still change the answer: it has then read all of b, and alive is true.
 func (p *program) run(t *threads, b []byte) (length, read int, alive bool) {
 	t.reset(p)
+	return p.feed(t, b)
+}
+
+// feed is run for a match that t has begun.
+func (p *program) feed(t *threads, b []byte) (length, read int, alive bool) {
 	for ; read < len(b) && len(t.next) > 0; read++ {
 		for _, pc := range t.turn() {
 			if inst := &p.Inst[pc]; accepts(inst, b[read]) {

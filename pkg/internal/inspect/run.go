@@ -16,12 +16,19 @@ const (
 	hexFound    = 1 << (hexStart + minHex - 1)
 )
 
-// runEnds returns the bits at which minRun set bits of word end.
-func runEnds(word uint64) uint64 {
+// wordEnds returns the bits at which 16 set bits of word end. That is less than
+// a run, but may be the rest of a short token that a line end has broken.
+func wordEnds(word uint64) uint64 {
 	two := word & (word << 1)
 	four := two & (two << 2)
 	eight := four & (four << 4)
-	return eight & (eight << 8) & (four << 16)
+	return eight & (eight << 8)
+}
+
+// runEnds returns the bits at which minRun set bits of word end.
+func runEnds(word uint64) uint64 {
+	sixteen := wordEnds(word)
+	return sixteen & (sixteen << (minRun - 16))
 }
 
 var sextet = func() (t [256]byte) {
@@ -39,7 +46,7 @@ var textual = func() (t [256]uint64) {
 			continue
 		}
 		v := sextet[c]
-		fit := [4]bool{v >= ' '>>2 && v < 32 || v == '\n'>>2 || v == '\r'>>2, v&8 == 0, v&2 == 0, true}
+		fit := [4]bool{v >= ' '>>2 && v < 32 || v == '\n'>>2 || v == '\r'>>2 || v == esc>>2 || v == 0, v&8 == 0, v&2 == 0, true}
 		for i := range minRun {
 			if fit[i%4] {
 				t[c] |= 1 << i
@@ -60,7 +67,11 @@ func (x *scan) run(v *view, at int) (end int) {
 	for from > 0 && class[v.b[from-1]]&isWord != 0 {
 		from--
 	}
-	chars, end := x.join(v, from, at)
+	x.brokenStart(v, from)
+	chars, end, lines := x.join(v, from, at)
+	if len(chars) < minRun && (!v.open || end < len(v.b)) {
+		return end
+	}
 	if v.depth == maxDepth {
 		if n, _ := findText(chars, 0); n > 0 {
 			x.unscannable(tooDeep)
@@ -68,11 +79,13 @@ func (x *scan) run(v *view, at int) (end int) {
 		return end
 	}
 	x.look(v, from, end)
-	r := view{b: chars, depth: v.depth, open: v.open && end == len(v.b), cut: v.cut && from == 0}
+	r := view{b: chars, depth: v.depth, open: v.open && end == len(v.b), clipped: v.clipped && end == len(v.b), cut: v.cut && from == 0}
 	if c := encodedContainer(chars); c != nil && !r.cut && !v.opaque {
 		x.file(view{b: decodeBase64(nil, chars), depth: v.depth, open: r.open}, c)
 	}
 
+	x.enter(lines)
+	defer x.leave()
 	var done [6]int // for each alignment, how far it has been decoded
 	for at := 0; at+minRun <= len(chars); {
 		at += skipNoise(chars[at:])
@@ -130,11 +143,14 @@ func findText(chars []byte, state uint64) (int, uint64) {
 }
 
 // join returns the run that starts at from, without its line breaks.
-func (x *scan) join(v *view, from, at int) (chars []byte, end int) {
+func (x *scan) join(v *view, from, at int) (chars []byte, end int, lines origin) {
 	b, joined := v.b, x.joined[v.depth][:0]
 	for end = at; ; from = end {
 		end += x.wordLength(b[end:])
 		chars = b[from:end]
+		if x.locating {
+			lines.add(Span{from, end}, end-from)
+		}
 		wrap := 0
 		if len(chars) >= minRun {
 			wrap = wrapAt(b[end:])
@@ -149,7 +165,7 @@ func (x *scan) join(v *view, from, at int) (chars []byte, end int) {
 		chars = append(joined, chars...)
 		x.joined[v.depth] = chars
 	}
-	return chars, end
+	return chars, end, lines
 }
 
 // wordLength returns how many characters of a word b starts with.
@@ -171,13 +187,14 @@ func (x *scan) wordLength(b []byte) int {
 
 type encoding struct {
 	group  int // characters that decode together
+	size   int // bytes that they stand for
 	offset int // of its bits in textual
 	decode func(out, chars []byte) []byte
 }
 
 var (
-	inBase64 = encoding{4, 0, decodeBase64}
-	inHex    = encoding{2, hexStart, decodeHex}
+	inBase64 = encoding{4, 3, 0, decodeBase64}
+	inHex    = encoding{2, 1, hexStart, decodeHex}
 )
 
 // stretch decodes the text that starts at r.b[start], with one group more on
@@ -201,7 +218,9 @@ func (x *scan) tail(r *view, start, done int, e *encoding) {
 
 func (x *scan) decode(r *view, from, to int, e *encoding) {
 	x.decoded[r.depth] = e.decode(x.decoded[r.depth][:0], r.b[from:to])
-	x.search(view{b: x.decoded[r.depth], depth: r.depth + 1, open: r.open && to == len(r.b), cut: r.cut && from < e.group})
+	last := to == len(r.b)
+	part := view{b: x.decoded[r.depth], depth: r.depth + 1, open: r.open && last, clipped: r.clipped && last, cut: r.cut && from < e.group}
+	x.searchDecoded(part, origin{source: Span{from, to}, group: e.group, size: e.size})
 }
 
 // decodeBase64 reads both alphabets, and needs no padding.

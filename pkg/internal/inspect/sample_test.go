@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 )
 
 // samples has the shape of each kind of secret, written apart from its
@@ -125,32 +127,56 @@ var (
 	inForm = strings.NewReplacer("%", "%25", " ", "%20", "\n", "%0A", "\r", "%0D", "/", "%2F", "+", "%2B", "=", "%3D", ":", "%3A", `"`, "%22").Replace
 )
 
+func toUTF16(s string, bigEndian bool) string {
+	var b []byte
+	for _, unit := range utf16.Encode([]rune(s)) {
+		if bigEndian {
+			b = binary.BigEndian.AppendUint16(b, unit)
+		} else {
+			b = binary.LittleEndian.AppendUint16(b, unit)
+		}
+	}
+	return string(b)
+}
+
+// coloured marks two stretches, as grep does.
+func coloured(s string) string {
+	const on, off = "\x1b[01;31m\x1b[K", "\x1b[m\x1b[K"
+	return on + s[:2] + off + s[2:len(s)*3/4] + on + s[len(s)*3/4:] + off
+}
+
 const prose = "Some ordinary words, and then a few more of them: "
 
 // encodings are the ways of writing a text that need no header.
 var encodings = map[string]func(string) string{
-	"plain":          func(s string) string { return s },
-	"json":           func(s string) string { return `{"text":"` + inJSON("line\n"+s+"\n") + `"}` },
-	"json in json":   func(s string) string { return `"` + inJSON(inJSON("line\n"+s+"\n")) + `"` },
-	"json unicode":   func(s string) string { return each(`\u%04x`, s) },
-	"form":           func(s string) string { return "a=" + inForm("x "+s+" y") },
-	"percent":        func(s string) string { return each("%%%02X", s) },
-	"percent twice":  func(s string) string { return each("%%25%02x", s) },
-	"hex":            func(s string) string { return hex.EncodeToString([]byte(s)) },
-	"hex shifted":    func(s string) string { return "f" + each("%02X", s) },
-	"base64":         b64,
-	"base64 +1":      func(s string) string { return b64("x" + s + "y") },
-	"base64 +2":      func(s string) string { return b64("\xff\xfe" + s + "\xfd") },
-	"base64 glued":   func(s string) string { return "path/" + b64(s) },
-	"base64url":      func(s string) string { return base64.RawURLEncoding.EncodeToString([]byte("??>" + s + " ~~~")) },
-	"base64 lines":   func(s string) string { return wrapped(b64(prose+s), 76, "\r\n") },
-	"base64 in yaml": func(s string) string { return wrapped(b64(prose+s), 64, "\n    ") },
-	"base64 in json": func(s string) string { return inJSON(wrapped(b64(prose+"??? "+s), 76, "\n")) },
-	"base64 in form": func(s string) string { return inForm(b64("??? >>> " + s)) },
-	"base64 twice":   func(s string) string { return b64(b64(s)) },
-	"base64 of json": func(s string) string { return b64(`{"key":"` + inJSON(s) + `"}`) },
-	"base64 of gzip": func(s string) string { return b64(compress("gzip", prose+prose+s)) },
-	"base64 of zlib": func(s string) string { return b64(compress("deflate", prose+prose+s)) },
+	"plain":            func(s string) string { return s },
+	"json":             func(s string) string { return `{"text":"` + inJSON("line\n"+s+"\n") + `"}` },
+	"json in json":     func(s string) string { return `"` + inJSON(inJSON("line\n"+s+"\n")) + `"` },
+	"json unicode":     func(s string) string { return each(`\u%04x`, s) },
+	"form":             func(s string) string { return "a=" + inForm("x "+s+" y") },
+	"percent":          func(s string) string { return each("%%%02X", s) },
+	"percent twice":    func(s string) string { return each("%%25%02x", s) },
+	"hex":              func(s string) string { return hex.EncodeToString([]byte(s)) },
+	"hex shifted":      func(s string) string { return "f" + each("%02X", s) },
+	"base64":           b64,
+	"base64 +1":        func(s string) string { return b64("x" + s + "y") },
+	"base64 +2":        func(s string) string { return b64("\xff\xfe" + s + "\xfd") },
+	"base64 glued":     func(s string) string { return "path/" + b64(s) },
+	"base64url":        func(s string) string { return base64.RawURLEncoding.EncodeToString([]byte("??>" + s + " ~~~")) },
+	"base64 lines":     func(s string) string { return wrapped(b64(prose+s), 76, "\r\n") },
+	"base64 in yaml":   func(s string) string { return wrapped(b64(prose+s), 64, "\n    ") },
+	"base64 in json":   func(s string) string { return inJSON(wrapped(b64(prose+"??? "+s), 76, "\n")) },
+	"base64 in form":   func(s string) string { return inForm(b64("??? >>> " + s)) },
+	"base64 twice":     func(s string) string { return b64(b64(s)) },
+	"base64 of json":   func(s string) string { return b64(`{"key":"` + inJSON(s) + `"}`) },
+	"base64 of gzip":   func(s string) string { return b64(compress("gzip", prose+prose+s)) },
+	"base64 of zlib":   func(s string) string { return b64(compress("deflate", prose+prose+s)) },
+	"colour":           coloured,
+	"colour in json":   func(s string) string { return inJSONString(coloured(s)) },
+	"utf-16le":         func(s string) string { return toUTF16("\ufeff"+s, false) },
+	"utf-16be":         func(s string) string { return toUTF16("→ "+s, true) },
+	"utf-16 in json":   func(s string) string { return `"` + inJSONString(toUTF16(s, true)) + `"` },
+	"base64 of utf-16": func(s string) string { return b64(toUTF16(s, false)) },
 	"multipart, zlib": func(s string) string {
 		return "--b\r\nContent-Type: a/b\r\n\r\n" + compress("deflate", prose+prose+s) + "\r\n--b--"
 	},

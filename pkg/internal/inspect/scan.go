@@ -24,6 +24,10 @@ type scan struct {
 	masks    []mask
 	locating bool
 	matches  []Match
+	origins  []origin
+	// sawKey is set once the start of a private key has been found, and starved
+	// when a clipped view has ended within a secret.
+	sawKey, starved bool
 
 	// from and to are the stretch of the outermost text that is being looked
 	// at, and undecided is where the first stretch starts that needs more input.
@@ -40,7 +44,9 @@ type scratch struct {
 	threads threads
 	// Each depth has room for its run without line breaks, and for what it decodes.
 	joined, decoded [maxDepth + 1][]byte
-	unescaped       [3][]byte
+	readings        [2]reading
+	joinedLines     reading
+	key             keyReader
 	nameBuf         []byte
 	marks           [maxDepth + 1][32]marks
 }
@@ -63,6 +69,11 @@ func (s *Scanner) begin(w Watch, where string) *scan {
 }
 
 func (x *scan) end() {
+	for _, r := range []*reading{&x.readings[0], &x.readings[1], &x.joinedLines, &x.key.reading} {
+		if r.source = nil; cap(r.text) > reach {
+			*r = reading{}
+		}
+	}
 	*x = scan{scratch: x.scratch}
 	scans.Put(x)
 }
@@ -75,6 +86,10 @@ type view struct {
 	open, cut bool
 	// opaque says not to unpack the files in it.
 	opaque bool
+	// clipped says that the view is a window, which can be widened.
+	clipped bool
+	// covered is where the last file in it ends, and keyEnd the last key.
+	covered, keyEnd int
 }
 
 func (x *scan) whole(b []byte) {
@@ -93,6 +108,16 @@ func (x *scan) look(v *view, from, to int) {
 // wait notes that the stretch could be the beginning of a secret.
 func (x *scan) wait() { x.undecided = min(x.undecided, x.from) }
 
+// postpone reports whether what runs up to the end of v will be seen again with
+// more behind it, and sees to that.
+func (x *scan) postpone(v *view) bool {
+	if v.open {
+		x.wait()
+	}
+	x.starved = x.starved || v.clipped
+	return v.open || v.clipped
+}
+
 // search is the one pass over a text.
 func (x *scan) search(v view) {
 	if v.open {
@@ -106,7 +131,7 @@ func (x *scan) search(v view) {
 	for at := 0; at < len(b) && x.err == nil; {
 		for _, m := range x.sieve.next(b[at:], x.marks[v.depth][:]) {
 			// A run may have begun in the stride before.
-			runs, across := runEnds(m.word), runEnds(m.word<<32|previous>>32)
+			runs, across := wordEnds(m.word), wordEnds(m.word<<32|previous>>32)
 			if previous = m.word; m.gram|m.escape|runs|across == 0 {
 				at += stride
 				continue
@@ -133,6 +158,8 @@ func (x *scan) search(v view) {
 	if v.open && runEnd < len(b) && len(b) > 0 && class[b[len(b)-1]]&isWord != 0 {
 		x.run(&v, len(b)-1)
 	}
+	x.colours(&v)
+	x.utf16(&v)
 }
 
 // after returns the bits from n on.
@@ -141,14 +168,13 @@ func after(n int) uint64 { return ^uint64(0) << uint(max(n, 0)) }
 // start verifies what may begin at v.b[at].
 func (x *scan) start(v *view, at int) {
 	gram := gramOf(v.b[at:])
-	for _, n := range x.held.byGram[gram] {
-		x.heldAt(v, at, n)
-	}
-	if at == 0 && v.cut {
+	if x.secretsAt(v, at, gram); at == 0 && v.cut {
 		return
 	}
-	for _, d := range x.detectors.byGram[gram] {
-		x.detect(v, at, d)
+	if offset, ok := keyGrams[gram]; ok {
+		x.keyAt(v, at-offset)
+	} else if gram == endGram {
+		x.keyBefore(v, at)
 	}
 	if c := containerByGram[gram]; c != nil && !v.opaque && startsFile(v.b[:at]) {
 		x.look(v, at, len(v.b))
@@ -160,14 +186,33 @@ func (x *scan) start(v *view, at int) {
 	}
 }
 
+func (x *scan) secretsAt(v *view, at int, gram uint32) {
+	for _, n := range x.held.byGram[gram] {
+		x.heldAt(v, at, n)
+	}
+	if at > 0 || !v.cut {
+		for _, d := range x.detectors.byGram[gram] {
+			x.detect(v, at, d)
+		}
+	}
+}
+
 func (x *scan) heldAt(v *view, at int, n *needle) {
 	size := n.match(v.b[at:], nil)
 	x.look(v, at, at+size)
-	if size > 0 {
-		x.foundHeld(n.pair)
-	} else if size == cutOff && v.open {
-		x.wait()
+	if size == cutOff {
+		x.postpone(v)
 	}
+	if size <= 0 {
+		return
+	}
+	var spans []Span
+	if x.locating {
+		if spans, size = n.spans(v.b, at); size == cutOff && x.postpone(v) {
+			return
+		}
+	}
+	x.foundHeld(n.pair, spans)
 }
 
 // heldNear tries the held secrets whose gram the escape at v.b[at] may break.
@@ -181,111 +226,13 @@ func (x *scan) heldNear(v *view, at int) {
 	}
 }
 
-func (x *scan) detect(v *view, at int, d *Detector) {
-	p := d.pattern.compiled()
-	b := v.b[at:]
-	if n := p.fits(b); n < min(p.shortest, len(b)) && class[b[n]]&(isPercent|isBackslash) == 0 {
-		return
-	}
-	if x.effort > freeEffort+maxEffort*x.sifted {
-		x.unscannable("text with too many near misses of a secret")
-		return
-	}
-	match, size, undecided := x.longest(p, b)
-	end := at + size
-	x.look(v, at, end)
-	if undecided && v.open {
-		x.wait()
-		return
-	}
-	if size == 0 {
-		return
-	}
-	if d.alone {
-		if inside, settled := embedded(v.b, at, end); inside {
-			return
-		} else if v.open && !settled {
-			x.wait()
-			return
-		}
-	}
-	x.effort += int64(len(match)) + 64
-	if secret, sure := d.judge(&x.threads, match); secret != nil {
-		x.found(secret, d.Description, Finding{Detector: d.Name, Precise: sure && (!x.caseless || hasDigit(secret))})
-	}
-}
-
-// longest returns the longest match at the start of b, read as it stands or
-// without its escapes, and its size in b. It is undecided if b ends too soon.
-func (x *scan) longest(p *program, b []byte) (match []byte, size int, undecided bool) {
-	readings := [3][]byte{b}
-	whole := len(b) < maxMatch
-	for i := 0; ; i++ {
-		text := readings[i][:min(len(readings[i]), maxMatch)]
-		length, read, alive := p.run(&x.threads, text)
-		x.effort += int64(read)
-		if length > len(match) {
-			match, size = text[:length], length
-			for k := i - 1; k >= 0; k-- {
-				x.unescaped[0], size = unescape(x.unescaped[0][:0], readings[k], size)
-			}
-		}
-		if alive || i+1 == len(readings) || !hasEscape(text[:read]) {
-			return match, size, alive && whole
-		}
-		var used int
-		x.unescaped[i+1], used = unescape(x.unescaped[i+1][:0], readings[i], maxMatch)
-		readings[i+1], whole = x.unescaped[i+1], used == len(readings[i]) && (whole || i == 0)
-		x.effort += int64(used / 16)
-	}
-}
-
-func hasEscape(b []byte) bool {
-	return slices.ContainsFunc(b, func(c byte) bool { return class[c]&(isPercent|isBackslash) != 0 })
-}
-
-// hides reports whether b starts with an escape that could keep the sieve from
-// seeing a secret.
-func (x *scan) hides(b []byte) bool {
-	c, size := escapeAt(b)
-	return size > 0 && x.detectors.opening[c]
-}
-
-// escapes searches the stretch around the escape at v.b[at] with its escapes
-// removed, and returns where that stretch ends.
-func (x *scan) escapes(v *view, at, done int) (end int) {
-	const before, behind = 2 * surroundings, 320
-	b := v.b
-	inWord := func(i int) bool { return class[b[i]]&(isWord|isPercent|isBackslash) != 0 }
-	from := max(0, at-before)
-	for from > max(done-before, 0) && inWord(from-1) {
-		from--
-	}
-	end = at + behind
-	for i := at; i < len(b) && (i < end || inWord(i)); i++ {
-		if class[b[i]]&(isPercent|isBackslash) != 0 && x.hides(b[i:]) {
-			end = i + behind
-		}
-		end = max(end, i+1)
-	}
-	end = min(end, len(b))
-	if v.depth == maxDepth {
-		x.unscannable(tooDeep)
-		return end
-	}
-	x.look(v, from, end)
-	x.decoded[v.depth], _ = unescape(x.decoded[v.depth][:0], b[from:end], end-from)
-	x.search(view{b: x.decoded[v.depth], depth: v.depth + 1, open: v.open && end == len(b), cut: from > 0 || v.cut, opaque: v.opaque})
-	return end
-}
-
 const tooDeep = "text under too many encodings"
 
-func (x *scan) foundHeld(p *Pair) {
-	x.found(p.Secret, fmt.Sprintf("the real secret of %q", p.Name), Finding{Detector: "held:" + p.Name, Precise: true, Held: true})
+func (x *scan) foundHeld(p *Pair, spans []Span) {
+	x.found(p.Secret, spans, fmt.Sprintf("the real secret of %q", p.Name), Finding{Detector: "held:" + p.Name, Precise: true, Held: true})
 }
 
-func (x *scan) found(secret []byte, what string, f Finding) {
+func (x *scan) found(secret []byte, spans []Span, what string, f Finding) {
 	if x.masking {
 		x.masks = append(x.masks, mask{x.from, x.to, f.Detector})
 		return
@@ -304,7 +251,7 @@ func (x *scan) found(secret []byte, what string, f Finding) {
 	f.Fingerprint = fingerprint(secret)
 	if x.locating {
 		f.Where, f.Detail = x.where, "the "+x.where+" holds "+what
-		x.matches = append(x.matches, Match{f, description, []Span{{x.from, x.to}}})
+		x.locate(Match{f, description, spans})
 	} else if x.watch.Allowed == nil || !x.watch.Allowed(f) {
 		x.report(f, what)
 	}

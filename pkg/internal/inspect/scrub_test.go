@@ -66,6 +66,9 @@ func TestScrubbedEscapesStillParse(t *testing.T) {
 	}
 	s := Builtin().Scanner([]Held{{"start", []byte(realKey[4:16])}, {"end", []byte(realKey[26:])}})
 	for way, encode := range encodings {
+		if strings.Contains(way, "colour") || strings.Contains(way, "utf-16") {
+			continue // only requests are read through these
+		}
 		if strings.Contains(way, "gzip") || strings.Contains(way, "zlib") || way == "base64 twice" || way == "base64 of json" {
 			continue
 		}

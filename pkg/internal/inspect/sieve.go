@@ -42,6 +42,11 @@ func (s *sieve) add(gram uint32) {
 	s.coarse[3][(h0+p1)&127] |= 1 << (h2 & 7)
 }
 
+func (s *sieve) has(gram uint32) bool {
+	h := gram * gramHash
+	return s.bits[h>>20]<<(h>>15&31)>>31 != 0
+}
+
 // marks describes a stride of 64 bytes, one bit for each.
 type marks struct {
 	gram   uint64 // set where a gram of the sieve starts, and in a few other places

@@ -70,7 +70,7 @@ func (t *text) write(b []byte) {
 	x.undecided = len(b)
 	x.search(view{b: b, open: true, opaque: t.opaque, cut: t.written > int64(len(b))})
 	t.waiting = min(len(b)-x.undecided, reach)
-	t.kept = append(t.kept[:0], b[max(0, len(b)-t.waiting-lookBack):]...)
+	t.kept = append(t.kept[:0], b[max(0, len(b)-t.waiting-2*lookBack):]...)
 }
 
 func (t *text) cleared() int64 { return t.written - int64(t.waiting) }
