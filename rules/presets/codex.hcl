@@ -10,7 +10,7 @@ ruleset "codex" {
   deny "codex-fetches" {
     hosts   = ["api.openai.com"]
     when    = length(llm.fetches) > 0
-    message = "The provider would contact another host for you. Set web_search to cached in Codex's config.toml."
+    message = "The provider would contact another host for you. Set web_search to disabled in Codex's config.toml."
   }
 }
 
