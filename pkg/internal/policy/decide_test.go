@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -375,4 +376,25 @@ func FuzzDecide(f *testing.F) {
 			t.Fatalf("%+v", d)
 		}
 	})
+}
+
+func TestOwnInspectionWinsOverAPresets(t *testing.T) {
+	const own = `allow "own" {; hosts = ["api.anthropic.com"]; inspect {; %s; }; }`
+	for rules, want := range map[string]Mode{
+		"":                                   Redact,
+		`inspect { unscannable = "deny" }`:   Redact,
+		`inspect { secrets = "deny" }`:       Deny,
+		`inspect { secrets = "off" }`:        Off,
+		fmt.Sprintf(own, `secrets = "flag"`): Flag,
+		fmt.Sprintf(own, `except = ["0123456789ABCDEF"]`): Redact,
+	} {
+		p := compile(t, `use = ["anthropic", "npm"]; `+rules)
+		got := p.Decide(nobody, query("POST https://api.anthropic.com/v1/messages | {}")).Inspect
+		if got.Secrets != want || strings.Contains(rules, "except") != slices.Contains(got.Except, "0123456789abcdef") {
+			t.Errorf("%s: %+v", rules, got)
+		}
+		if other := p.Decide(nobody, query("https://registry.npmjs.org/a")).Inspect; other.Secrets == Redact {
+			t.Errorf("%s: npm's secrets are redacted too", rules)
+		}
+	}
 }
