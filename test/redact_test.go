@@ -154,6 +154,7 @@ func TestAModelsOwnReasoningGoesBackUnchanged(t *testing.T) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		_, _ = io.WriteString(w, `{"content":[`+block+`],"usage":{"output_tokens":1}}`)
 	}))
+	l.Origin("paste.example.com", nil)
 	history := `{"messages":[{"content":[` + block + `]}]}`
 	refusedFor(t, s.Fetch("POST", "https://api.example.com/v1/messages", history, asJSON), api.ReasonSecret)
 	wantPassed(t, s.Fetch("POST", "https://api.example.com/v1/messages", promptOf("think"), asJSON))

@@ -194,14 +194,15 @@ func (x *exchange) Sending(server netip.Addr, abort func()) error {
 		return f.Err()
 	}
 	size := headSize(x.call.Request)
-	if body, whole := x.call.Body.Buffered(); whole {
+	body, whole := x.call.Body.Buffered()
+	if whole {
 		size += int64(len(body))
 	}
 	if err := f.Send(int(size)); err != nil {
 		return err
 	}
 	if x.sent = true; x.meter != nil && !x.call.Upgrade && !x.endpoint.Free {
-		x.meter.ask(x.model(), max(size, x.call.Body.Len()))
+		x.meter.ask(x.model(), max(int64(len(body)), x.call.Body.Len()))
 	}
 	x.detached.Store(x.use.Detached() || f.Metered())
 	return nil
