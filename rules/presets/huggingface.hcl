@@ -18,7 +18,7 @@ ruleset "huggingface" {
   }
   # Large files are in Xet storage, which says here where their pieces are.
   allow "huggingface-xet" {
-    hosts   = ["cas-server.xethub.hf.co", "cas-server.xethub-eu.hf.co"]
+    hosts   = ["cas-server.xethub.hf.co"]
     ports   = [443]
     methods = ["GET"]
     paths   = ["/v*/reconstructions/**"]
