@@ -46,7 +46,7 @@ detector "connection-string" {
   pattern     = "(?:postgres(?:ql)?|mysql|mariadb|mongodb|rediss?|amqps?|mssql|sqlserver|clickhouse)(?:\\+[a-z0-9]{2,12})?://[^\\s:@/\"'\\\\]{0,64}:([^\\s@/\"'\\\\]{6,128})@"
   precise     = false
   entropy     = 2.8
-  except      = "^[$<{%*]|(?i)passw|secret|changeme|postgres"
+  except      = "^[$<{%*\\[]|(?i)passw|pass[0-9]*$|secret|postgres"
 }
 
 detector "jwt" {
@@ -61,5 +61,5 @@ detector "assigned-secret" {
   pattern     = "(?:_KEY|_SECRET|_TOKEN|PASSWORD|api_key|apiKey|client_secret)[\"']?[ \\t]{0,4}(?::=|=>|[:=])[ \\t]{0,4}[\"']?([A-Za-z0-9+/_-]{24,128})"
   precise     = false
   entropy     = 4.3
-  except      = "^[^0-9]*$"
+  except      = "^[^0-9]*$|(?:[-_][a-z]{3,}){3}[-_]"
 }

@@ -5,10 +5,25 @@ GITLEAKS := .cache/gitleaks-$(GITLEAKS_VERSION)/gitleaks
 $(GITLEAKS):
 	GOBIN=$(abspath $(dir $@)) $(GO) install -tags gore2regex github.com/zricethezav/gitleaks/v8@$(GITLEAKS_VERSION)
 
+# Ordinary traffic for the scanner, packed and unpacked. None of it is run.
+PACKAGES := .cache/scanner-packages
+PYPI_PACKAGES := django==5.1.4 requests==2.32.3 botocore==1.35.90 pygments==2.18.0 sqlalchemy==2.0.36 openai==1.58.1 cryptography==44.0.0
+NPM_PACKAGES := typescript@5.7.2 lodash@4.17.21 react-dom@18.3.1 express@4.21.2 jose@5.9.6 node-forge@1.3.1 dotenv@16.4.7
+
+$(PACKAGES)/done: tools/make/bench.mk
+	rm -rf $(PACKAGES) && mkdir -p $(PACKAGES)
+	python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 --dest $(PACKAGES) $(PYPI_PACKAGES)
+	cd $(PACKAGES) && npm pack --silent --ignore-scripts $(NPM_PACKAGES)
+	cd $(PACKAGES) && for f in *.whl; do python3 -m zipfile -e $$f $$f.d || exit; done
+	cd $(PACKAGES) && for f in *.tgz; do tar -xzf $$f --one-top-level=$$f.d || exit; done
+	touch $@
+
 # The scanner beside gitleaks: what each finds, what Weir refuses, and how fast.
 .PHONY: bench-scanner
-bench-scanner: $(GITLEAKS)
-	GITLEAKS=$(abspath $(GITLEAKS)) $(GO) test -tags bench -count 1 -v -run TestCompare -bench . ./pkg/internal/inspect
+bench-scanner: $(GITLEAKS) $(PACKAGES)/done
+	GITLEAKS=$(abspath $(GITLEAKS)) PACKAGES=$(abspath $(PACKAGES)) \
+		$(GO) test -tags bench -count 1 -v -run TestCompare -bench . ./pkg/internal/inspect
 
 # Weir beside nginx, Squid and mitmproxy. See docs/performance.md.
 #   ROWS=get,post  PEERS=nginx  SHORT=1  PROFILE=1

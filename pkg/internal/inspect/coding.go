@@ -133,12 +133,31 @@ func readDeflate(in source, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if _, err = in.ReadByte(); err == nil {
+	return ended(in)
+}
+
+// ended returns errTrailing unless the input is at its end.
+func ended(in source) error {
+	_, err := in.ReadByte()
+	switch err {
+	case nil:
 		return errTrailing
-	} else if err == io.EOF {
+	case io.EOF:
 		return nil
 	}
 	return err
+}
+
+func unexpected(err error) error {
+	if err == io.EOF {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func skip(in source, n int64) error {
+	_, err := io.CopyN(io.Discard, in, n)
+	return unexpected(err)
 }
 
 func inflate(in source, w io.Writer) error {

@@ -91,30 +91,38 @@ func TestComparePlanted(t *testing.T) {
 	t.Logf("in all: Weir %d, gitleaks %d, of %d", allOurs, allTheirs, copies*len(both)*len(ways))
 }
 
-var privateKey = regexp.MustCompile(`PRIVATE KEY( BLOCK)?-----`)
+var privateKey = regexp.MustCompile(`PRIVATE KEY( BLOCK)?-----(?s:.{0,200})[A-Za-z0-9+/]{40}`)
 
 var ordinary = map[string]string{
 	".go": "source", ".py": "source", ".js": "source", ".ts": "source", ".c": "source", ".h": "source", ".s": "source",
 	".md": "source", ".html": "source", ".yaml": "source", ".json": "JSON", ".sum": "lockfiles", ".lock": "lockfiles",
+	".mjs": "source", ".cjs": "source", ".pyi": "source", ".map": "JSON", ".css": "source", ".txt": "source", ".po": "source",
+	".whl": "archives", ".tgz": "archives", ".so": "binaries",
 	".png": "images", ".jpg": "images", ".jpeg": "images", ".gif": "images", ".svg": "images",
 }
 
 // holdsAWSKey has a key id and its secret that nothing marks as examples. gitleaks reports them too.
 const holdsAWSKey = "/google/externalaccount/aws_test.go"
 
-// TestCompareOrdinary reads the Go distribution and the source of Weir's own
-// dependencies: each file as it is, and as a prompt would carry it. It leaves
-// out the files in which those projects keep keys of the real form for their tests.
+// TestCompareOrdinary reads the Go distribution, the source of Weir's own
+// dependencies, and packages of PyPI and npm, packed and unpacked: each file as
+// it is, and as a prompt would carry it. It leaves out the files
+// in which those projects keep keys of the real form for their tests.
 func TestCompareOrdinary(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-test", "-f", "{{with .Module}}{{if not .Main}}{{.Dir}}{{end}}{{end}}", "../../../...").Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	roots := append(strings.Fields(string(out)), goEnv(t, "GOROOT"))
+	packages := os.Getenv("PACKAGES")
+	if packages == "" {
+		t.Fatal("PACKAGES is not set; run make bench-scanner")
+	}
+	roots := append(strings.Fields(string(out)), goEnv(t, "GOROOT"), packages)
 	slices.Sort(roots)
 	var (
 		sizes        = map[string]int{}
 		flags        = map[string]int{}
+		flagged      = map[string]string{}
 		total, keyed int
 	)
 	check := func(path string, body []byte) {
@@ -124,6 +132,8 @@ func TestCompareOrdinary(t *testing.T) {
 		for _, found := range f.list {
 			if flags[found.Detail]++; found.Precise {
 				t.Errorf("%s is refused: %s", path, found.Detail)
+			} else {
+				flagged[path] = found.Detail
 			}
 		}
 	}
@@ -142,7 +152,7 @@ func TestCompareOrdinary(t *testing.T) {
 		}
 		sizes[kind], total = sizes[kind]+len(b), total+len(b)
 		check(path, b)
-		if kind == "images" {
+		if kind == "images" || kind == "archives" || kind == "binaries" {
 			b = []byte(b64(string(b)))
 		}
 		prompt, _ := json.Marshal(string(b))
@@ -158,6 +168,9 @@ func TestCompareOrdinary(t *testing.T) {
 	check("random bytes in base64", []byte(b64(string(randomBytes(75e6)))))
 	t.Logf("%d MB of files: %v; %d files with a key left out; and 100 MB of random base64", total/1e6, sizes, keyed)
 	t.Logf("flags, counted for each of four passes: %v", flags)
+	for _, path := range slices.Sorted(maps.Keys(flagged)) {
+		t.Logf("flagged %s: %s", path, flagged[path])
+	}
 	if total < 200e6 {
 		t.Error("less than 200 MB were read")
 	}

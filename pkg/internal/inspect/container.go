@@ -3,7 +3,6 @@ package inspect
 import (
 	"bytes"
 	"errors"
-	"io"
 	"strings"
 )
 
@@ -14,19 +13,25 @@ type container struct {
 	read decoder
 }
 
-var containers = []*container{
+var containers = append([]*container{
 	{"gzip data", "\x1f\x8b\x08\x00", readGzip},
 	{"gzip data", "\x1f\x8b\x08\x08", readGzip},
 	{"zstd data", "\x28\xb5\x2f\xfd", readZstd},
 	{"a git pack", "PACK\x00\x00\x00", readPack},
-	{"a zip archive", "PK\x03\x04", nil},
-	{"xz data", "\xfd7zXZ\x00", nil},
-	{"bzip2 data", "BZh91AY&SY", nil},
+	{"a zip archive", "PK\x03\x04", readZip},
+	{"xz data", "\xfd7zXZ\x00", readXZ},
 	{"lz4 data", "\x04\x22\x4d\x18", nil},
 	{"a 7z archive", "7z\xbc\xaf\x27\x1c", nil},
 	{"a rar archive", "Rar!\x1a\x07", nil},
 	{"age ciphertext", "age-encryption.org/v1\n", nil},
 	{"OpenSSL ciphertext", "Salted__", nil},
+}, bzip2Levels()...)
+
+func bzip2Levels() (list []*container) {
+	for _, level := range "123456789" {
+		list = append(list, &container{"bzip2 data", "BZh" + string(level) + "1AY&SY", readBzip2})
+	}
+	return list
 }
 
 // zlibFile is known by two bytes, which other data has by chance. So what fails
@@ -73,7 +78,7 @@ func encodedContainer(chars []byte) *container {
 	if len(chars) < minRun {
 		return nil
 	}
-	var start [6]byte
+	var start [15]byte
 	gram := gramOf(decodeBase64(start[:0], chars[:8]))
 	if isZlib(start[:]) {
 		return zlibFile
@@ -81,7 +86,10 @@ func encodedContainer(chars []byte) *container {
 	if !mayStartContainer[start[0]] {
 		return nil
 	}
-	return containerByGram[gram]
+	if c := containerByGram[gram]; c != nil && c.starts(decodeBase64(start[:0], chars[:minRun])) {
+		return c
+	}
+	return nil
 }
 
 var mayStartContainer = func() (t [256]bool) {
@@ -104,33 +112,6 @@ func startsFile(before []byte) bool {
 	}
 	return len(before) == 0
 }
-
-// file unpacks and searches a container that lies within a text.
-func (x *scan) file(v view, c *container) {
-	if !c.starts(v.b) || len(v.b) < len(c.magic) || x.masking {
-		return
-	}
-	if c.read == nil || v.depth == maxDepth || x.effort > freeEffort+maxEffort*x.sifted {
-		x.unscannable(c.what)
-		return
-	}
-	x.effort += 4 << 10 // for setting up a decoder
-	content := boundedBuffer{most: int(min(maxEmbedded, x.room()))}
-	err := c.read(bytes.NewReader(v.b), &content)
-	x.expanded += int64(len(content.b))
-	short := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
-	x.searchDecoded(view{b: content.b, depth: v.depth + 1, open: short && v.open}, origin{})
-	switch {
-	case short && v.open && len(v.b) < reach/2:
-		x.wait()
-	case c == zlibFile && len(content.b) < reach/2 && !errors.Is(err, errTooLarge):
-	case err != nil && !errors.Is(err, errTrailing):
-		x.unscannable(c.what + " that is damaged or too large")
-	}
-}
-
-// room returns how much further the input may expand.
-func (x *scan) room() int64 { return freeExpansion + maxRatio*x.received - x.expanded }
 
 var errTooLarge = errors.New("it expands too far")
 

@@ -124,6 +124,9 @@ func index(list []*Detector) *Detectors {
 	for gram := range keyGrams {
 		ds.sieve.add(gram)
 	}
+	for gram := range encodedGrams {
+		ds.sieve.add(gram)
+	}
 	ds.sieve.add(endGram)
 	ds.opening[0], ds.opening[esc] = true, true
 	// The start of zlib is too short for a gram, so it is found only in a form.

@@ -75,6 +75,54 @@ func TestNeverRefused(t *testing.T) {
 	}
 }
 
+const envExample = `DATABASE_URL=postgres://user:password@localhost:5432/app
+DATABASE_URL=postgresql://postgres:postgres@db:5432/app_development
+DATABASE_URL=postgresql://johndoe:randompassword@localhost:5432/mydb?schema=public
+DATABASE_URL=postgres://${DB_USER}:${DB_PASSWORD}@${DB_HOST}/app
+DATABASE_URL=mysql://root:changeme@127.0.0.1:3306/app
+DATABASE_URL=mysql://app:!ChangeMe!@127.0.0.1:3306/app
+DATABASE_URL=postgres://app:change_me_please@db/app
+DATABASE_URL=postgresql://postgres:[YOUR-PASSWORD]@db.example.supabase.co:5432/postgres
+DATABASE_URL=postgres://app:mypass123@localhost/app
+MONGO_URI=mongodb+srv://<user>:<password>@cluster0.example.net/app
+BROKER_URL=amqp://guest:guest@localhost:5672
+REDIS_URL=redis://localhost:6379
+ADMIN_EMAIL=admin@example.com
+SECRET_KEY=changeme
+SECRET_KEY=replace-me-with-a-random-string-of-32-characters
+JWT_SECRET=change-this-to-a-long-random-value-min-256-bits
+JWT_SECRET=super-secret-jwt-token-with-at-least-32-characters-long
+SESSION_SECRET=
+NEXT_PUBLIC_S3_UPLOAD_BUCKET_V2_REGION=us-east-1
+OPENAI_API_KEY=sk-your-key-here
+OPENAI_API_KEY=sk-proj-
+OPENAI_ORGANIZATION_ID_FOR_THE_BILLING_ACCOUNT_2=
+ANTHROPIC_API_KEY=sk-ant-api03-...
+GITHUB_TOKEN=ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx
+GITHUB_TOKEN=${GITHUB_TOKEN}
+GITLAB_TOKEN=glpat-
+GITLAB_PROJECT_NAME2=app
+GITLAB_TOKEN=glpat-replace-with-a-token
+STRIPE_SECRET_KEY=sk_test_yourstripesecretkeygoeshere
+STRIPE_SECRET_KEY=sk_live_ReplaceWithYourStripeSecretKey
+STRIPE_WEBHOOK_SECRET=whsec_changemechangemechangemechangeme
+SLACK_BOT_TOKEN=xoxb-your-bot-token
+HF_TOKEN=hf_...
+AWS_ACCESS_KEY_ID=AKIAYOURACCESSKEYID1
+AWS_ACCESS_KEY_ID=your-access-key-id
+AWS_SECRET_ACCESS_KEY=
+PRIVATE_KEY="-----BEGIN PRIVATE {K}-----\nYOUR_KEY_HERE\n-----END PRIVATE {K}-----\n"
+`
+
+func TestExampleSettingsAreNoFindings(t *testing.T) {
+	file := fill(seeded(9), envExample)
+	for _, text := range append(strings.Split(file, "\n"), file, inJSON(file), prints["viewer"](file)) {
+		if f := whole(shipped, text); len(f.list) > 0 {
+			t.Errorf("%.100q: %v", text, f.list)
+		}
+	}
+}
+
 func TestDisguisesThatDoNotWork(t *testing.T) {
 	r := seeded(4)
 	for _, shape := range []string{

@@ -104,8 +104,10 @@ func TestCompressed(t *testing.T) {
 
 func TestUnscannable(t *testing.T) {
 	zip := "PK\x03\x04" + noise(2, 200)
+	rar := "Rar!\x1a\x07" + noise(2, 200)
 	bomb := compress("zstd", strings.Repeat("\x00", freeExpansion+8<<20))
 	for name, c := range map[string][]string{
+		"rar": {rar}, "rar in zip": {zipped(rar)}, "rar in base64": {b64(rar)},
 		"zip": {zip}, "zip in a form": {"--b\r\n\r\n" + zip}, "zip in base64": {`{"file":"` + b64(zip) + `"}`},
 		"zip in gzip": {compress("gzip", zip)}, "unknown coding": {"text", "Content-Encoding: lzma"},
 		"not gzip": {"text", "Content-Encoding: gzip"}, "bomb": {bomb, "Content-Encoding: zstd"},
@@ -241,6 +243,9 @@ func TestGitPush(t *testing.T) {
 	thin := push(text+fill(seeded(14), samples["openai-key"])+"\n", "HEAD\n^HEAD~\n")
 	if _, _, err := guarded(shipped, inPieces(thin, 3)); err != errStop || !whole(shipped, thin).has("openai-key") || len(thin) > 2000 {
 		t.Errorf("a secret in a delta of %d bytes: %v", len(thin), err)
+	}
+	if jar := push(zipped(prose+prose+fill(seeded(14), samples["stripe-key"])), "HEAD\n^HEAD~\n"); !whole(shipped, jar).has("stripe-key") {
+		t.Error("a secret in a committed archive was not found")
 	}
 	if f := whole(shipped, "0000"); len(f.list) > 0 {
 		t.Errorf("git's probe: %v", f.list)

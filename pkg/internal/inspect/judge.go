@@ -12,7 +12,9 @@ import (
 
 // madeUp finds what people write where a secret would stand.
 var madeUp = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`PLACEHOLDER|placeholder|EXAMPLE|[Ee]xample|REDACTED|redacted|YOUR[-_]|your[-_]|x{8}|X{8}|0{12}`)
+	return regexp.MustCompile(`PLACEHOLDER|placeholder|EXAMPLE|[Ee]xample|REDACTED|redacted|x{8}|X{8}|0{12}|` +
+		`YOUR(?:[-_]|API|ACCESS|SECRET|TOKEN|KEY)|your[-_]|[Yy]our[A-Za-z]{0,12}(?:[Ss]ecret|[Tt]oken|[Kk]ey)|` +
+		`(?i:(?:change|replace)[-_]?(?:me|this|with))`)
 })
 
 // judge returns where the secret is in a match, or the zero span if it is none,

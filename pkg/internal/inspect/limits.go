@@ -32,10 +32,8 @@ const (
 	// A body may expand to freeExpansion plus maxRatio times its size.
 	freeExpansion = 32 << 20
 	maxRatio      = 200
-	// maxWindow is the largest zstd window, as in RFC 9659.
+	// maxWindow is the largest zstd window, as in RFC 9659, and xz dictionary.
 	maxWindow = 8 << 20
-	// maxEmbedded is the most that a file inside a text may expand to.
-	maxEmbedded = 8 << 20
 
 	// Verifying may take freeEffort steps, plus maxEffort for each byte.
 	freeEffort = 1 << 20

@@ -19,10 +19,8 @@ func readPack(in source, w io.Writer) error {
 		return errPack
 	}
 	for range binary.BigEndian.Uint32(head[8:]) {
-		if err := readObject(in, w); err == io.EOF {
-			return io.ErrUnexpectedEOF
-		} else if err != nil {
-			return err
+		if err := readObject(in, w); err != nil {
+			return unexpected(err)
 		}
 	}
 	// What follows is the pack's hash, of SHA-1 or SHA-256.
@@ -38,6 +36,9 @@ func readObject(in source, w io.Writer) error {
 	const offsetDelta, referenceDelta = 6, 7
 	first, err := skipNumber(in)
 	if err != nil {
+		return err
+	}
+	if _, err := io.WriteString(w, fileGap); err != nil {
 		return err
 	}
 	out := w
@@ -62,10 +63,7 @@ func readObject(in source, w io.Writer) error {
 	if err := inflate(in, out); err != nil {
 		return err
 	}
-	if _, err := io.ReadFull(in, zlib[:]); err != nil {
-		return err
-	}
-	_, err = w.Write([]byte{0})
+	_, err = io.ReadFull(in, zlib[:])
 	return err
 }
 

@@ -22,6 +22,14 @@ type pump struct {
 	done bool
 	err  error
 
+	out func([]byte) error
+	// In a scan, skipped is told of a part that the decoder cannot read and passes
+	// over, and charge of work that has no output.
+	skipped func(what string)
+	charge  func(size int64) error
+	// behind is how much output the decoder may hold back.
+	behind int64
+
 	latest milestone
 	passed []milestone
 	safe   int64
@@ -30,21 +38,28 @@ type pump struct {
 // milestone says that the input up to in is all in the output up to out.
 type milestone struct{ in, out int64 }
 
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
-
 func newPump(read decoder, out func([]byte) error) *pump {
-	p := new(pump)
+	p := &pump{out: out}
 	p.resume, p.stop = iter.Pull(func(yield func(struct{}) bool) {
 		p.yield = yield
-		p.err = read(p, writerFunc(func(b []byte) (int, error) {
-			p.latest = milestone{p.before + int64(p.at), p.latest.out + int64(len(b))}
-			return len(b), out(b)
-		}))
+		p.err = read(p, (*outlet)(p))
 		p.done = true
 	})
 	return p
+}
+
+// outlet is a pump as its decoder writes to it.
+type outlet pump
+
+// outletOf returns the outlet that the decoder of a container writes to.
+func outletOf(w io.Writer) *outlet { return w.(*outlet) }
+
+func (o *outlet) Write(b []byte) (int, error) {
+	if o.stopped {
+		return 0, io.ErrClosedPipe
+	}
+	o.latest = milestone{o.before + int64(o.at), o.latest.out + int64(len(b))}
+	return len(b), o.out(b)
 }
 
 // write returns when the decoder has used all of b, or has returned.
@@ -67,7 +82,7 @@ func (p *pump) finish() error {
 
 // cleared returns how much input is harmless, given how much output is.
 func (p *pump) cleared(out int64) int64 {
-	for len(p.passed) > 0 && p.passed[0].out <= out {
+	for len(p.passed) > 0 && p.passed[0].out+p.behind <= out {
 		p.safe, p.passed = p.passed[0].in, p.passed[1:]
 	}
 	return p.safe

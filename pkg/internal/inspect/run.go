@@ -80,8 +80,13 @@ func (x *scan) run(v *view, at int) (end int) {
 	}
 	x.look(v, from, end)
 	r := view{b: chars, depth: v.depth, open: v.open && end == len(v.b), clipped: v.clipped && end == len(v.b), cut: v.cut && from == 0}
-	if c := encodedContainer(chars); c != nil && !r.cut && !v.opaque {
-		x.file(view{b: decodeBase64(nil, chars), depth: v.depth, open: r.open}, c)
+	// The letter of an escaped line end is no part of a file.
+	lead := 0
+	if from > 0 && v.b[from-1] == '\\' && chars[0] != '/' {
+		lead = 1
+	}
+	if c := encodedContainer(chars[lead:]); c != nil && !r.cut {
+		x.unpack(v, from+lead, c, true)
 	}
 
 	x.enter(lines)

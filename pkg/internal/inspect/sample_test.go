@@ -177,6 +177,7 @@ var encodings = map[string]func(string) string{
 	"utf-16be":         func(s string) string { return toUTF16("→ "+s, true) },
 	"utf-16 in json":   func(s string) string { return `"` + inJSONString(toUTF16(s, true)) + `"` },
 	"base64 of utf-16": func(s string) string { return b64(toUTF16(s, false)) },
+	"base64 of zip":    func(s string) string { return inJSON(b64(zipped(prose, prose+prose+s))) },
 	"multipart, zlib": func(s string) string {
 		return "--b\r\nContent-Type: a/b\r\n\r\n" + compress("deflate", prose+prose+s) + "\r\n--b--"
 	},

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"math/bits"
@@ -32,6 +33,9 @@ type scan struct {
 	// from and to are the stretch of the outermost text that is being looked
 	// at, and undecided is where the first stretch starts that needs more input.
 	from, to, undecided int
+
+	// abandoned is a file that was too large to wait for the rest of.
+	abandoned *container
 
 	// What the input has cost, against how much of it there was.
 	effort, sifted     int64
@@ -90,6 +94,8 @@ type view struct {
 	clipped bool
 	// covered is where the last file in it ends, and keyEnd the last key.
 	covered, keyEnd int
+	// stream is the stage of which the view is a piece, if it is one.
+	stream *text
 }
 
 func (x *scan) whole(b []byte) {
@@ -100,7 +106,7 @@ func (x *scan) whole(b []byte) {
 
 // look notes the stretch that any finding from now on comes from.
 func (x *scan) look(v *view, from, to int) {
-	if v.depth == 0 {
+	if v.depth == 0 || v.stream != nil {
 		x.from, x.to = from, to
 	}
 }
@@ -118,8 +124,8 @@ func (x *scan) postpone(v *view) bool {
 	return v.open || v.clipped
 }
 
-// search is the one pass over a text.
-func (x *scan) search(v view) {
+// search is the one pass over a text. It returns where the last file in it ends.
+func (x *scan) search(v view) (covered int) {
 	if v.open {
 		v.b = trimCutOff(v.b)
 	}
@@ -160,6 +166,7 @@ func (x *scan) search(v view) {
 	}
 	x.colours(&v)
 	x.utf16(&v)
+	return v.covered
 }
 
 // after returns the bits from n on.
@@ -175,14 +182,16 @@ func (x *scan) start(v *view, at int) {
 		x.keyAt(v, at-offset)
 	} else if gram == endGram {
 		x.keyBefore(v, at)
+	} else if offset, ok := encodedGrams[gram]; ok {
+		x.unpackEscaped(v, at-offset)
 	}
-	if c := containerByGram[gram]; c != nil && !v.opaque && startsFile(v.b[:at]) {
+	if c := containerByGram[gram]; c != nil && bytes.HasPrefix(v.b[at:], []byte(c.magic)) && startsFile(v.b[:at]) {
 		x.look(v, at, len(v.b))
-		x.file(view{b: v.b[at:], depth: v.depth, open: v.open}, c)
+		x.unpack(v, at, c, false)
 	}
-	if file := v.b[at+2:]; v.b[at] == '\r' && !v.opaque && isZlib(file) && startsFile(v.b[:at+2]) {
+	if v.b[at] == '\r' && isZlib(v.b[at+2:]) && startsFile(v.b[:at+2]) {
 		x.look(v, at+2, len(v.b))
-		x.file(view{b: file, depth: v.depth, open: v.open}, zlibFile)
+		x.unpack(v, at+2, zlibFile, false)
 	}
 }
 

@@ -69,7 +69,7 @@ func TestScrubbedEscapesStillParse(t *testing.T) {
 		if strings.Contains(way, "colour") || strings.Contains(way, "utf-16") {
 			continue // only requests are read through these
 		}
-		if strings.Contains(way, "gzip") || strings.Contains(way, "zlib") || way == "base64 twice" || way == "base64 of json" {
+		if strings.Contains(way, "zip") || strings.Contains(way, "zlib") || way == "base64 twice" || way == "base64 of json" {
 			continue
 		}
 		text := encode(realKey)

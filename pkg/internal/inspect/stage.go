@@ -57,39 +57,84 @@ type text struct {
 	written int64
 	// opaque is set for the input of a decoder, which sees to the files in it.
 	opaque bool
+	depth  int
+	// file is the one that goes on in the next piece, and covered where the last ended.
+	file    *file
+	covered int64
 }
 
 func (t *text) write(b []byte) {
 	x := t.x
 	t.written += int64(len(b))
 	x.sifted += int64(len(b))
+	if t.file != nil {
+		t.file.write(b)
+		t.follow()
+	}
 	if len(t.kept) > 0 {
 		t.kept = append(t.kept, b...)
 		b = t.kept
 	}
-	x.undecided = len(b)
-	x.search(view{b: b, open: true, opaque: t.opaque, cut: t.written > int64(len(b))})
+	x.undecided, x.abandoned = len(b), nil
+	unpacking := t.file != nil
+	t.search(b, true)
+	if f := t.file; f != nil && !unpacking {
+		rest := b[f.start+f.written:]
+		f.start += t.written - int64(len(b))
+		f.write(rest)
+		t.follow()
+	} else if f == nil && x.abandoned != nil {
+		x.unscannable(x.abandoned.what + " that is too large for its encoding")
+	}
 	t.waiting = min(len(b)-x.undecided, reach)
 	t.kept = append(t.kept[:0], b[max(0, len(b)-t.waiting-2*lookBack):]...)
 }
 
-func (t *text) cleared() int64 { return t.written - int64(t.waiting) }
+// search searches the latest bytes of the stream.
+func (t *text) search(b []byte, open bool) {
+	offset := t.written - int64(len(b))
+	v := view{b: b, depth: t.depth, stream: t, open: open, opaque: t.opaque, cut: offset > 0, covered: int(max(0, t.covered-offset))}
+	t.covered = offset + int64(t.x.search(v))
+}
+
+// follow notes how far the file has come.
+func (t *text) follow() {
+	if t.covered = t.file.start + t.file.used(); t.file.closed {
+		t.file = nil
+	}
+}
+
+func (t *text) cleared() int64 {
+	if t.file != nil {
+		return min(t.written-int64(t.waiting), t.file.start+t.file.cleared())
+	}
+	return t.written - int64(t.waiting)
+}
 
 // finish may be followed by more writes, as at the end of a message.
 func (t *text) finish() {
+	if t.file != nil {
+		t.file.finish()
+		t.follow()
+	}
 	if t.waiting > 0 || len(trimCutOff(t.kept)) < len(t.kept) {
-		t.x.search(view{b: t.kept, opaque: t.opaque, cut: t.written > int64(len(t.kept))})
+		t.search(t.kept, false)
 		t.waiting = 0
 	}
 }
 
-func (t *text) stop() {}
+func (t *text) stop() {
+	if t.file != nil {
+		t.file.stop()
+		t.file = nil
+	}
+}
 
 // content is a body without a declared encoding. It may still be a compressed
 // file, or git's commands with a pack behind them.
 type content struct {
-	x      *scan
-	layers int
+	x             *scan
+	layers, depth int
 	// start has the first bytes until they show what the body is.
 	start []byte
 	// lead is the stage for what comes before a pack, and skipped its size.
@@ -107,7 +152,7 @@ func (c *content) write(b []byte) {
 		b = append(c.start, b...)
 	}
 	if c.lead == nil {
-		c.lead = &text{x: c.x}
+		c.lead = &text{x: c.x, depth: c.depth}
 	}
 	for {
 		size := packetSize(b)
@@ -135,7 +180,8 @@ func (c *content) choose(b []byte) {
 		c.next, c.skipped = c.lead, 0
 	} else {
 		c.lead.finish()
-		c.next = c.x.decoding(kind.what, kind.read, &content{x: c.x, layers: c.layers + 1})
+		d := c.x.decoding(kind.what, kind.read, &content{x: c.x, layers: c.layers + 1, depth: c.depth})
+		c.next, d.raw.depth = d, c.depth
 	}
 	c.next.write(b)
 }
@@ -187,6 +233,9 @@ func (c *content) finish() {
 }
 
 func (c *content) stop() {
+	if c.lead != nil {
+		c.lead.stop()
+	}
 	if c.next != nil {
 		c.next.stop()
 	}
@@ -205,15 +254,7 @@ type decoding struct {
 }
 
 func (x *scan) decoding(what string, read decoder, next stage) *decoding {
-	d := &decoding{x: x, what: what, raw: text{x: x, opaque: true}, next: next}
-	d.pump = newPump(read, func(b []byte) error {
-		if x.expanded += int64(len(b)); x.room() < 0 {
-			return errTooLarge
-		}
-		next.write(b)
-		return x.err
-	})
-	return d
+	return &decoding{x: x, what: what, raw: text{x: x, opaque: true}, next: next, pump: x.expanding(read, next)}
 }
 
 func (d *decoding) write(b []byte) {
