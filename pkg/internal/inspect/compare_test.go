@@ -91,7 +91,7 @@ func TestComparePlanted(t *testing.T) {
 	t.Logf("in all: Weir %d, gitleaks %d, of %d", allOurs, allTheirs, copies*len(both)*len(ways))
 }
 
-var privateKey = regexp.MustCompile(`PRIVATE KEY( BLOCK)?-----(?s:.{0,200})[A-Za-z0-9+/]{40}`)
+var privateKey = regexp.MustCompile(`(PRIVATE|TESTING) KEY( BLOCK)?-----(?s:.{0,200})[A-Za-z0-9+/]{40}`)
 
 var ordinary = map[string]string{
 	".go": "source", ".py": "source", ".js": "source", ".ts": "source", ".c": "source", ".h": "source", ".s": "source",

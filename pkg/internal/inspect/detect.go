@@ -209,6 +209,10 @@ func isName(line []byte) bool {
 // missed it. The rest of it is the run at v.b[from], or leads up to that.
 func (x *scan) brokenStart(v *view, from int) {
 	b := v.b
+	// Most words follow a bracket, or a single space.
+	if from < 2 || !mayEndLine(b[from-1]) && b[from-1] > ' ' && b[from-1] != '\\' || b[from-1] == ' ' && b[from-2] > ' ' && b[from-2] != 'n' {
+		return
+	}
 	for limit := max(0, from-minRun); from > limit && mayEndLine(b[from-1]); {
 		from--
 	}

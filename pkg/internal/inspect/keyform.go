@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 )
 
 // keyGrams are the version numbers with which a private key in DER starts, in
@@ -55,13 +56,26 @@ func formOf(chars []byte) keyForm {
 	case tag == integer && first >= 64:
 		// An RSA key is over four times as long as its modulus, a DSA key is not.
 		form.sharedHead = size < 4*first
-	case tag == sequence && content[0] == identifier && int(content[1]) <= first-2 && (content[2] == 0x2a || content[2] == 0x2b || content[2] == 0x60):
-		form.sharedHead = !bytes.HasPrefix(content[2:], []byte("\x2a\x86\x48\x86\xf7\x0d\x01\x01"))
+	case tag == sequence && content[0] == identifier && int(content[1]) <= first-2 && isKeyAlgorithm(content[2:]):
+		form.sharedHead = !bytes.HasPrefix(content[2:], []byte(rsaFamily))
 	case tag == octets && rest[2] == 1 && first >= 24 && first <= 72 && first%4 < 3 && size < 8*first+256:
 	default:
 		return keyForm{}
 	}
 	return form
+}
+
+const rsaFamily = "\x2a\x86\x48\x86\xf7\x0d\x01\x01"
+
+// isKeyAlgorithm tells PKCS #8 from encrypted data of CMS, which starts alike.
+func isKeyAlgorithm(oid []byte) bool {
+	return slices.ContainsFunc([]string{
+		rsaFamily,
+		"\x2a\x86\x48\x86\xf7\x0d\x01\x03", // Diffie-Hellman
+		"\x2a\x86\x48\xce",                 // DSA and elliptic curves
+		"\x2b\x65",                         // Ed25519 and its kin
+		"\x60\x86\x48\x01\x65\x03\x04",     // ML-DSA, SLH-DSA and ML-KEM
+	}, func(family string) bool { return bytes.HasPrefix(oid, []byte(family)) })
 }
 
 // sizeOfOpenSSH returns how many characters a key of OpenSSH has that starts

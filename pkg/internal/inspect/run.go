@@ -16,19 +16,19 @@ const (
 	hexFound    = 1 << (hexStart + minHex - 1)
 )
 
-// wordEnds returns the bits at which 16 set bits of word end. That is less than
+// wordEnds returns the bits at which 17 set bits of word end. That is less than
 // a run, but may be the rest of a short token that a line end has broken.
 func wordEnds(word uint64) uint64 {
 	two := word & (word << 1)
 	four := two & (two << 2)
 	eight := four & (four << 4)
-	return eight & (eight << 8)
+	return eight & (eight << 8) & (word << 16)
 }
 
 // runEnds returns the bits at which minRun set bits of word end.
 func runEnds(word uint64) uint64 {
-	sixteen := wordEnds(word)
-	return sixteen & (sixteen << (minRun - 16))
+	ends := wordEnds(word)
+	return ends & (ends << (minRun - 17))
 }
 
 var sextet = func() (t [256]byte) {

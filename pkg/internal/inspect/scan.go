@@ -144,7 +144,9 @@ func (x *scan) search(v view) (covered int) {
 			}
 			runs |= across >> 32
 			for g := m.gram; g != 0; g &= g - 1 {
-				x.start(&v, at+bits.TrailingZeros64(g))
+				if i := at + bits.TrailingZeros64(g); x.sieve.has(gramOf(b[i:])) {
+					x.start(&v, i)
+				}
 			}
 			for runs &= after(runEnd - at); runs != 0; runs &= after(runEnd - at) {
 				runEnd = x.run(&v, at+bits.TrailingZeros64(runs))

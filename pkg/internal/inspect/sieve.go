@@ -15,9 +15,11 @@ type sieve struct {
 	// most offsets a look at them.
 	coarse [4][128]byte
 	grams  int
+	// second is a set like bits, with another hash and so other false members.
+	second [1 << 10]uint64
 }
 
-const gramHash = 0x9e3779b1
+const gramHash, secondHash = 0x9e3779b1, 0xc2b2ae35
 
 // scramble is the table from which the coarse filter's hashes are made.
 var scramble = func() (t [64]byte) {
@@ -31,6 +33,8 @@ func (s *sieve) add(gram uint32) {
 	h := gram * gramHash
 	s.bits[h>>20] |= 1 << 31 >> (h >> 15 & 31)
 	s.grams++
+	h = gram * secondHash
+	s.second[h>>22] |= 1 << (h >> 16 & 63)
 
 	// Many grams differ only in their last byte, so it picks no index.
 	b0, b1, b2, b3 := byte(gram), byte(gram>>8), byte(gram>>16), byte(gram>>24)
@@ -42,9 +46,10 @@ func (s *sieve) add(gram uint32) {
 	s.coarse[3][(h0+p1)&127] |= 1 << (h2 & 7)
 }
 
+// has is true for each gram of the sieve, and for a few others.
 func (s *sieve) has(gram uint32) bool {
-	h := gram * gramHash
-	return s.bits[h>>20]<<(h>>15&31)>>31 != 0
+	h := gram * secondHash
+	return s.second[h>>22]>>(h>>16&63)&1 != 0
 }
 
 // marks describes a stride of 64 bytes, one bit for each.
