@@ -47,7 +47,7 @@ func tarred(members ...string) string {
 	return b.String()
 }
 
-func piped(t *testing.T, command string) func(string) string {
+func piped(t testing.TB, command string) func(string) string {
 	return func(s string) string {
 		words := strings.Fields(command)
 		cmd := exec.Command(words[0], words[1:]...)
@@ -77,7 +77,7 @@ func TestArchives(t *testing.T) {
 		"bzip2":         bz,
 		"jar in tar.gz": func(s string) string { return compress("gzip", tarred(small, prose, zipped(prose, s), small)) },
 		"tar.xz in zip": func(s string) string { return zipped(xz(tarred(bz(prose), xz(prose), bz(s)))) },
-		"jar in war":    func(s string) string { return zipped(small, zipped(zipped(s))) },
+		"jar in war":    func(s string) string { return zipped(small, "%41", zipped(zipped(s))) },
 	} {
 		clean, dirty := pack(filler), pack(filler+secret+" "+filler)
 		for way, wrap := range map[string]func(string) string{

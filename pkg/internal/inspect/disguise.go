@@ -1,6 +1,9 @@
 package inspect
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // hides reports whether b starts with an escape that could keep the sieve from
 // seeing a secret.
@@ -34,7 +37,9 @@ func (x *scan) escapes(v *view, at, done int) (end int) {
 		}
 		covered := min(max(v.covered, from), end)
 		out, _ := unescape(x.decoded[v.depth][:0], b[from:covered], end-from)
-		part := view{covered: len(out), opaque: v.opaque}
+		// A file that stands there unescaped would only be damaged in this view.
+		binary := slices.ContainsFunc(b[covered:end], func(c byte) bool { return c < '\t' })
+		part := view{covered: len(out), opaque: v.opaque || binary}
 		part.b, _ = unescape(out, b[covered:end], end-from)
 		var o origin
 		if x.locating {
@@ -79,9 +84,9 @@ func (x *scan) colours(v *view) {
 		}
 		return to
 	}
-	// Binary data has a code by chance, but not with text beside it.
 	for at := next(0, len(b)); at < len(b) && x.err == nil; at = next(at, len(b)) {
 		code := at + colourAt(b[at:], 0)
+		// Binary data has a code by chance, but not with text beside it.
 		if !isText(b[max(0, at-gramSize):at]) && !isText(head(b[code:], gramSize)) {
 			at = code
 			continue

@@ -106,6 +106,9 @@ func addBodies(f *testing.F, secret string) {
 	for _, encode := range encodings {
 		f.Add(encode(secret), uint8(0), uint8(3))
 	}
+	f.Add(zipOf(0, zipped(secret), "text"), uint8(0), uint8(5))
+	f.Add(piped(f, "xz")(secret), uint8(0), uint8(5))
+	f.Add(piped(f, "bzip2")(secret), uint8(0), uint8(5))
 	for i, body := range []string{
 		"0009abcde0000PACK\x00\x00\x00\x02\x00\x00\x00\x01\x65\x01" + compress("deflate", "\x01\x01\x03abc\x91\x00\x01"),
 		compress("gzip", secret), compress("deflate", secret), compress("zstd", secret), compress("br", secret),

@@ -126,7 +126,7 @@ func (k *keyReader) nextLine() (word, bool) {
 			k.closed = marker == "END"
 			return w, false
 		}
-		if k.repeats(w) {
+		if len(text) >= minRun && k.repeats(w) {
 			continue
 		}
 		if extra := len(text) - k.width; extra >= 0 && len(bytes.Trim(text[:extra], "+/")) == 0 && random(text) {
@@ -199,14 +199,9 @@ func (k *keyReader) lastLine() {
 	}
 }
 
-var (
-	armourHeader = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?:Proc-Type|DEK-Info|Version|Comment|Hash|Charset|MessageID|Subject):[^\n]*$`)
-	})
-	closingLine = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^-END[ +](?:[A-Z0-9]{2,9}[ +]){0,2}PRIVATE[ +]KEY`)
-	})
-)
+var closingLine = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^-END[ +](?:[A-Z0-9]{2,9}[ +]){0,2}PRIVATE[ +]KEY`)
+})
 
 // first returns the first line after a heading. Unless it starts a key of a
 // known format, only headers and what also stood before the heading may precede
@@ -231,7 +226,7 @@ func (k *keyReader) first(before []byte) (w word, ok bool) {
 		if w.lines == 0 {
 			rest, beside = k.text[:w.To], beside || !k.inHeader(w)
 		} else {
-			foreign = foreign || !k.inHeader(w) && !hasDigit(text)
+			foreign = foreign || !hasDigit(text) && !k.inHeader(w)
 		}
 	}
 }
@@ -254,7 +249,8 @@ func (k *keyReader) inHeader(w word) bool {
 	k.has(w.To + len("-Type:"))
 	line := k.text[bytes.LastIndexByte(k.text[:w.From], '\n')+1 : min(len(k.text), w.To+len("-Type:"))]
 	line, _, _ = bytes.Cut(line, []byte("\n"))
-	return armourHeader().Match(line)
+	return slices.ContainsFunc([]string{"Proc-Type:", "DEK-Info:", "Version:", "Comment:", "Hash:", "Charset:", "Subject:"},
+		func(name string) bool { return bytes.Contains(line, []byte(name)) })
 }
 
 // keyAfter reads the key under the heading v.b[at:end].
@@ -272,7 +268,7 @@ func (x *scan) keyAfter(v *view, at, end int, d *Detector) {
 
 // keyAt reads a key without a heading, if one starts at v.b[at].
 func (x *scan) keyAt(v *view, at int) {
-	if at < max(v.keyEnd, 0) || v.b[at] != 'M' && v.b[at] != 'b' || x.exhausted() {
+	if at < v.keyEnd || v.b[at] != 'M' && v.b[at] != 'b' || x.exhausted() {
 		return
 	}
 	k := x.key.reset(v.b[at:])
@@ -287,7 +283,7 @@ func (x *scan) keyAt(v *view, at int) {
 // foundKey reports what x.key has read from v.b[base:], if it is a key.
 func (x *scan) foundKey(v *view, at, base int, d *Detector, least int) {
 	k := &x.key
-	x.effort += int64(len(k.text))
+	x.effort += int64(len(k.text) + len(k.gap)*len(k.gapBefore))
 	x.look(v, at, base+k.used)
 	secret := bytes.TrimRight(k.body, "=")
 	if !k.form.sharedHead {
@@ -348,7 +344,7 @@ func (x *scan) keyBefore(v *view, at int) {
 		if w.To = k.end(); !k.reachesEnd() {
 			continue
 		}
-		if !k.form.known && first.From > begun+2*maxGap-1 && (!continued || first.From > maxGap) {
+		if !k.form.known && first.From >= begun+2*maxGap && (!continued || first.From > maxGap) {
 			x.look(v, from+k.places[first.From].From, at)
 			secret := bytes.TrimRight(k.body, "=")
 			x.reportKey(secret[max(0, len(secret)-minKeyLine):], from, x.detectors.privateKey)

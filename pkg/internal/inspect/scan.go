@@ -78,6 +78,7 @@ func (x *scan) end() {
 			*r = reading{}
 		}
 	}
+	x.key.glue = nil
 	*x = scan{scratch: x.scratch}
 	scans.Put(x)
 }
