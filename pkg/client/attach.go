@@ -53,11 +53,13 @@ func SaveAttachment(dir string, a api.Attachment) error {
 	}
 	defer root.Close()
 	files := map[string]string{"env": EnvFile(a.Env), "ca.pem": a.CA, "resolv.conf": fmt.Sprintln("nameserver", a.Network.DNS)}
+	executable := map[string]os.FileMode{}
 	for _, file := range a.Files {
-		files["files"+path.Join("/", file.Path)] = string(file.Data)
+		name := "files" + path.Join("/", file.Path)
+		files[name], executable[name] = string(file.Data), os.FileMode(file.Mode)&0o111
 	}
 	for name, text := range files {
-		if err := errors.Join(root.MkdirAll(path.Dir(name), 0o755), root.WriteFile(name, []byte(text), 0o644)); err != nil {
+		if err := errors.Join(root.MkdirAll(path.Dir(name), 0o755), root.WriteFile(name, []byte(text), 0o644|executable[name])); err != nil {
 			return fmt.Errorf("%s: %w", dir, err)
 		}
 	}

@@ -29,7 +29,7 @@ type Process struct {
 	writing sync.Mutex
 
 	done chan struct{}
-	exit api.GuestExit
+	exit api.ExecExit
 	err  error
 }
 
@@ -70,7 +70,14 @@ func (p *Process) Resize(size api.GuestWindow) error { return p.message(api.Fram
 // does not wait for a Read of Stdin that is under way.
 func (p *Process) Wait() (api.GuestExit, error) {
 	<-p.done
-	return p.exit, p.err
+	return p.exit.GuestExit, p.err
+}
+
+// Refusals waits as Wait does, and returns what the sandbox was refused while the
+// command ran. Its texts may come from the guest.
+func (p *Process) Refusals() api.Refusals {
+	<-p.done
+	return p.exit.Refused
 }
 
 func (p *Process) message(kind api.FrameKind, v any) error {

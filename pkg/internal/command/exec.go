@@ -1,12 +1,16 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -141,7 +145,33 @@ func attach(ctx context.Context, c *client.Client, id string, run api.GuestComma
 	case exit.Code < 0 || exit.Code > 255:
 		return fmt.Errorf("the sandbox reported the impossible status %d", exit.Code)
 	}
+	printRefusals(os.Stderr, p.Refusals())
 	return exitStatus(exit.Code)
+}
+
+// printRefusals tells what may have made a command fail, since many print nothing of a refusal.
+func printRefusals(w io.Writer, refused api.Refusals) {
+	if len(refused.Latest) == 0 {
+		return
+	}
+	fmt.Fprintln(w, "weir: refused while the command ran:")
+	if refused.Earlier > 0 {
+		fmt.Fprintf(w, "weir:   %d earlier, not shown\n", refused.Earlier)
+	}
+	for _, r := range refused.Latest {
+		target := r.Host
+		if r.Port != 0 && r.Port != 443 {
+			target = net.JoinHostPort(r.Host, strconv.Itoa(int(r.Port)))
+		}
+		if r.Path != "" {
+			target += "/" + strings.TrimPrefix(r.Path, "/")
+		}
+		line := strings.TrimSpace(r.Action + " " + target)
+		if r.Count > 1 {
+			line += fmt.Sprintf(" and %d like it", r.Count-1)
+		}
+		fmt.Fprintln(w, printable(fmt.Sprintf("weir:   %s: %s (%s, flow %s)", cmp.Or(line, "traffic"), cmp.Or(r.Detail, "refused"), r.Reason, r.ID)))
+	}
 }
 
 // forward passes signals on. A failure to send shows in Wait.

@@ -173,12 +173,28 @@ func describeFlow(ev *api.Event) string {
 	add(&notes, ev.Rule != "", "rule "+ev.Rule)
 	add(&notes, true, ev.Detector)
 	add(&notes, len(ev.Credentials) > 0, "with "+strings.Join(ev.Credentials, ", "))
+	add(&notes, len(ev.Redacted) > 0, "redacted "+strings.Join(ev.Redacted, ", "))
+	add(&notes, ev.Kind == api.KindFinding, ev.Action)
+	add(&notes, true, ev.Model)
+	add(&notes, ev.InputTokens+ev.OutputTokens > 0, describeTokens(ev))
+	add(&notes, len(ev.ToolCalls) > 0, "calls "+strings.Join(ev.ToolCalls, ", "))
 	add(&notes, ev.Open, "still open")
 	add(&notes, ev.Kind == api.KindControl || ev.Verdict == api.VerdictError, ev.Detail)
 	if notes != nil {
 		words = append(words, " ("+strings.Join(notes, "; ")+")")
 	}
 	return strings.Join(words, " ")
+}
+
+func describeTokens(ev *api.Event) string {
+	text := fmt.Sprintf("%d tokens in, %d out", ev.InputTokens, ev.OutputTokens)
+	if ev.CachedTokens > 0 {
+		text += fmt.Sprintf(", %d cached", ev.CachedTokens)
+	}
+	if ev.CacheWriteTokens > 0 {
+		text += fmt.Sprintf(", %d written to the cache", ev.CacheWriteTokens)
+	}
+	return text
 }
 
 // shorten keeps a guest from pushing the reason off the screen.

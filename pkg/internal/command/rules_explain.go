@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -30,8 +31,13 @@ type explanation struct {
 	Effects    []explainedRule `json:"effects,omitempty"`
 	Labels     []string        `json:"labels,omitempty"`
 	NearMisses []explainedRule `json:"near_misses,omitempty"`
+	// StoppedBy names what ended a logged flow, if the rules did not. RulesVerdict is then theirs alone.
+	StoppedBy    string   `json:"stopped_by,omitempty"`
+	RulesVerdict string   `json:"rules_verdict,omitempty"`
+	Remedies     []remedy `json:"remedies,omitempty"`
 
 	deciding *policy.Rule
+	inspect  policy.Inspect
 }
 
 type explainedRule struct {
@@ -127,10 +133,12 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 }
 
 func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) (*explanation, error) {
-	var last *api.Event
+	var last, flow *api.Event
 	err := readFlowLog(cmd, f.log, func(ev *api.Event) {
 		if ev.ID == id {
 			last = ev
+		} else if last != nil && last.Flow != "" && ev.ID == last.Flow {
+			flow = ev
 		}
 	})
 	if err != nil {
@@ -139,9 +147,12 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 	if last == nil {
 		return nil, hint.With(fmt.Errorf("there is no flow %q in %s", id, f.log), "name the log with --log, or give a URL in place of the id")
 	}
-	subject, q, ok := policy.Logged(last)
+	// A finding is judged as the flow in which it was made.
+	subject, q, ok := policy.Logged(cmp.Or(flow, last))
 	if !ok {
-		return &explanation{Request: strings.TrimSpace(string(last.Kind) + " " + last.DstHost), Policy: last.Policy, Logged: last}, nil
+		e := &explanation{Request: strings.TrimSpace(string(last.Kind) + " " + last.DstHost), Policy: last.Policy}
+		e.addLogged(last, true)
+		return e, nil
 	}
 	p, err := rules.Policy(f.policy)
 	if same, missing := rules.Policy(last.Policy); f.policy == "" && (missing == nil || err != nil) {
@@ -151,13 +162,18 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 		return nil, err
 	}
 	e := explainQuery(p, subject, q)
+	outcome := last
+	if flow != nil && last.Verdict != api.VerdictDeny {
+		outcome = flow // a finding that refused nothing says nothing of how its flow ended
+	}
+	e.addLogged(outcome, last.RulesHash == rules.Hash && last.Policy == p.Name)
 	e.Logged = last
 	return e, nil
 }
 
 func explainQuery(p *policy.Policy, subject *policy.Subject, q *policy.Query) *explanation {
 	d := p.Try(subject, q)
-	e := &explanation{Request: learn.Describe(q), Policy: p.Name}
+	e := &explanation{Request: learn.Describe(q), Policy: p.Name, inspect: d.Inspect}
 	if e.Verdict, e.deciding = learn.Outcome(d); e.deciding != nil {
 		e.Rule, e.RuleAt = e.deciding.Name, e.deciding.At
 	}
@@ -192,7 +208,10 @@ func explainQuery(p *policy.Policy, subject *policy.Subject, q *policy.Query) *e
 
 func describeCharge(c policy.Charge) string {
 	units := func(n int64) string { return strconv.FormatFloat(float64(n)/policy.Unit, 'f', -1, 64) }
-	amount := map[policy.Meter]string{policy.ByBytes: "the bytes sent", policy.ByReply: "an amount from the reply"}[c.Budget.Meter]
+	amount := map[policy.Meter]string{
+		policy.ByBytes: "the bytes sent", policy.ByReply: "an amount from the reply",
+		policy.ByTokens: "the model's input and output tokens", policy.ByCost: "the price of the model's tokens",
+	}[c.Budget.Meter]
 	switch {
 	case c.Err != nil:
 		return "would refuse, but only monitors: " + c.Err.Error()
@@ -226,16 +245,35 @@ func (e *explanation) print(w io.Writer, hash string) {
 		if ev.Detail != e.Detail {
 			line("", ev.Detail)
 		}
+		if ev.Fingerprint != "" {
+			line("", fmt.Sprintf("detector %s, fingerprint %s", ev.Detector, ev.Fingerprint))
+		}
+		if len(ev.Redacted) > 0 {
+			line("", "sent without "+strings.Join(ev.Redacted, ", "))
+		}
 		if ev.RulesHash != "" && ev.RulesHash != hash {
 			line("", "under other rules than these")
 		}
 	}
 	line("verdict", verdict(e.Verdict, e.Reason))
+	if e.RulesVerdict != "" {
+		line("", "stopped by "+e.StoppedBy+", not by the rules")
+	} else if e.StoppedBy != "" {
+		line("", "stopped by "+e.StoppedBy)
+	}
 	if e.deciding != nil {
 		line("rule", fmt.Sprintf("%s at %s", e.deciding, e.RuleAt))
 	}
 	line("detail", e.Detail)
 	line("labels", strings.Join(e.Labels, ", "))
+	if len(e.Remedies) > 0 {
+		fmt.Fprint(w, "\nremedies\n")
+	}
+	for _, r := range e.Remedies {
+		if fmt.Fprintf(w, "  %s\n", printable(r.What)); r.HCL != "" {
+			fmt.Fprintf(w, "    %s\n", printable(r.HCL))
+		}
+	}
 	for i, list := range [][]explainedRule{e.Effects, e.NearMisses} {
 		if len(list) > 0 {
 			fmt.Fprintf(w, "\n%s\n", []string{"effects", "near misses"}[i])

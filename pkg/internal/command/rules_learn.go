@@ -114,7 +114,13 @@ the new verdict is "depends". LOG may be - for standard input.`,
 			} else {
 				certain += c.Count
 			}
-			rows = append(rows, []string{c.Was, c.Now, strconv.Itoa(c.Count), c.Request, c.Rule, c.RuleAt})
+			was := c.Was
+			if c.Stopped != "" && c.Was == policy.KindDeny {
+				was += " (" + string(c.Stopped) + ")"
+			} else if c.Stopped != "" {
+				was += ", then " + string(c.Stopped)
+			}
+			rows = append(rows, []string{was, c.Now, strconv.Itoa(c.Count), c.Request, c.Rule, c.RuleAt})
 		}
 		if *asJSON {
 			err = printJSON(cmd.OutOrStdout(), changes)

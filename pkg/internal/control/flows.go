@@ -23,7 +23,7 @@ func init() {
 			"since": "The earliest time, in RFC 3339.", "after": "Leave out the records up to this seq.",
 			"last": "Leave out all but so many of the records that are there already.", "follow": "true waits for new records.",
 		},
-		outMedia: "application/x-ndjson", status: http.StatusOK, serve: serveFlows,
+		out: bodyType[FlowRecord](), outMedia: "application/x-ndjson", status: http.StatusOK, serve: serveFlows,
 	})
 	add(route{
 		method: http.MethodGet, path: "/v1/flows/verify", name: "VerifyFlows", roles: viewers,
@@ -39,6 +39,13 @@ func init() {
 		}
 		return proof, nil
 	})
+}
+
+// FlowRecord describes a line of the flow log: an event and its links in the hash chain.
+type FlowRecord struct {
+	api.Event
+	Prev string `json:"prev,omitempty"`
+	Hash string `json:"hash"`
 }
 
 func serveFlows(c *call) error {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -163,6 +164,19 @@ type push struct {
 	commands *git.Commands
 	// refused is set if the commands never left.
 	refused error
+	// cut is set if the pack was refused on its way.
+	cut atomic.Bool
+	// drained is closed once the client of a refused push has sent all that it had.
+	drained chan struct{}
+}
+
+// drainTime is how long the rest of a refused pack may take to arrive.
+const drainTime = 15 * time.Second
+
+// drain throws the rest of the pack away, since git reads a report only after sending that.
+func (p *push) drain(guest io.Reader) {
+	_, _ = io.Copy(io.Discard, guest)
+	close(p.drained)
 }
 
 func (c *command) push(facts git.Facts, forge io.Writer) error {
@@ -176,7 +190,7 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 		_, err := io.WriteString(forge, "0000") // nothing to push
 		return err
 	}
-	p := &push{facts: facts, commands: commands}
+	p := &push{facts: facts, commands: commands, drained: make(chan struct{})}
 	p.flow, p.refused = c.admit(c.flow.Context(), &p.facts, commands.Raw)
 	if !c.pushed.CompareAndSwap(nil, p) {
 		p.flow.Refund()
@@ -185,7 +199,7 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 	}
 	if p.refused != nil {
 		_, _ = io.WriteString(forge, "0000")
-		go func() { _, _ = io.Copy(io.Discard, c.guest) }() // the client listens only after its pack
+		go p.drain(c.guest)
 		return nil
 	}
 	p.flow.OnEnd(func() { c.flow.End(p.flow.Err()) })
@@ -196,14 +210,22 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 		return c.converse(p.flow, forge)
 	}
 	pack := p.flow.Guard(c.guest, http.Header{}, p.flow.Watch(nil))
-	defer func() { _ = pack.Close() }()
 	_, err = io.Copy(counted{forge, p.flow.Send}, pack)
+	if _ = pack.Close(); refusal.As(err) != nil {
+		p.cut.Store(true)
+		p.flow.End(err) // hangs up, before the forge can report on half a pack
+		go p.drain(c.guest)
+	}
 	return err
 }
 
-// finish logs the push, and reports a refusal of its commands as git's server would.
+// finish logs the push, and reports a refusal as git's server would.
 func (p *push) finish(c *command, err error) error {
-	if p.refused == nil {
+	cause := p.refused
+	if p.cut.Load() {
+		cause = cmp.Or(p.flow.Err(), err)
+	}
+	if cause == nil {
 		if _, exited := errors.AsType[*ssh.ExitError](err); exited {
 			p.flow.Close(nil)
 		} else {
@@ -211,30 +233,22 @@ func (p *push) finish(c *command, err error) error {
 		}
 		return err
 	}
-	refused := p.flow.Close(p.refused)
+	refused := p.flow.Close(cause)
 	if refused == nil {
-		return p.refused
+		return cause
 	}
 	why := wording(refused, p.flow.ID())
-	offered := func(names ...string) bool {
-		return slices.ContainsFunc(p.commands.Capabilities, func(name string) bool { return slices.Contains(names, name) })
-	}
-	if !offered("report-status", "report-status-v2") {
+	report, ok := git.Rejection(p.facts.Refs, p.commands.Capabilities, why)
+	if !ok {
 		_, _ = fmt.Fprintln(c.guest.Stderr(), why)
 		return io.ErrUnexpectedEOF
 	}
-	report := git.AppendPacket(nil, "unpack ok\n")
-	for _, ref := range p.facts.Refs {
-		report = git.AppendPacket(report, "ng "+ref+" "+why+"\n")
-	}
-	if report = append(report, "0000"...); offered("side-band-64k", "side-band") {
-		var banded []byte
-		for piece := range slices.Chunk(report, 900) {
-			banded = git.AppendPacket(banded, "\x01"+string(piece))
+	if _, err = c.guest.Write(report); err == nil {
+		select {
+		case <-p.drained:
+		case <-time.After(drainTime):
 		}
-		report = append(banded, "0000"...)
 	}
-	_, err = c.guest.Write(report)
 	return err
 }
 

@@ -123,7 +123,7 @@ func (c *conn) refuse(refused *refusal.Error) string {
 }
 
 func wording(refused *refusal.Error, id string) string {
-	return fmt.Sprintf("refused by Weir: %s (%s, flow %s)", refused.Detail, refused.Reason, id)
+	return "refused by " + refused.Line(id)
 }
 
 var (

@@ -22,11 +22,13 @@ type Change struct {
 	Policy  string `json:"policy"`
 	Request string `json:"request"`
 	// Was and Now are allow, ask or deny. Now may be Depends.
-	Was    string `json:"was"`
-	Now    string `json:"now"`
-	Rule   string `json:"rule,omitempty"`
-	RuleAt string `json:"rule_at,omitempty"`
-	Count  int    `json:"count"`
+	Was string `json:"was"`
+	// Stopped is the reason for which the flows failed although the rules did not refuse them.
+	Stopped api.Reason `json:"stopped,omitempty"`
+	Now     string     `json:"now"`
+	Rule    string     `json:"rule,omitempty"`
+	RuleAt  string     `json:"rule_at,omitempty"`
+	Count   int        `json:"count"`
 }
 
 // Diff replays flows against rules.
@@ -74,8 +76,19 @@ func (d *Diff) Add(ev *api.Event) {
 	if ev.RulesHash == d.Rules.Hash && ev.Policy == p.Name {
 		return // these very rules judged it, and knew more than the log does
 	}
-	now, rule := Outcome(p.Try(subject, query))
+	decision := p.Try(subject, query)
+	now, rule := Outcome(decision)
 	key := Change{Policy: p.Name, Request: Describe(query), Was: logged(ev), Now: now}
+	if Stopped(ev) {
+		key.Stopped = ev.Reason
+	}
+	if key.Stopped == api.ReasonSecret || key.Stopped == api.ReasonUnscannable {
+		// The inspect settings are part of the rules, so these verdicts can be replayed.
+		key.Was = policy.KindDeny
+		if again := Reinspect(ev, decision.Inspect); now != policy.KindDeny && again != policy.KindAllow {
+			key.Now = again
+		}
+	}
 	if key.Was == key.Now {
 		return
 	}
@@ -117,7 +130,7 @@ func logged(ev *api.Event) string {
 	switch {
 	case ev.Verdict == api.VerdictHold || ev.Reason == api.ReasonApprovalDenied || ev.Reason == api.ReasonApprovalTimeout:
 		return policy.KindAsk
-	case ev.Verdict == api.VerdictDeny && slices.Contains([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous}, ev.Reason):
+	case byRules(ev):
 		return policy.KindDeny
 	}
 	return policy.KindAllow

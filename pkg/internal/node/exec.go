@@ -20,12 +20,14 @@ type Process struct {
 	done chan struct{}
 	exit api.GuestExit
 	err  error
+	// refused is what the sandbox was refused meanwhile.
+	refused api.Refusals
 }
 
 // Wait returns once the command has ended and its output has been written.
-func (p *Process) Wait() (api.GuestExit, error) {
+func (p *Process) Wait() (api.ExecExit, error) {
 	<-p.done
-	return p.exit, p.err
+	return api.ExecExit{GuestExit: p.exit, Refused: p.refused}, p.err
 }
 
 // Exec starts a command, first waking the sandbox if it sleeps. The sandbox is
@@ -46,8 +48,10 @@ func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand,
 		return nil, err
 	}
 	release := func() { b.set(func() { b.users, b.lastUsed = b.users-1, time.Now() }) }
+	refused := n.refusals.collect(b.id)
 	started, err := guest.New(machine.Dial).Exec(ctx, cmd, streams)
 	if err != nil {
+		refused()
 		release()
 		return nil, b.explain(ctx, err)
 	}
@@ -58,6 +62,7 @@ func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand,
 	go func() {
 		defer close(p.done)
 		defer release()
+		defer func() { p.refused = refused() }()
 		if p.exit, p.err = started.Wait(); p.err != nil {
 			p.err = b.explain(ctx, p.err)
 			return

@@ -65,6 +65,7 @@ type Node struct {
 	db          *state.DB
 	flows       *flowlog.Log
 	flowLog     string
+	refusals    refusalTap
 	sinks       *sink.Set
 	meter       *metrics.Meter
 	authorities *authority.Ring
@@ -207,6 +208,7 @@ func (n *Node) openFlowLog() (err error) {
 	if n.flows, err = flowlog.Open(n.flowLog, o); err != nil {
 		return hint.With(err, "choose another file with --log")
 	}
+	n.refusals.Log = n.flows
 	n.atClose(n.flows.Close)
 	return nil
 }

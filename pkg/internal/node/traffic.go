@@ -39,7 +39,7 @@ func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error)
 	n.atClose(func() error { notifier.Close(); return nil })
 
 	n.tenants, err = tenant.Open(ctx, tenant.Config{
-		Rules: rules, Log: n.flows, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Pool: n.sharedBudgets(),
+		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Pool: n.sharedBudgets(),
 		Broker: credential.NewBroker(n.db.Bucket("credentials"), sealing...),
 	})
 	if err != nil {

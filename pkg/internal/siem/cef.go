@@ -76,6 +76,17 @@ func appendCEF(b []byte, ev *api.Event, _ []byte) []byte {
 	custom("cs6", "labels", strings.Join(ev.Labels, ","))
 	custom("flexString1", "tags", strings.Join(tags, ","))
 	custom("flexString2", "flow", ev.Flow)
+	// CEF's custom slots are used up, so these have keys of Weir's own.
+	add("weirModel", ev.Model)
+	add("weirInputTokens", ev.InputTokens)
+	add("weirOutputTokens", ev.OutputTokens)
+	add("weirCachedTokens", ev.CachedTokens)
+	add("weirCacheWriteTokens", ev.CacheWriteTokens)
+	add("weirToolCalls", strings.Join(ev.ToolCalls, ","))
+	add("weirRedacted", strings.Join(ev.Redacted, ","))
+	if ev.Kind == api.KindFinding {
+		add("weirAction", ev.Action)
+	}
 	add("msg", ev.Detail)
 	return b
 }

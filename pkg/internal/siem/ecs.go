@@ -2,13 +2,14 @@ package siem
 
 import (
 	"cmp"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 )
 
-const ecsVersion = "8.17.0"
+const ecsVersion = "9.4.0"
 
 // ecsCategories gives event.category, and the event.type that goes with it.
 var ecsCategories = map[api.Kind]struct{ category, typ []string }{
@@ -48,6 +49,10 @@ func appendECS(b []byte, ev *api.Event, native []byte) []byte {
 	o.set("url.path", ev.Path)
 	o.set("process.pid", ev.PID)
 	o.set("process.args", ev.Args)
+	o.set("gen_ai.request.model", ev.Model)
+	o.set("gen_ai.usage.input_tokens", min(ev.InputTokens, math.MaxInt32)) // more would get the record rejected
+	o.set("gen_ai.usage.output_tokens", min(ev.OutputTokens, math.MaxInt32))
+	o.set("gen_ai.tool.name", ev.ToolCalls)
 	if ev.SrcIP != "" {
 		o.set("network.direction", "egress")
 	}

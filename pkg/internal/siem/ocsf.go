@@ -45,6 +45,10 @@ func appendOCSF(b []byte, ev *api.Event, native []byte) []byte {
 	}
 	o["device"] = object{"hostname": ev.Node, "type_id": 1}
 	o["action_id"], o["disposition_id"] = ocsfVerdicts[ev.Verdict][0], ocsfVerdicts[ev.Verdict][1]
+	if ev.Kind == api.KindFinding && ev.Action == "redact" {
+		o["action_id"], o["disposition_id"] = 4, 11 // Modified, Corrected
+	}
+	// OCSF's ai_operation profile does not apply to HTTP Activity, so a model call's fields stay here.
 	o["unmapped"] = own(native, "time", "node", "severity", "detail", "count", "policy", "rule", "path", "statement")
 	o.set("policy.name", ev.Policy)
 	o.set("firewall_rule.name", ev.Rule)

@@ -25,7 +25,8 @@ func full(kind api.Kind, verdict api.Verdict, text string) api.Event {
 		Rule: "r", RuleAt: "a.hcl:1", Severity: api.SeverityHigh, Detail: text, ConnID: "c", Protocol: "tcp",
 		SrcIP: "100.64.0.2", SrcPort: 4000, DstHost: text, DstIP: "192.0.2.1", DstPort: 443, Method: text, Path: text, Status: 403,
 		Credentials: []string{"key"}, BytesOut: 1, BytesIn: 2, DurationMS: 3.5, QType: "A", RCode: "NXDOMAIN", Detector: "d",
-		Fingerprint: "ab", Database: text, Statement: text, Syscall: "execve", PID: 9, Args: []string{text}, Actor: "root", Action: "a.b", Count: 2,
+		Fingerprint: "ab", Database: text, Statement: text, Syscall: "execve", PID: 9, Args: []string{text}, Actor: "root", Action: "redact", Count: 2,
+		Model: text, InputTokens: 900, OutputTokens: 80, CachedTokens: 700, CacheWriteTokens: 60, ToolCalls: []string{"Bash", text}, Redacted: []string{"jwt:ab"},
 	}
 }
 
@@ -82,6 +83,24 @@ func TestCEF(t *testing.T) {
 	want := `CEF:0|Weir|Weir|1|http:no_rule|http deny: no_rule|3|rt=5 externalId=f cat=http act=deny reason=no_rule proto=TCP request=/a|b act\=allow\\\n� cn1=7 cn1Label=seq`
 	if got := string(render("cef", ev)); got != want {
 		t.Errorf("\n got %s\nwant %s", got, want)
+	}
+}
+
+func TestModelCallsInEachFormat(t *testing.T) {
+	for format, parts := range map[string][]string{
+		"ocsf": {`"model":"m"`, `"input_tokens":900`, `"output_tokens":80`, `"cached_tokens":700`, `"cache_write_tokens":60`, `"tool_calls":["Bash","m"]`, `"redacted":["jwt:ab"]`},
+		"ecs": {
+			`"gen_ai":{"request":{"model":"m"},"tool":{"name":["Bash","m"]},"usage":{"input_tokens":900,"output_tokens":80}}`,
+			`"cached_tokens":700`, `"cache_write_tokens":60`, `"redacted":["jwt:ab"]`,
+		},
+		"cef": {" weirModel=m weirInputTokens=900 weirOutputTokens=80 weirCachedTokens=700 weirCacheWriteTokens=60 weirToolCalls=Bash,m weirRedacted=jwt:ab "},
+	} {
+		record := string(render(format, full(api.KindHTTP, api.VerdictAllow, "m")))
+		for _, part := range parts {
+			if !strings.Contains(record, part) {
+				t.Errorf("no %s in %s", part, record)
+			}
+		}
 	}
 }
 

@@ -48,7 +48,14 @@ func (o otlp) send(ctx context.Context, records []record) error {
 		b = attribute(b, "weir.sandbox", ev.Sandbox)
 		b = attribute(b, "weir.kind", string(ev.Kind))
 		b = attribute(b, "weir.verdict", string(ev.Verdict))
-		b = append(attribute(b, "weir.reason", string(ev.Reason)), "]}"...)
+		b = attribute(b, "weir.reason", string(ev.Reason))
+		b = attribute(b, "gen_ai.request.model", ev.Model)
+		b = countAttribute(b, "gen_ai.usage.input_tokens", ev.InputTokens)
+		b = countAttribute(b, "gen_ai.usage.output_tokens", ev.OutputTokens)
+		b = countAttribute(b, "gen_ai.usage.cache_read.input_tokens", ev.CachedTokens)
+		b = countAttribute(b, "gen_ai.usage.cache_creation.input_tokens", ev.CacheWriteTokens)
+		b = listAttribute(b, "weir.tool_calls", ev.ToolCalls)
+		b = append(listAttribute(b, "weir.redacted", ev.Redacted), "]}"...)
 	}
 	reply, err := o.post(ctx, append(b, "]}]}]}"...))
 	if err != nil {
@@ -62,4 +69,22 @@ func (o otlp) send(ctx context.Context, records []record) error {
 		return &rejection{why: "the collector kept only part of a batch", some: int(min(n, int64(len(records))))}
 	}
 	return nil
+}
+
+func countAttribute(b []byte, key string, n int64) []byte {
+	if n == 0 {
+		return b
+	}
+	return fmt.Appendf(b, `,{"key":%q,"value":{"intValue":"%d"}}`, key, n)
+}
+
+func listAttribute(b []byte, key string, items []string) []byte {
+	if len(items) == 0 {
+		return b
+	}
+	b = fmt.Appendf(b, `,{"key":%q,"value":{"arrayValue":{"values":[`, key)
+	for _, item := range items {
+		b = append(flowlog.AppendString(append(b, `{"stringValue":`...), item), "},"...)
+	}
+	return append(b[:len(b)-1], "]}}}"...)
 }

@@ -24,6 +24,8 @@
  *   protocol?: string, dst_host?: string, dst_ip?: string, dst_port?: number,
  *   method?: string, path?: string, status?: number, credentials?: string[], bytes_out?: number, bytes_in?: number,
  *   qtype?: string, statement?: string, syscall?: string, args?: string[], actor?: string, action?: string,
+ *   model?: string, input_tokens?: number, output_tokens?: number, cached_tokens?: number, cache_write_tokens?: number,
+ *   tool_calls?: string[], redacted?: string[],
  * }} Flow
  */
 

@@ -2,7 +2,7 @@
 
 /** @import { Flow } from "./api.js" */
 import { dialog, facts, h } from "./dom.js";
-import { subject, VERDICTS } from "./words.js";
+import { number, subject, VERDICTS } from "./words.js";
 
 /** The kinds of event that stand for traffic. A finding is about a flow of another kind. */
 export const TRAFFIC = ["http", "conn", "sql", "ssh", "packet", "dns"];
@@ -20,13 +20,22 @@ export function headline(flow) {
 /** The reason's code, with the rule if there is one. @param {Flow} flow */
 export const cause = ({ reason, rule }) => [reason, rule].filter(Boolean).join(": ");
 
+/** A model call in one sentence. @param {Flow} flow */
+function modelCall({ model, input_tokens = 0, output_tokens = 0, cached_tokens, tool_calls }) {
+  if (!input_tokens && !output_tokens) return undefined;
+  const cached = cached_tokens ? ` (${number(cached_tokens)} from its cache)` : "";
+  const calls = tool_calls?.length ? ` It called ${tool_calls.join(", ")}.` : "";
+  return `${model ?? "The model"} read ${number(input_tokens)} tokens${cached} and wrote ${number(output_tokens)}.${calls}`;
+}
+
 /** Shows every field, under its name in the flow log. @param {Flow} flow */
 export function openFlow(flow) {
   const { detail, ...fields } = flow;
+  const redacted = flow.redacted?.length ? `Sent without these secrets: ${flow.redacted.join(", ")}.` : undefined;
   const content = h(
     "div",
     {},
-    detail && h("p", {}, detail),
+    ...[detail, redacted, modelCall(flow)].map((text) => text && h("p", {}, text)),
     facts(
       Object.entries(fields).map(([name, value]) => [name, typeof value === "string" ? value : JSON.stringify(value)]),
     ),

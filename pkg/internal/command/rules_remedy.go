@@ -1,0 +1,106 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/learn"
+	"github.com/weirproject/weir/pkg/internal/policy"
+)
+
+// remedy is one way to let a refused flow pass.
+type remedy struct {
+	What string `json:"what"`
+	HCL  string `json:"hcl,omitempty"`
+}
+
+// stages says what stops a flow for each reason that is not the rules' own, and what helps.
+var stages = map[api.Reason]struct{ by, advice string }{
+	api.ReasonSecret:            {"inspection", ""},
+	api.ReasonUnscannable:       {"inspection", ""},
+	api.ReasonDoH:               {"inspection", "no rule allows DNS over HTTP: have the client use the sandbox's resolver"},
+	api.ReasonLargeTransfer:     {"inspection", "raise max_transfer in the inspect block"},
+	api.ReasonDNSTunnel:         {"the resolver", ""},
+	api.ReasonCredentialScope:   {"the credential check", "add the host to the credential's hosts, if it may have the secret"},
+	api.ReasonForeignCredential: {"the credential check", "have the client send the sandbox's placeholder, and no key of its own"},
+	api.ReasonBadSignature:      {"the credential check", "have the client sign with the sandbox's placeholder"},
+	api.ReasonRevoked:           {"a revocation", "give the credential back with `weir credential restore`"},
+	api.ReasonBudget:            {"a budget", "raise the budget's limit, or wait for its next period if it has one"},
+	api.ReasonApprovalDenied:    {"an approver", ""},
+	api.ReasonApprovalTimeout:   {"an approval that timed out", "answer with `weir approval approve` in time, or raise the ask's timeout"},
+	api.ReasonPrivateAddress:    {"the address check", "admit the address in an upstream block, if sandboxes may reach it"},
+	api.ReasonUpstream:          {"a failure beyond the rules", ""},
+	api.ReasonLimit:             {"a limit", ""},
+	api.ReasonTooLarge:          {"a limit", ""},
+	api.ReasonCutOff:            {"a cut-off", "end it with `weir reconnect`"},
+}
+
+// addLogged makes the verdict that of the whole of Weir, where it was only the rules'.
+// sameRules says that the flow ran under the policy that is being asked.
+func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
+	e.Logged = ev
+	stopped := learn.Stopped(ev)
+	if e.Verdict == policy.KindDeny || !stopped && (ev.Reason != api.ReasonAmbiguous || ev.Rule != "") {
+		return
+	}
+	judged, now := e.Verdict != "", string(ev.Verdict)
+	if judged && !sameRules && ev.Verdict == api.VerdictDeny {
+		now = learn.Reinspect(ev, e.inspect)
+	}
+	switch now {
+	case policy.KindAllow:
+		e.Detail = "these rules' inspect settings pass what was found; the request may hold more"
+		return
+	case learn.Depends:
+		e.Verdict, e.Detail = now, "these rules redact the secret if it stands in text, and refuse it in an archive or a git push"
+	default:
+		stage := stages[ev.Reason]
+		e.RulesVerdict, e.StoppedBy = e.Verdict, cmp.Or(stage.by, "the protocol checks")
+		e.Verdict, e.Reason, e.Detail, e.Labels, e.Effects, e.NearMisses = now, ev.Reason, ev.Detail, nil, nil, nil
+		if stage.advice != "" {
+			e.Remedies = []remedy{{What: stage.advice}}
+		}
+	}
+	if ev.Reason == api.ReasonSecret || ev.Reason == api.ReasonUnscannable {
+		e.Remedies = e.inspectRemedies(ev)
+	}
+}
+
+func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
+	where := fmt.Sprintf("the policy %q, for all of its hosts (an allow of your own would narrow that)", e.Policy)
+	if r := e.deciding; r != nil && r.Kind == policy.KindAllow && !strings.HasPrefix(r.At, "preset:") {
+		where = fmt.Sprintf("%s at %s", r, r.At)
+	} else if r == nil || r.Kind != policy.KindAllow {
+		where = "the allow for " + cmp.Or(ev.DstHost, "this host")
+	}
+	add := func(what, setting string) {
+		remedies = append(remedies, remedy{what + ", in " + where, "inspect { " + setting + " }"})
+	}
+	// A list replaces the one around it, so it repeats what is excepted already.
+	except := func(name string) string {
+		names := append(slices.Clone(e.inspect.Except), name)
+		for i, name := range names {
+			names[i] = strconv.Quote(name)
+		}
+		return "except = [" + strings.Join(names, ", ") + "]"
+	}
+	switch {
+	case ev.Reason == api.ReasonUnscannable:
+		add("pass what cannot be scanned, and log it", `unscannable = "flag"`)
+	case strings.HasPrefix(ev.Detector, "held:"):
+		return []remedy{{What: "the sandbox has a real secret that Weir holds: replace that secret, and find out how it got there"}}
+	case ev.Detector != "":
+		if e.inspect.Secrets != policy.Redact {
+			add("take secrets out and send the rest (not from an archive or a git push)", `secrets = "redact"`)
+		}
+		if ev.Fingerprint != "" {
+			add("let this one secret through", except(ev.Fingerprint))
+		}
+		add("let through all that this detector finds", except(ev.Detector))
+	}
+	return remedies
+}
