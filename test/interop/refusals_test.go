@@ -6,10 +6,13 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"io"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"golang.org/x/net/websocket"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/test/internal/lab"
@@ -136,6 +139,7 @@ func TestGitShowsRefusalsOverHTTPS(t *testing.T) {
 			}{
 				{"", "git push origin leak", "[remote rejected] leak", api.ReasonSecret},
 				{`deny "posts" { methods = ["POST"] }`, "git push origin large", "[remote rejected] large", api.ReasonRule},
+				{`deny "posts" { methods = ["POST"] }`, "git push origin $(seq -f large:refs/tags/%g 500)", "unpack failed", api.ReasonRule},
 				{`deny "posts" { methods = ["POST"] }`, "git clone ${1}acme/lib.git", "remote error", api.ReasonRule},
 			} {
 				rules(c.rule)
@@ -231,14 +235,36 @@ func TestAgentsShowRefusalsAndDoNotRetry(t *testing.T) {
 	lab.Need(t, "/var/cache/weir-dev/agents/node/bin/codex")
 	settings, _ := filepath.Abs("../../rules/examples/codex.toml")
 	forEachRefusal(t, func(l *lab.Lab, s *lab.Sandbox, reason api.Reason) {
-		for _, script := range []string{
-			`ANTHROPIC_BASE_URL=https://api.example.com ANTHROPIC_API_KEY=none claude -p hello`,
-			`CODEX_API_KEY=none codex exec --skip-git-repo-check -c model_provider=lab \
-				-c 'model_providers.lab={name="lab", base_url="https://api.example.com/v1", supports_websockets=true}' hello`,
-		} {
-			refusedOnce(l, reason, func() lab.Result { return s.Exec("exec 2>&1 </dev/null; cd; " + script).Fails() })
+		claude := func() lab.Result {
+			return s.Exec(`cd; ANTHROPIC_BASE_URL=https://api.example.com ANTHROPIC_API_KEY=none claude -p hello 2>&1 </dev/null`).Fails()
+		}
+		if refusedOnce(l, reason, func() lab.Result { return s.Exec(refusedCodex).Fails() }); reason == api.ReasonBudget {
+			refusedOnce(l, reason, claude)
+		} else {
+			showsReason(l, claude(), reason) // after a 403 it makes two more requests, whatever it is told
 		}
 	}, "--mount", settings+":/etc/codex/config.toml")
+}
+
+const refusedCodex = `cd; codex exec --skip-git-repo-check -c model_provider=lab \
+	-c 'model_providers.lab={name="lab", base_url="https://api.example.com/v1", supports_websockets=true}' hello 2>&1 </dev/null`
+
+func TestCodexShowsARefusalOnItsWebSocket(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "/var/cache/weir-dev/agents/node/bin/codex")
+	l := lab.New(t)
+	l.Origin("api.example.com", websocket.Server{Handler: func(c *websocket.Conn) { _, _ = io.Copy(io.Discard, c) }}, lab.HTTP1)
+	l.Rules(`policy "p" {
+	  allow "api" { hosts = ["api.example.com"] }
+	  deny "other-models" { when = llm.model != "approved" }
+	}`)
+	settings, _ := filepath.Abs("../../rules/examples/codex.toml")
+	r := refusedClients(l, "--mount", settings+":/etc/codex/config.toml").Exec(refusedCodex).Fails()
+	showsReason(l, r, api.ReasonRule, "other-models")
+	l.WaitFlow(api.Event{Status: 101, Reason: api.ReasonRule})
+	if strings.Contains(r.Stdout, "Reconnecting") || len(l.Flows(api.Event{Method: "POST"})) > 0 {
+		t.Error("it tried again:", r)
+	}
 }
 
 // forEachRefusal calls try for a host that no rule allows, and for one whose budget is spent.

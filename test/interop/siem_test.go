@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,7 +54,10 @@ func TestEveryKindOfEventArrivesWhole(t *testing.T) {
 	l := lab.New(t)
 	ip := l.Address("siem.example.com").String()
 	startRsyslog(l, ip)
-	l.Origin("api.example.com", nil)
+	l.Origin("api.example.com", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = fmt.Fprint(w, `{"type":"message","content":[{"type":"tool_use","id":"t","name":"Bash","input":{}}],"usage":{"input_tokens":9,"output_tokens":2}}`)
+	}))
 	sinks, settings := map[string]string{"tcp": "ocsf", "tls": "ecs", "udp": "cef", "lines": "json"}, ""
 	for input, format := range sinks {
 		address := fmt.Sprintf("address = \"%s://%s\"", input, ip)
@@ -70,6 +74,8 @@ func TestEveryKindOfEventArrivesWhole(t *testing.T) {
 	s.Exec(`curl -s "https://api.example.com/$1"; curl -s -d "sk_live_$2" https://api.example.com/; ssh -T git@forge.test
 		printf '\0\0\0\20\0\3\0\0user\0a\0\0' | curl -s telnet://db.test:5432; echo ping | curl -s telnet://mail.test:25; dig +tries=1 -p 123 @192.0.2.1 a; true`,
 		`a|b=c\d"é`, strings.Repeat("4eC39HqLyjWDarjt", 2), "\x1b[2J\n<14>1 forged")
+	s.Exec(`curl -s -H 'Content-Type: application/json' -d '{"model":"m","messages":[]}' https://api.example.com/v1/messages`).OK()
+	l.WaitFlow(api.Event{Model: "m", InputTokens: 9, ToolCalls: []string{"Bash"}})
 	for _, kind := range api.Kinds {
 		l.WaitFlow(api.Event{Kind: kind})
 	}

@@ -37,6 +37,8 @@ type explanation struct {
 	Remedies     []remedy `json:"remedies,omitempty"`
 
 	deciding *policy.Rule
+	// allowing is the allow that passes the request, under the settings in inspect.
+	allowing *policy.Rule
 	inspect  policy.Inspect
 }
 
@@ -173,7 +175,7 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 
 func explainQuery(p *policy.Policy, subject *policy.Subject, q *policy.Query) *explanation {
 	d := p.Try(subject, q)
-	e := &explanation{Request: learn.Describe(q), Policy: p.Name, inspect: d.Inspect}
+	e := &explanation{Request: learn.Describe(q), Policy: p.Name, allowing: d.Rule, inspect: d.Inspect}
 	if e.Verdict, e.deciding = learn.Outcome(d); e.deciding != nil {
 		e.Rule, e.RuleAt = e.deciding.Name, e.deciding.At
 	}
@@ -257,7 +259,7 @@ func (e *explanation) print(w io.Writer, hash string) {
 	}
 	line("verdict", verdict(e.Verdict, e.Reason))
 	if e.RulesVerdict != "" {
-		line("", "stopped by "+e.StoppedBy+", not by the rules")
+		line("", "stopped by "+e.StoppedBy+"; the rules alone say "+e.RulesVerdict)
 	} else if e.StoppedBy != "" {
 		line("", "stopped by "+e.StoppedBy)
 	}

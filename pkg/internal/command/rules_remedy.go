@@ -43,8 +43,9 @@ var stages = map[api.Reason]struct{ by, advice string }{
 // sameRules says that the flow ran under the policy that is being asked.
 func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
 	e.Logged = ev
-	stopped := learn.Stopped(ev)
-	if e.Verdict == policy.KindDeny || !stopped && (ev.Reason != api.ReasonAmbiguous || ev.Rule != "") {
+	// A request is also ambiguous for its framing, of which the rules know nothing.
+	stopped := learn.Stopped(ev) || ev.Reason == api.ReasonAmbiguous && ev.Rule == "" && e.Verdict != policy.KindDeny
+	if !stopped || e.Verdict == policy.KindDeny && !sameRules {
 		return
 	}
 	judged, now := e.Verdict != "", string(ev.Verdict)
@@ -71,11 +72,13 @@ func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
 }
 
 func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
-	where := fmt.Sprintf("the policy %q, for all of its hosts (an allow of your own would narrow that)", e.Policy)
-	if r := e.deciding; r != nil && r.Kind == policy.KindAllow && !strings.HasPrefix(r.At, "preset:") {
+	where := "the allow for " + cmp.Or(ev.DstHost, "this host")
+	if r := e.allowing; r != nil && strings.HasPrefix(r.At, "preset:") {
+		where = fmt.Sprintf("the policy %q for all hosts, or an allow of your own for this one", e.Policy)
+	} else if r != nil && e.RulesVerdict != learn.Depends {
 		where = fmt.Sprintf("%s at %s", r, r.At)
-	} else if r == nil || r.Kind != policy.KindAllow {
-		where = "the allow for " + cmp.Or(ev.DstHost, "this host")
+	} else if r != nil {
+		where += fmt.Sprintf(" that passed it, which may be %s at %s", r, r.At)
 	}
 	add := func(what, setting string) {
 		remedies = append(remedies, remedy{what + ", in " + where, "inspect { " + setting + " }"})

@@ -2,6 +2,7 @@ package learn
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -28,7 +29,8 @@ func Reinspect(ev *api.Event, settings policy.Inspect) string {
 		mode = settings.Unscannable
 	case ev.Reason != api.ReasonSecret:
 		return policy.KindDeny
-	case slices.Contains(settings.Except, ev.Detector) || slices.Contains(settings.Except, ev.Fingerprint):
+	case slices.Contains(settings.Except, ev.Detector),
+		slices.Contains(settings.Except, ev.Fingerprint) && !strings.HasPrefix(ev.Detector, "held:"):
 		mode = policy.Off
 	}
 	switch mode {
