@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"

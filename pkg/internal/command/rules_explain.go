@@ -40,6 +40,7 @@ type explanation struct {
 	// allowing is the allow that passes the request, under the settings in inspect.
 	allowing *policy.Rule
 	inspect  policy.Inspect
+	push     bool
 }
 
 type explainedRule struct {
@@ -164,6 +165,11 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 		return nil, err
 	}
 	e := explainQuery(p, subject, q)
+	if opening := pushOpening(cmp.Or(flow, last), q); opening != nil {
+		if d := p.Try(subject, opening); d.Rule != nil {
+			e.allowing, e.inspect, e.push = d.Rule, d.Inspect, true
+		}
+	}
 	outcome := last
 	if flow != nil && last.Verdict != api.VerdictDeny {
 		outcome = flow // a finding that refused nothing says nothing of how its flow ended

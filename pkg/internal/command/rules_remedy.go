@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/git"
 	"github.com/weirproject/weir/pkg/internal/learn"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/request"
 )
 
 // remedy is one way to let a refused flow pass.
@@ -52,16 +54,22 @@ func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
 	if judged && !sameRules && ev.Verdict == api.VerdictDeny {
 		now = learn.Reinspect(ev, e.inspect)
 	}
+	if now == learn.Depends && e.push {
+		now = policy.KindDeny // a pack cannot be redacted
+	}
 	switch now {
 	case policy.KindAllow:
 		e.Detail = "these rules' inspect settings pass what was found; the request may hold more"
 		return
 	case learn.Depends:
-		e.Verdict, e.Detail = now, "these rules redact the secret if it stands in text, and refuse it in an archive or a git push"
+		e.Verdict, e.Detail = now, "these rules redact the secret if it stands in text, and refuse it in an archive"
 	default:
 		stage := stages[ev.Reason]
 		e.RulesVerdict, e.StoppedBy = e.Verdict, cmp.Or(stage.by, "the protocol checks")
 		e.Verdict, e.Reason, e.Detail, e.Labels, e.Effects, e.NearMisses = now, ev.Reason, ev.Detail, nil, nil, nil
+		if e.RulesVerdict == learn.Depends {
+			e.deciding, e.Rule, e.RuleAt = nil, "", "" // it is only the first that could not be settled
+		}
 		if stage.advice != "" {
 			e.Remedies = []remedy{{What: stage.advice}}
 		}
@@ -71,11 +79,27 @@ func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
 	}
 }
 
+// pushOpening returns a logged push as one without refs, which the log does not have.
+// That tells the allow for pushes from the one for fetches. It is nil for other flows.
+func pushOpening(ev *api.Event, q *policy.Query) *policy.Query {
+	opening := &policy.Query{Protocol: q.Protocol, Host: q.Host, Port: q.Port}
+	switch {
+	case ev.Kind == api.KindSSH && ev.Method == git.Push:
+		opening.Git = &git.Facts{Repo: ev.Path, Operation: git.Push, Pending: true}
+	case q.HTTP != nil && strings.HasSuffix(ev.Path, "/git-receive-pack"):
+		probe := *q.HTTP
+		probe.Body, opening.HTTP = request.Bytes([]byte("0000")), &probe
+	default:
+		return nil
+	}
+	return opening
+}
+
 func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
 	where := "the allow for " + cmp.Or(ev.DstHost, "this host")
 	if r := e.allowing; r != nil && strings.HasPrefix(r.At, "preset:") {
 		where = fmt.Sprintf("the policy %q for all hosts, or an allow of your own for this one", e.Policy)
-	} else if r != nil && e.RulesVerdict != learn.Depends {
+	} else if r != nil && (e.push || e.RulesVerdict != learn.Depends) {
 		where = fmt.Sprintf("%s at %s", r, r.At)
 	} else if r != nil {
 		where += fmt.Sprintf(" that passed it, which may be %s at %s", r, r.At)
@@ -97,8 +121,8 @@ func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
 	case strings.HasPrefix(ev.Detector, "held:"):
 		return []remedy{{What: "the sandbox has a real secret that Weir holds: replace that secret, and find out how it got there"}}
 	case ev.Detector != "":
-		if e.inspect.Secrets != policy.Redact {
-			add("take secrets out and send the rest (not from an archive or a git push)", `secrets = "redact"`)
+		if e.inspect.Secrets != policy.Redact && !e.push {
+			add("take secrets out and send the rest (not from an archive)", `secrets = "redact"`)
 		}
 		if ev.Fingerprint != "" {
 			add("let this one secret through", except(ev.Fingerprint))
