@@ -34,9 +34,9 @@ type answer struct {
 	bodiless bool
 	// trailer ends a gRPC stream that has begun.
 	trailer http.Header
-	// isPush marks the answer to git's push, and pushed is what the rules read of that.
-	isPush bool
-	pushed []byte
+	// gitResult is the media type that git awaits, and pushed is what the rules read of its request.
+	gitResult string
+	pushed    []byte
 }
 
 const problemType = "application/problem+json"
@@ -161,8 +161,8 @@ func (a *answer) set(contentType string, body []byte) {
 
 func (a *answer) send(t *tenant.Tenant, c client) {
 	time.Sleep(t.Backoff(a.refused))
-	if a.isPush {
-		a.reportPush(c)
+	if a.gitResult != "" {
+		a.reportToGit(c)
 	}
 	c.begin(&http.Response{
 		StatusCode: a.status, Status: fmt.Sprint(a.status, " ", cmp.Or(a.phrase, http.StatusText(a.status))),

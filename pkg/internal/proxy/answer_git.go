@@ -30,23 +30,32 @@ func fromGit(header http.Header) bool {
 // request, and nothing of an error to a later one.
 func (a *answer) forGit(r *request.Request) {
 	a.set("text/plain; charset=utf-8", []byte(a.problem.Message+"\n"))
-	switch accept := r.Header.Get("Accept"); {
-	case r.Method != http.MethodPost:
-	case accept == fetchResult:
-		a.status = http.StatusOK
-		a.set(fetchResult, git.AppendPacket(nil, "ERR "+a.problem.Message+"\n"))
-	case accept == pushResult && a.problem.Reason != api.ReasonLimit:
-		a.status, a.isPush = http.StatusOK, true
+	if result := awaitedResult(r.Method, r.Header); result != "" && a.problem.Reason != api.ReasonLimit {
+		a.status, a.gitResult = http.StatusOK, result
 		a.pushed, _ = r.Body.Buffered()
 	}
 }
 
-// reportPush makes the answer git's report. Git must have sent all of its pack by
-// then: after an early 200 it would send the rest as a new request.
-func (a *answer) reportPush(c client) {
+// awaitedResult returns the media type that answers git's fetch or push, or "" for any other request.
+func awaitedResult(method string, header http.Header) string {
+	accept := header.Get("Accept")
+	if method != http.MethodPost || accept != fetchResult && accept != pushResult || !fromGit(header) {
+		return ""
+	}
+	return accept
+}
+
+// reportToGit puts the answer in git's own protocol. Git must have sent its whole request by
+// then: after an early 200 it would send the rest as a new one, or take a reset for a failure.
+func (a *answer) reportToGit(c client) {
 	a.status = a.problem.Status
-	p, ok := c.(*pusher)
+	p, ok := c.(*gitClient)
 	if !ok || !p.discardRest() {
+		return
+	}
+	if a.gitResult == fetchResult {
+		a.status = http.StatusOK
+		a.set(fetchResult, git.AppendPacket(nil, "ERR "+a.problem.Message+"\n"))
 		return
 	}
 	head := p.head
@@ -68,9 +77,9 @@ func (a *answer) reportPush(c client) {
 	}
 }
 
-// pusher is git in the middle of a push. It keeps the start of the body, and lets
+// gitClient is git in the middle of a fetch or a push. It keeps the start of the body, and lets
 // the rest be read after the flow has ended.
-type pusher struct {
+type gitClient struct {
 	client
 	// reading guards body and head.
 	reading sync.Mutex
@@ -83,16 +92,16 @@ type pusher struct {
 	waiting, begun, stopped bool
 }
 
-// watchPush returns the client and the body to use for a request. They differ only for git's push.
+// watchPush returns the client and the body to use for a request. They differ only for git's POSTs.
 func watchPush(c client, req *http.Request, body io.Reader) (client, io.Reader) {
-	if req.Method != http.MethodPost || req.Header.Get("Accept") != pushResult || !fromGit(req.Header) || req.Header.Get("Upgrade") != "" {
+	if awaitedResult(req.Method, req.Header) == "" || req.Header.Get("Upgrade") != "" {
 		return c, body
 	}
-	p := &pusher{client: c, body: body}
+	p := &gitClient{client: c, body: body}
 	return p, p
 }
 
-func (p *pusher) Read(b []byte) (int, error) {
+func (p *gitClient) Read(b []byte) (int, error) {
 	p.reading.Lock()
 	defer p.reading.Unlock()
 	if !p.setWaiting(true) {
@@ -104,7 +113,7 @@ func (p *pusher) Read(b []byte) (int, error) {
 	return n, err
 }
 
-func (p *pusher) setWaiting(waiting bool) (mayRead bool) {
+func (p *gitClient) setWaiting(waiting bool) (mayRead bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiting = waiting && !p.stopped
@@ -112,7 +121,7 @@ func (p *pusher) setWaiting(waiting bool) (mayRead bool) {
 }
 
 // interrupt spares the connection, unless somebody may be waiting on it.
-func (p *pusher) interrupt() {
+func (p *gitClient) interrupt() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stopped = true; p.waiting || p.begun {
@@ -120,7 +129,7 @@ func (p *pusher) interrupt() {
 	}
 }
 
-func (p *pusher) begin(resp *http.Response, trailers []string) {
+func (p *gitClient) begin(resp *http.Response, trailers []string) {
 	p.mu.Lock()
 	if p.begun = true; p.stopped {
 		p.client.interrupt()
@@ -130,7 +139,7 @@ func (p *pusher) begin(resp *http.Response, trailers []string) {
 }
 
 // discardRest reports whether the body came to its end within the limits.
-func (p *pusher) discardRest() bool {
+func (p *gitClient) discardRest() bool {
 	p.mu.Lock()
 	p.stopped = true
 	p.mu.Unlock()
