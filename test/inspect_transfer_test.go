@@ -25,7 +25,7 @@ func TestUnscannableIsNeverSilentlyClean(t *testing.T) {
 	t.Parallel()
 	var archive bytes.Buffer
 	z := zip.NewWriter(&archive)
-	file, _ := z.Create("notes.txt")
+	file, _ := z.CreateHeader(&zip.FileHeader{Name: "notes.txt", Flags: 1}) // marked as encrypted
 	_, _ = io.WriteString(file, strings.Repeat("notes ", 100))
 	_ = z.Close()
 	bodies := []hidingPlace{
@@ -34,7 +34,7 @@ func TestUnscannableIsNeverSilentlyClean(t *testing.T) {
 		{"/unknown-coding", "some text", []string{"Content-Encoding: lzma"}},
 		{"/damaged", inCoding("gzip", randomLetters(3, 2000))[:500], []string{"Content-Encoding: gzip"}},
 		{"/bomb", inCoding("zstd", strings.Repeat(" ", 48<<20)), []string{"Content-Encoding: zstd"}},
-		{"/five-layers", inBase64(inBase64(inBase64(inBase64(inBase64("a sentence that is long enough"))))), nil},
+		{"/seven-layers", inBase64(inBase64(inBase64(inBase64(inBase64(inBase64(inBase64("a sentence that is long enough"))))))), nil},
 	}
 	for verdict, settings := range map[api.Verdict]string{api.VerdictFlag: "", api.VerdictDeny: `unscannable = "deny"`} {
 		t.Run(string(verdict), func(t *testing.T) {

@@ -221,6 +221,9 @@ func TestWhatIsPublicIsNoKey(t *testing.T) {
 		inPEM("CERTIFICATE REQUEST", must(x509.CreateCertificateRequest(rand.Reader, new(x509.CertificateRequest), key))),
 		string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(key.Public())))),
 		b64("\x30\x6d\x02\x01\x00\x30\x68\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01" + string(randomBytes(93))), // encrypted data
+		`{"signature":"` + b64(string(randomBytes(900))) + `","thinking":"` + ending + `"}`,
+		`{"signature":"` + b64(string(randomBytes(48))) + `","thinking":"I saw:\n` + ending + `"}`,
+		`{"thinking":"` + heading + `\n","signature":"` + b64(string(randomBytes(900))) + `"}`,
 		certificate + heading + "\n...\n" + ending, heading + "\n" + certificate, certificate + ending,
 		"const heading = '" + heading + "'\nconst logo = '" + b64(string(randomBytes(300))) + "'\n",
 		strings.Join(strings.SplitAfter(testKeys(t, 4)["OpenSSH"].file, "\n")[:2], ""),
