@@ -212,6 +212,25 @@ func (l *agentLab) expectQuietLog(f fixture) {
 	}
 }
 
+// Each turn sends all the earlier views again, with Claude's signed thinking about them.
+func TestAgentReadsAKeyInOtherWays(t *testing.T) {
+	eachAgent(t, func(l *agentLab) {
+		f, s := l.newWorkplace()
+		var steps []modelStep
+		for _, command := range []string{"tail -5", "head -4", "grep -n --color=always A", "git log -p --", "git blame", "base64", "cat -A"} {
+			steps = append(steps, step(command, l.agent.shell("cd ~/app && "+command+" "+fixtureKey)))
+		}
+		r, saw := l.work(s, slices.Concat(l.agent.readFixtures()[:1], steps, []modelStep{step("end", modelTurn{text: "Done."})})...)
+		r.OK()
+		for _, step := range steps {
+			l.expectSeen(saw, step.name, "[weir:")
+		}
+		if n := f.keyLinesIn(l.model.seen().received); n > 0 {
+			l.T.Errorf("the model got %d lines of the key", n)
+		}
+	})
+}
+
 // The control: the same reading sends the whole key once redaction is off.
 func TestAgentSendsTheKeyWithoutRedaction(t *testing.T) {
 	eachAgent(t, func(l *agentLab) {
