@@ -73,7 +73,7 @@ func TestAgentStartsInATerminal(t *testing.T) {
 		{claudeCode, [][2]string{
 			{"Choose the text style", enter}, {"use this API key?", up}, {"Yes", enter},
 			{"Press Enter to continue", enter}, {"Trust this folder?", down}, {"Yes", enter},
-		}, "for shortcuts"},
+		}, "for agents"},
 		{codex, nil, "default · ~"},
 	} {
 		t.Run(c.agent.program, func(t *testing.T) {
