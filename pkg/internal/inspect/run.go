@@ -89,6 +89,7 @@ func (x *scan) run(v *view, at int) (end int) {
 		x.unpack(v, from+lead, c, true)
 	}
 
+	r.opaque = from < v.covered // the file is searched for those within it
 	x.enter(lines)
 	defer x.leave()
 	var done [6]int // for each alignment, how far it has been decoded
@@ -224,7 +225,7 @@ func (x *scan) tail(r *view, start, done int, e *encoding) {
 func (x *scan) decode(r *view, from, to int, e *encoding) {
 	x.decoded[r.depth] = e.decode(x.decoded[r.depth][:0], r.b[from:to])
 	last := to == len(r.b)
-	part := view{b: x.decoded[r.depth], depth: r.depth + 1, open: r.open && last, clipped: r.clipped && last, cut: r.cut && from < e.group}
+	part := view{b: x.decoded[r.depth], depth: r.depth + 1, open: r.open && last, clipped: r.clipped && last, cut: r.cut && from < e.group, opaque: r.opaque}
 	x.searchDecoded(part, origin{source: Span{from, to}, group: e.group, size: e.size})
 }
 
