@@ -10,8 +10,19 @@ import (
 	"sync"
 )
 
-// madeUp finds what people write where a secret would stand.
-var madeUp = sync.OnceValue(func() *regexp.Regexp {
+// madeUp returns where b has what people write in place of a secret, or nil.
+func madeUp(b []byte) []int {
+	// The pattern is slow, and real secrets have none of these.
+	lower := bytes.ToLower(b)
+	for _, word := range []string{"placeholder", "example", "redacted", "xxxxxxxx", "000000000000", "your", "change", "replace"} {
+		if bytes.Contains(lower, []byte(word)) {
+			return madeUpPattern().FindIndex(b)
+		}
+	}
+	return nil
+}
+
+var madeUpPattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`PLACEHOLDER|placeholder|EXAMPLE|[Ee]xample|REDACTED|redacted|x{8}|X{8}|0{12}|` +
 		`YOUR(?:[-_]|API|ACCESS|SECRET|TOKEN|KEY)|your[-_]|[Yy]our[A-Za-z]{0,12}(?:[Ss]ecret|[Tt]oken|[Kk]ey)|` +
 		`(?i:(?:change|replace)[-_]?(?:me|this|with))`)
@@ -27,7 +38,7 @@ func (d *Detector) judge(t *threads, match []byte) (place Span, sure bool) {
 			place = Span{at[2], at[3]}
 		}
 	}
-	if at := madeUp().FindIndex(head(match[place.From:place.To], maxMatch)); at != nil {
+	if at := madeUp(head(match[place.From:place.To], maxMatch)); at != nil {
 		// A whole secret does not become an example by what follows it.
 		if place.To, _, _ = p.run(t, match[:place.From+at[0]]); place.To <= place.From {
 			return Span{}, false

@@ -54,7 +54,7 @@ func (x *scan) foundKey(v *view, at, base int, d *Detector, least int) {
 
 func (x *scan) reportKey(secret []byte, base int, d *Detector) {
 	k := &x.key
-	if madeUp().Match(head(k.body, minKey)) || entropy(head(k.body, maxMatch)) < d.entropy || d.except != nil && d.except.Match(secret) {
+	if madeUp(head(k.body, minKey)) != nil || entropy(head(k.body, maxMatch)) < d.entropy || d.except != nil && d.except.Match(secret) {
 		return
 	}
 	var spans []Span
