@@ -2,7 +2,7 @@
 
 GO ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-LDFLAGS := -s -w -X github.com/weirproject/weir/pkg/internal/command.version=$(VERSION)
+LDFLAGS := -s -w -X github.com/weirproject/weir/pkg/internal/cli/command.version=$(VERSION)
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What both programs share. The numbers have twins in pkg/internal/datapath.
+// What both programs share. The numbers have twins in pkg/internal/host/bridge.
 #pragma once
 
 #include <linux/bpf.h>

@@ -163,7 +163,7 @@ func TestLLMHistoryPassesUnchangedEveryTurn(t *testing.T) {
 	var history []map[string]string
 	for turn, content := range []string{
 		"$ env\nCORP_KEY=" + s.Env("CORP_KEY") + "\n",
-		read("../pkg/internal/proxy/exchange.go") + read("../pkg/internal/inspect/judge.go"),
+		read("../pkg/internal/gateway/httpproxy/exchange.go") + read("../pkg/internal/secrets/scan/judge.go"),
 		read("../go.sum"),
 		`"node_modules/a": {"integrity": "sha512-` + inBase64(randomLetters(4, 64)) + `"}`,
 		"aws_access_key_id = AKIAIOSFODNN7EXAMPLE\naws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY\n",

@@ -23,7 +23,7 @@ $(PACKAGES)/done: tools/make/bench.mk
 .PHONY: bench-scanner
 bench-scanner: $(GITLEAKS) $(PACKAGES)/done
 	GITLEAKS=$(abspath $(GITLEAKS)) PACKAGES=$(abspath $(PACKAGES)) \
-		$(GO) test -tags bench -count 1 -v -run TestCompare -bench . ./pkg/internal/inspect
+		$(GO) test -tags bench -count 1 -v -run TestCompare -bench . ./pkg/internal/secrets/scan
 
 # Weir beside nginx, Squid and mitmproxy. See docs/performance.md.
 #   ROWS=get,post  PEERS=nginx  SHORT=1  PROFILE=1
@@ -33,6 +33,6 @@ BENCH := $(abspath .cache/bench)
 bench: $(GITLEAKS)
 	tools/apt-install nginx-light squid-openssl mitmproxy
 	$(GO) build -o $(BENCH)/ ./cmd/weir ./vm/...
-	$(GO) test -tags bench -c -o $(BENCH)/ ./test/bench ./pkg/internal/inspect ./pkg/internal/policy
+	$(GO) test -tags bench -c -o $(BENCH)/ ./test/bench ./pkg/internal/secrets/scan ./pkg/internal/policy
 	$(ROOT) env WEIR_TEST_BIN=$(BENCH) GITLEAKS=$(abspath $(GITLEAKS)) $(BENCH)/bench.test -test.v -test.timeout 30m \
 		-rows '$(ROWS)' -peers '$(PEERS)' $(if $(SHORT),-test.short) $(if $(PROFILE),-profiles $(BENCH))

@@ -6,5 +6,5 @@ CONSOLE_BIN := .cache/console/node_modules/.bin
 lint: lint-console
 lint-console:
 	tools/interop/console.sh --no-browser
-	$(CONSOLE_BIN)/biome check --error-on-warnings --config-path tools/console $(FIX) pkg/internal/console/web test/interop/testdata/console
+	$(CONSOLE_BIN)/biome check --error-on-warnings --config-path tools/console $(FIX) pkg/internal/daemon/console/web test/interop/testdata/console
 	$(CONSOLE_BIN)/tsc --project tools/console

@@ -11,7 +11,7 @@ $(NFPM):
 .PHONY: manual install package test-package
 manual:
 	rm -rf .cache/share
-	$(GO) run ./pkg/internal/manual .cache/share
+	$(GO) run ./pkg/internal/dev/manual .cache/share
 
 # Only the copying takes root, and only where the folder is not the user's.
 install: all manual

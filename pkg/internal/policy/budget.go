@@ -5,8 +5,8 @@ import (
 	"math"
 	"math/big"
 
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
 // MaxLimit is the largest limit, in units. Two of them in millionths add up
@@ -70,7 +70,7 @@ func (b *Budget) ReplyAmount(doc []byte) (int64, bool) {
 	return n, err == nil
 }
 
-func (l *loader) budget(b *block.Reader, r *Rule) *Budget {
+func (l *loader) budget(b *hclfile.Reader, r *Rule) *Budget {
 	budget := &Budget{Per: b.Duration("per", 0), Shared: b.Bool("shared", false)}
 	budget.amount = l.program(b, "amount", amountFields, expr.TypeNumber)
 	b.Require("limit")

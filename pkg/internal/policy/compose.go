@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
 )
 
 // presetPrefix starts the file name of a built-in ruleset.
@@ -18,12 +18,12 @@ var kinds = []string{KindDeny, KindAllow, KindAsk, KindBudget}
 
 // ruleset is the rules of a ruleset block, or a policy's own.
 type ruleset struct {
-	block     *block.Reader
+	block     *hclfile.Reader
 	rules     []*Rule
 	reactions []*Reaction
 }
 
-func (l *loader) ruleset(b *block.Reader) *ruleset {
+func (l *loader) ruleset(b *hclfile.Reader) *ruleset {
 	set, taken := &ruleset{block: b}, map[string]string{}
 	for _, kind := range kinds {
 		for _, child := range b.Blocks(kind, "name") {
@@ -70,7 +70,7 @@ func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
 	}
 }
 
-func (l *loader) policy(b *block.Reader) *Policy {
+func (l *loader) policy(b *hclfile.Reader) *Policy {
 	p := l.compose(b.Name(), l.ruleset(b))
 	p.labelBudget, p.Syscalls = labelBudget(b, DefaultLabelBudget), syscalls(b.Block("syscalls"))
 	if own := l.inspect(b); own != nil {
@@ -170,7 +170,7 @@ func overlap(a, b *match.Hosts) bool {
 	return slices.ContainsFunc(a.Patterns(), func(h *match.Host) bool { return slices.ContainsFunc(b.Patterns(), h.Overlaps) })
 }
 
-func syscalls(b *block.Reader) (p api.SyscallPolicy) {
+func syscalls(b *hclfile.Reader) (p api.SyscallPolicy) {
 	if b == nil {
 		return p
 	}

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/match"
-	"github.com/weirproject/weir/pkg/internal/refusal"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
 // Decide judges a query. It changes nothing, though it may Peek at a body.

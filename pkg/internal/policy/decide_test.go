@@ -11,8 +11,8 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/weirproject/weir/pkg/internal/git"
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 func must[T any](v T, err error) T {

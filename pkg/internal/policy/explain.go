@@ -9,9 +9,9 @@ import (
 	"github.com/agext/levenshtein"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/match"
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 // maxMisses is how many near misses are listed.

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/git"
-	"github.com/weirproject/weir/pkg/internal/llm"
-	"github.com/weirproject/weir/pkg/internal/mcp"
-	"github.com/weirproject/weir/pkg/internal/sign"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/llm"
+	"github.com/weirproject/weir/pkg/internal/wire/mcp"
+	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
 
 // whenFields is all that a condition can look at.

@@ -1,8 +1,8 @@
 package policy
 
 import (
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/git"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
 )
 
 func beforePush(g *git.Facts) bool {

@@ -6,7 +6,7 @@ import (
 	"net"
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/base/match"
 )
 
 // Grant is an allow for HTTP that an operator gave to one sandbox.

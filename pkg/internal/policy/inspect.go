@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/block"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 )
 
 // DefaultInspect holds the settings of a policy without an inspect block.
@@ -27,7 +27,7 @@ type inspectBlock struct {
 }
 
 // inspect decodes the inspect block in outer, if there is one.
-func (l *loader) inspect(outer *block.Reader) *inspectBlock {
+func (l *loader) inspect(outer *hclfile.Reader) *inspectBlock {
 	b := outer.Block("inspect")
 	if b == nil {
 		return nil
@@ -44,7 +44,7 @@ func (l *loader) inspect(outer *block.Reader) *inspectBlock {
 		case fingerprint.MatchString(name):
 			own.Except[i] = strings.ToLower(name)
 		default:
-			b.Errorf("except", "there is no detector %q%s; a secret's fingerprint has 16 hexadecimal digits", name, block.Suggest(name, names))
+			b.Errorf("except", "there is no detector %q%s; a secret's fingerprint has 16 hexadecimal digits", name, hclfile.Suggest(name, names))
 		}
 	}
 	return own

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
 )
 
 // Warnings looks for rules that compile but are probably mistakes. It is not
 // safe for concurrent use.
-func (rs *Rules) Warnings() block.Problems {
+func (rs *Rules) Warnings() hclfile.Problems {
 	given := map[string]bool{}
 	for _, name := range rs.Names() {
 		p := rs.policies[name]

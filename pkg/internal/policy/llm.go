@@ -3,8 +3,8 @@ package policy
 import (
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/llm"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/llm"
 )
 
 // endpoint returns the model API that the view calls, if it calls one.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/credential"
-	"github.com/weirproject/weir/pkg/internal/inspect"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 	"github.com/weirproject/weir/rules/presets"
 )
 
@@ -29,7 +29,7 @@ func Load(path string) (*Rules, error) {
 	}
 	l := newLoader()
 	for _, path := range paths {
-		src, err := block.ReadLimited(path)
+		src, err := hclfile.ReadLimited(path)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the rules: %w", err)
 		}
@@ -85,7 +85,7 @@ func Presets() []string {
 func Preset(name string) ([]byte, error) {
 	src, err := presets.Files.ReadFile(name + ".hcl")
 	if err != nil {
-		return nil, fmt.Errorf("there is no preset %q%s", name, block.Suggest(name, Presets()))
+		return nil, fmt.Errorf("there is no preset %q%s", name, hclfile.Suggest(name, Presets()))
 	}
 	return src, nil
 }
@@ -93,7 +93,7 @@ func Preset(name string) ([]byte, error) {
 // loader holds the state of one compilation.
 type loader struct {
 	*Rules
-	files []*block.Reader
+	files []*hclfile.Reader
 	// broken says that a file did not parse. What it defines is then not
 	// known, so references that lead nowhere are not reported.
 	broken   bool
@@ -107,15 +107,15 @@ type loader struct {
 func newLoader() *loader {
 	return &loader{
 		Rules: &Rules{
-			Credentials: map[string]credential.Credential{}, credentialAt: map[string]hcl.Range{},
-			policies: map[string]*Policy{}, source: &block.Source{},
+			Credentials: map[string]broker.Credential{}, credentialAt: map[string]hcl.Range{},
+			policies: map[string]*Policy{}, source: &hclfile.Source{},
 		},
 		digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{}, lists: map[string]any{},
 	}
 }
 
-func (l *loader) parse(path string, src []byte) *block.Reader {
-	sum := sha256.Sum256(block.Clean(src))
+func (l *loader) parse(path string, src []byte) *hclfile.Reader {
+	sum := sha256.Sum256(hclfile.Clean(src))
 	l.digest.Write(sum[:])
 	return l.source.Parse(path, src)
 }
@@ -130,7 +130,7 @@ func (l *loader) add(path string, src []byte) {
 
 // blocks returns the top-level blocks of a type from all files, and reports
 // those whose name is taken.
-func (l *loader) blocks(typ string, labels ...string) (list []*block.Reader) {
+func (l *loader) blocks(typ string, labels ...string) (list []*hclfile.Reader) {
 	for _, file := range l.files {
 		for _, b := range file.Blocks(typ, labels...) {
 			if typ != "test" {
@@ -143,7 +143,7 @@ func (l *loader) blocks(typ string, labels ...string) (list []*block.Reader) {
 	return list
 }
 
-func claim(taken map[string]string, b *block.Reader) {
+func claim(taken map[string]string, b *hclfile.Reader) {
 	key := b.Type + " " + b.Name()
 	if at, ok := taken[key]; ok {
 		b.Errorf("", "%s %q is already defined, at %s", b.Type, b.Name(), at)
@@ -155,19 +155,19 @@ func claim(taken map[string]string, b *block.Reader) {
 // compile decodes each type of block after those that it can refer to.
 func (l *loader) compile() (*Rules, error) {
 	l.readLocals()
-	var detectors []*inspect.Detector
+	var detectors []*scan.Detector
 	for _, b := range l.blocks("detector", "name") {
-		if d := inspect.Decode(b.Name(), b); d != nil && !b.Failed() {
+		if d := scan.Decode(b.Name(), b); d != nil && !b.Failed() {
 			detectors = append(detectors, d)
 		}
 	}
 	var err error
-	if l.Detectors, err = inspect.Builtin().With(detectors...); err != nil {
+	if l.Detectors, err = scan.Builtin().With(detectors...); err != nil {
 		l.source.Add(&hcl.Diagnostic{Severity: hcl.DiagError, Summary: err.Error()})
-		l.Detectors = inspect.Builtin()
+		l.Detectors = scan.Builtin()
 	}
 	for _, b := range l.blocks("credential", "type", "name") {
-		l.Credentials[b.Name()], l.credentialAt[b.Name()] = credential.Decode(b.Labels[0], b.Name(), b), b.Range("")
+		l.Credentials[b.Name()], l.credentialAt[b.Name()] = broker.Decode(b.Labels[0], b.Name(), b), b.Range("")
 	}
 	for _, b := range l.blocks("upstream", "name") {
 		l.upstream(b)

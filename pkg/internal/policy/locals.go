@@ -9,9 +9,9 @@ import (
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
 
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/secret"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
 
 // fileFunctions can be used anywhere outside conditions.
@@ -25,7 +25,7 @@ var fileFunctions = map[string]function.Function{
 // locals are named values, shared by all files. One that looks at a request is
 // a macro, which only conditions and amounts can use.
 type locals struct {
-	blocks    map[string]*block.Reader
+	blocks    map[string]*hclfile.Reader
 	constants map[string]cty.Value
 	macros    map[string]hcl.Expression
 	busy      map[string]bool
@@ -33,7 +33,7 @@ type locals struct {
 
 func (l *loader) readLocals() {
 	ls := &l.locals
-	*ls = locals{map[string]*block.Reader{}, map[string]cty.Value{}, map[string]hcl.Expression{}, map[string]bool{}}
+	*ls = locals{map[string]*hclfile.Reader{}, map[string]cty.Value{}, map[string]hcl.Expression{}, map[string]bool{}}
 	for _, file := range l.files {
 		for _, b := range file.Blocks("locals") {
 			for _, name := range b.Names() {
@@ -65,8 +65,8 @@ func (l *loader) readLocals() {
 	}
 }
 
-func fileContext(file *block.Reader, locals cty.Value) *hcl.EvalContext {
-	functions := secret.Functions(file.Dir())
+func fileContext(file *hclfile.Reader, locals cty.Value) *hcl.EvalContext {
+	functions := source.Functions(file.Dir())
 	maps.Copy(functions, fileFunctions)
 	return &hcl.EvalContext{Variables: map[string]cty.Value{"local": locals}, Functions: functions}
 }
@@ -113,7 +113,7 @@ func (ls *locals) scope(fields map[string]expr.Type) *expr.Scope {
 }
 
 // program compiles an attribute, or returns nil if it is not set.
-func (l *loader) program(b *block.Reader, name string, fields map[string]expr.Type, want expr.Type) *expr.Program {
+func (l *loader) program(b *hclfile.Reader, name string, fields map[string]expr.Type, want expr.Type) *expr.Program {
 	e := b.Expr(name)
 	if e == nil {
 		return nil

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
 const manual = "../../../docs/rules.md"

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
 func pick(r *rand.Rand, choices ...string) string { return choices[r.IntN(len(choices))] }

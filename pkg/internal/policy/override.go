@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 // maxMethods is the most methods that one request may name.

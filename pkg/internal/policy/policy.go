@@ -17,27 +17,27 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/credential"
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/inspect"
-	"github.com/weirproject/weir/pkg/internal/match"
-	"github.com/weirproject/weir/pkg/internal/secret"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
 
 // Rules is everything that a file, or a folder of files, defines.
 type Rules struct {
 	// Hash identifies the files' content, however they were saved.
 	Hash        string
-	Credentials map[string]credential.Credential
-	Detectors   *inspect.Detectors
+	Credentials map[string]broker.Credential
+	Detectors   *scan.Detectors
 	Tests       []*Test
 	// Included are the other files that were read, by their absolute paths.
 	Included []string
 
 	policies  map[string]*Policy
 	upstreams []*Upstream
-	source    *block.Source
+	source    *hclfile.Source
 	// Where each credential is defined, for warnings.
 	credentialAt map[string]hcl.Range
 }
@@ -55,7 +55,7 @@ func (rs *Rules) Policy(name string) (*Policy, error) {
 	case len(names) == 0:
 		return nil, errors.New(`the rules define no policy: add a block policy "NAME" { … }`)
 	case name != "":
-		return nil, fmt.Errorf("there is no policy %q%s", name, block.Suggest(name, names))
+		return nil, fmt.Errorf("there is no policy %q%s", name, hclfile.Suggest(name, names))
 	case len(names) > 1:
 		return nil, fmt.Errorf("name a policy: the rules define %s", strings.Join(names, ", "))
 	}
@@ -71,9 +71,9 @@ type Upstream struct {
 	RootCAs *x509.CertPool
 	// Proxy is an http or https proxy. ProxyAuth holds its "user:password".
 	Proxy     *url.URL
-	ProxyAuth *secret.Ref
+	ProxyAuth *source.Ref
 	// ClientCert and ClientKey hold PEM, for mutual TLS.
-	ClientCert, ClientKey *secret.Ref
+	ClientCert, ClientKey *source.Ref
 
 	hosts *match.Hosts
 }
@@ -81,7 +81,7 @@ type Upstream struct {
 // Policy is what one sandbox may do.
 type Policy struct {
 	Name        string
-	Credentials []credential.Credential
+	Credentials []broker.Credential
 	Inspect     Inspect
 	Reactions   []*Reaction
 	Syscalls    api.SyscallPolicy

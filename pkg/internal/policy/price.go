@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/llm"
-	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/llm"
 )
 
 var (
@@ -29,7 +29,7 @@ type price struct {
 var tokenPrice = price{"*", Unit * Unit, Unit * Unit, Unit * Unit, Unit * Unit}
 
 // prices decodes a budget's price blocks, the closest pattern first.
-func prices(budget *block.Reader) (list []price) {
+func prices(budget *hclfile.Reader) (list []price) {
 	taken := map[string]string{}
 	for _, b := range budget.Blocks("price", "model") {
 		claim(taken, b)

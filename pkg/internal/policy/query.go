@@ -1,9 +1,9 @@
 package policy
 
 import (
-	"github.com/weirproject/weir/pkg/internal/git"
-	"github.com/weirproject/weir/pkg/internal/refusal"
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 // Subject is the sandbox that asks, as it stands at this moment.

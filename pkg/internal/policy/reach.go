@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/weirproject/weir/pkg/internal/expr"
-	"github.com/weirproject/weir/pkg/internal/match"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
 // DefaultLabelBudget is how many bytes of new labels a sandbox may use under

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/expr"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
 const (
@@ -43,13 +43,13 @@ var (
 )
 
 // checkName keeps names fit for headers, logs and keys in the state.
-func checkName(b *block.Reader, attribute, name string) {
+func checkName(b *hclfile.Reader, attribute, name string) {
 	if name == "" || len(name) > MaxName || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		b.Errorf(attribute, "a name has 1 to %d printable characters", MaxName)
 	}
 }
 
-func label(b *block.Reader) string {
+func label(b *hclfile.Reader) string {
 	name := b.StringOr("label", "")
 	if b.Has("label") && !b.Failed() {
 		checkName(b, "label", name)
@@ -57,12 +57,12 @@ func label(b *block.Reader) string {
 	return name
 }
 
-func newRule(b *block.Reader) *Rule {
+func newRule(b *hclfile.Reader) *Rule {
 	checkName(b, "", b.Name())
 	return &Rule{Kind: b.Type, Name: b.Name(), At: b.At(), where: b.Range("")}
 }
 
-func (l *loader) rule(b *block.Reader) *Rule {
+func (l *loader) rule(b *hclfile.Reader) *Rule {
 	r := newRule(b)
 	r.protocol = Protocol(b.OneOf("protocol", "", protocols...))
 	wrongProtocol := b.Has("protocol") && r.protocol == ""
@@ -120,7 +120,7 @@ func share[T any](l *loader, words []string, list T) T {
 	return l.lists[key].(T)
 }
 
-func (l *loader) allowRule(b *block.Reader, r *Rule) {
+func (l *loader) allowRule(b *hclfile.Reader, r *Rule) {
 	r.label, r.inspect = label(b), l.inspect(b)
 	r.passthrough, r.readOnly = b.Bool("passthrough", false), b.Bool("read_only", false)
 	r.labelBudget = labelBudget(b, -1)
@@ -154,13 +154,13 @@ func (l *loader) allowRule(b *block.Reader, r *Rule) {
 	}
 }
 
-func labelBudget(b *block.Reader, def int) int {
+func labelBudget(b *hclfile.Reader, def int) int {
 	return int(min(b.Size("label_budget", int64(def)), 1<<30))
 }
 
 // checkProtocol refuses what the rule's protocol never has: an allow would not
 // match, and worse, neither would a deny.
-func checkProtocol(b *block.Reader, r *Rule) {
+func checkProtocol(b *hclfile.Reader, r *Rule) {
 	if r.databases != nil && (r.methods != nil || r.paths != nil) && r.protocol == "" {
 		b.Errorf("databases", "nothing has both a database and a method or path")
 	}
@@ -200,7 +200,7 @@ func normalMethod(s string) (string, error) {
 	return strings.ToUpper(s), nil
 }
 
-func (l *loader) reaction(b *block.Reader) *Reaction {
+func (l *loader) reaction(b *hclfile.Reader) *Reaction {
 	r := &Reaction{Rule: *newRule(b), Count: b.Int("count", 1), Within: b.Duration("within", 0), Label: label(b), CutOff: b.Bool("cut_off", false)}
 	r.Monitor, r.Guesses = b.Bool("monitor", false), b.Bool("guesses", false)
 	b.Each("reasons", func(s string) error {
@@ -234,7 +234,7 @@ func oneOf(what, name string, choices []string) error {
 	if slices.Contains(choices, name) {
 		return nil
 	}
-	return fmt.Errorf("there is no %s %q%s", what, name, block.Suggest(name, choices))
+	return fmt.Errorf("there is no %s %q%s", what, name, hclfile.Suggest(name, choices))
 }
 
 func texts[T ~string](list []T) (out []string) {

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 // StdioHost stands, in rules and in the log, for an MCP server's standard input.

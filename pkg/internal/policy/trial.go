@@ -10,12 +10,12 @@ import (
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/git"
-	"github.com/weirproject/weir/pkg/internal/match"
-	"github.com/weirproject/weir/pkg/internal/pgsql"
-	"github.com/weirproject/weir/pkg/internal/refusal"
-	"github.com/weirproject/weir/pkg/internal/request"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/pgsql"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 // Sample is traffic as a person describes it, in a test block or on the command line.
@@ -169,7 +169,7 @@ type Test struct {
 	expect, rule, reason string
 }
 
-func (l *loader) test(b *block.Reader) *Test {
+func (l *loader) test(b *hclfile.Reader) *Test {
 	t := &Test{
 		Name: b.Name(), At: b.At(),
 		subject: Subject{ID: "test", Labels: b.Strings("labels"), Tags: b.StringMap("tags")},

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirproject/weir/pkg/internal/block"
-	"github.com/weirproject/weir/pkg/internal/match"
-	"github.com/weirproject/weir/pkg/internal/secret"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
 
 // Upstream returns the upstream block whose pattern fits a host most closely,
@@ -40,7 +40,7 @@ func closeness(h *match.Host) int {
 	return max(0, (len(text)-stars)<<8-stars)
 }
 
-func (l *loader) upstream(b *block.Reader) {
+func (l *loader) upstream(b *hclfile.Reader) {
 	u := &Upstream{Name: b.Name(), hosts: b.Hosts("hosts")}
 	b.Require("hosts")
 	for _, other := range l.upstreams {
@@ -75,19 +75,19 @@ func (l *loader) upstream(b *block.Reader) {
 	slices.SortFunc(l.upstreams, func(a, b *Upstream) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-func optionalSecret(b *block.Reader, name string) *secret.Ref {
+func optionalSecret(b *hclfile.Reader, name string) *source.Ref {
 	if !b.Has(name) {
 		return nil
 	}
-	return secret.Attr(b, name)
+	return source.Attr(b, name)
 }
 
-func (l *loader) roots(b *block.Reader) *x509.CertPool {
+func (l *loader) roots(b *hclfile.Reader) *x509.CertPool {
 	path := b.File("ca_file")
 	if path == "" {
 		return nil
 	}
-	pem, err := block.ReadLimited(path)
+	pem, err := hclfile.ReadLimited(path)
 	if err != nil {
 		b.Errorf("ca_file", "cannot read the CA: %v", err)
 		return nil
@@ -96,7 +96,7 @@ func (l *loader) roots(b *block.Reader) *x509.CertPool {
 	if err != nil {
 		pool = x509.NewCertPool()
 	}
-	pem = block.Clean(pem)
+	pem = hclfile.Clean(pem)
 	if !pool.AppendCertsFromPEM(pem) {
 		b.Errorf("ca_file", "there is no PEM certificate in %s", path)
 	}
@@ -105,7 +105,7 @@ func (l *loader) roots(b *block.Reader) *x509.CertPool {
 	return pool
 }
 
-func proxyURL(b *block.Reader) *url.URL {
+func proxyURL(b *hclfile.Reader) *url.URL {
 	text := b.String("proxy")
 	if text == "" {
 		return nil

@@ -1,0 +1,135 @@
+// Package hclfile reads HCL as people save it, decodes it block by block, and
+// reports every problem at once. It must not know what any block means.
+package hclfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"unicode/utf16"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+)
+
+const (
+	// MaxFile is the size of the largest file that is read.
+	MaxFile = 16 << 20
+	// MaxDepth bounds nesting, and chains of operators, which the parser
+	// follows on its stack.
+	MaxDepth = 1000
+)
+
+// Source is a set of files that are decoded together, and their problems. The
+// zero value is ready for use.
+type Source struct {
+	files     map[string][]byte
+	diags     hcl.Diagnostics
+	concealed []hcl.Range
+}
+
+// ReadFile parses the file at path. It returns nil, and records why, if the
+// file cannot be read or is not HCL.
+func (s *Source) ReadFile(path string) *Reader {
+	src, err := ReadLimited(path)
+	if err != nil {
+		s.Add(&hcl.Diagnostic{Severity: hcl.DiagError, Summary: err.Error()})
+		return nil
+	}
+	return s.Parse(path, src)
+}
+
+// ReadLimited reads a file of at most MaxFile bytes.
+func ReadLimited(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	src, err := io.ReadAll(io.LimitReader(f, MaxFile+1))
+	if err == nil && len(src) > MaxFile {
+		err = fmt.Errorf("%s is larger than %d MiB", path, MaxFile>>20)
+	}
+	return src, err
+}
+
+// Parse is ReadFile for bytes that are already in memory.
+func (s *Source) Parse(path string, src []byte) *Reader {
+	src = Clean(src)
+	if s.files == nil {
+		s.files = map[string][]byte{}
+	}
+	s.files[path] = src
+	if at, deep := tooDeep(path, src); deep {
+		s.Errorf(at, "this is nested more than %d deep", MaxDepth)
+		return nil
+	}
+	file, diags := hclsyntax.ParseConfig(src, path, hcl.InitialPos)
+	s.Add(diags...)
+	if diags.HasErrors() {
+		return nil
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		dir = filepath.Dir(path)
+	}
+	start := hcl.Range{Filename: path, Start: hcl.InitialPos, End: hcl.InitialPos}
+	return &Reader{source: s, body: file.Body.(*hclsyntax.Body), head: start, dir: dir}
+}
+
+// Text returns the source at a range.
+func (s *Source) Text(at hcl.Range) string { return string(at.SliceBytes(s.files[at.Filename])) }
+
+// Clean returns a file as UTF-8 with plain line ends, no byte-order mark and
+// one final newline, however an editor or PowerShell saved it.
+func Clean(src []byte) []byte {
+	switch {
+	case bytes.HasPrefix(src, []byte{0xff, 0xfe}):
+		src = fromUTF16(src, binary.LittleEndian)
+	case bytes.HasPrefix(src, []byte{0xfe, 0xff}):
+		src = fromUTF16(src, binary.BigEndian)
+	}
+	src = bytes.TrimLeft(src, "\ufeff")
+	src = bytes.ReplaceAll(src, []byte("\r\n"), []byte("\n"))
+	src = bytes.ReplaceAll(src, []byte("\r"), []byte("\n"))
+	return append(bytes.TrimRight(src, "\n"), '\n')
+}
+
+func fromUTF16(src []byte, order binary.ByteOrder) []byte {
+	units := make([]uint16, len(src)/2)
+	for i := range units {
+		units[i] = order.Uint16(src[2*i:])
+	}
+	return []byte(string(utf16.Decode(units)))
+}
+
+// tooDeep finds nesting that would overflow the parser's stack, which no
+// recover can catch.
+func tooDeep(path string, src []byte) (hcl.Range, bool) {
+	tokens, _ := hclsyntax.LexConfig(src, path, hcl.InitialPos)
+	var outer []int // the depth at each open bracket
+	depth, base := 0, 0
+	for _, t := range tokens {
+		switch t.Type {
+		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
+			outer = append(outer, base, depth)
+			depth++
+			base = depth
+		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
+			if n := len(outer) - 2; n >= 0 {
+				base, depth, outer = outer[n], outer[n+1], outer[:n]
+			}
+		case hclsyntax.TokenBang, hclsyntax.TokenMinus, hclsyntax.TokenQuestion, hclsyntax.TokenStar:
+			depth++
+		case hclsyntax.TokenComma, hclsyntax.TokenEqual:
+			depth = base
+		}
+		if depth > MaxDepth {
+			return t.Range, true
+		}
+	}
+	return hcl.Range{}, false
+}

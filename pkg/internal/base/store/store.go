@@ -1,0 +1,229 @@
+// Package store keeps what a node must remember across a restart, in one
+// file of named buckets. A write that has returned is on disk. The package
+// must not know what the values mean.
+package store
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// Version is the layout of the file. A newer file is refused, not guessed at.
+const Version = 1
+
+const (
+	fileName   = "state.db"
+	metaBucket = "meta"
+	versionKey = "version"
+	// lockWait covers the exit of a process that was killed a moment ago.
+	lockWait = 2 * time.Second
+)
+
+// ErrLocked means that another process has the state open.
+var ErrLocked = errors.New("another Weir is using it")
+
+// DB is a node's state. It is safe for concurrent use.
+type DB struct {
+	bolt *bolt.DB
+
+	mu      sync.Mutex
+	pending *batch // writes that wait for the commit in progress
+
+	commit sync.Mutex
+}
+
+// batch is a group of writes that share one flush to disk.
+type batch struct {
+	writes []write
+	done   chan struct{}
+	err    error
+}
+
+// write stores a value, or deletes its key when the value is nil.
+type write struct {
+	bucket, key string
+	value       []byte
+}
+
+// Open opens the state in dir, and makes both if need be.
+func Open(dir string) (*DB, error) { return open(dir, false) }
+
+// OpenEphemeral is Open for state that nothing will read after a crash of the
+// host. It does not wait for the disk.
+func OpenEphemeral(dir string) (*DB, error) { return open(dir, true) }
+
+func open(dir string, ephemeral bool) (*DB, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("state directory: %w", err)
+	}
+	path := filepath.Join(dir, fileName)
+	b, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, NoSync: ephemeral, NoGrowSync: ephemeral})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		err = ErrLocked
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w", path, err)
+	}
+	if err := b.Update(checkVersion); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot use %s: %w", path, err), b.Close())
+	}
+	return &DB{bolt: b}, nil
+}
+
+func checkVersion(tx *bolt.Tx) error {
+	meta, err := tx.CreateBucketIfNotExists([]byte(metaBucket))
+	if err != nil {
+		return err
+	}
+	want := strconv.Itoa(Version)
+	switch got := meta.Get([]byte(versionKey)); {
+	case got == nil:
+		return meta.Put([]byte(versionKey), []byte(want))
+	case string(got) != want:
+		return fmt.Errorf("it has version %q, and this Weir reads version %s", got, want)
+	}
+	return nil
+}
+
+// Close releases the file.
+func (db *DB) Close() error { return db.bolt.Close() }
+
+// apply returns when the writes are on disk. Writers that arrive during a
+// commit share the next one, so a lone writer never waits for company and a
+// crowd pays for one flush.
+func (db *DB) apply(writes ...write) error {
+	for _, w := range writes {
+		// Checked here, since one bad write would fail its whole batch.
+		if w.key == "" || len(w.key) > bolt.MaxKeySize {
+			return fmt.Errorf("state: a key in %s has %d bytes", w.bucket, len(w.key))
+		}
+	}
+	db.mu.Lock()
+	b, first := db.pending, db.pending == nil
+	if first {
+		b = &batch{done: make(chan struct{})}
+		db.pending = b
+	}
+	b.writes = append(b.writes, writes...)
+	db.mu.Unlock()
+
+	if first {
+		db.commit.Lock()
+		db.mu.Lock()
+		db.pending = nil
+		db.mu.Unlock()
+		b.err = db.bolt.Update(b.store)
+		db.commit.Unlock()
+		close(b.done)
+	}
+	<-b.done
+	if b.err != nil {
+		return fmt.Errorf("cannot write the state: %w", b.err)
+	}
+	return nil
+}
+
+func (b *batch) store(tx *bolt.Tx) error {
+	for _, w := range b.writes {
+		bucket, err := tx.CreateBucketIfNotExists([]byte(w.bucket))
+		if err != nil {
+			return err
+		}
+		if w.value == nil {
+			err = bucket.Delete([]byte(w.key))
+		} else {
+			err = bucket.Put([]byte(w.key), w.value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Bucket is one named set of keys and values.
+type Bucket struct {
+	db   *DB
+	name string
+}
+
+// Bucket returns the named bucket, which exists from its first write.
+func (db *DB) Bucket(name string) *Bucket { return &Bucket{db, name} }
+
+// Get returns a copy of key's value, or nil if there is none.
+func (b *Bucket) Get(key string) (value []byte, err error) {
+	err = b.db.bolt.View(func(tx *bolt.Tx) error {
+		if bucket := tx.Bucket([]byte(b.name)); bucket != nil {
+			value = bytes.Clone(bucket.Get([]byte(key)))
+		}
+		return nil
+	})
+	return value, err
+}
+
+// Put returns when the value is on disk. Concurrent writes share one flush.
+func (b *Bucket) Put(key string, value []byte) error {
+	if value == nil {
+		value = []byte{}
+	}
+	return b.db.apply(write{b.name, key, value})
+}
+
+// Delete removes the key. A missing key is no error.
+func (b *Bucket) Delete(key string) error { return b.db.apply(write{b.name, key, nil}) }
+
+// Each calls fn for every entry in key order, until fn returns an error. It
+// works on a copy, so fn may write.
+func (b *Bucket) Each(fn func(key string, value []byte) error) error {
+	var entries []write
+	err := b.db.bolt.View(func(tx *bolt.Tx) error {
+		bucket := tx.Bucket([]byte(b.name))
+		if bucket == nil {
+			return nil
+		}
+		return bucket.ForEach(func(k, v []byte) error {
+			entries = append(entries, write{key: string(k), value: bytes.Clone(v)})
+			return nil
+		})
+	})
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if err := fn(e.key, e.value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// GetJSON decodes key's value into v, and reports whether there was one.
+func (b *Bucket) GetJSON(key string, v any) (bool, error) {
+	value, err := b.Get(key)
+	if value == nil || err != nil {
+		return false, err
+	}
+	if err := json.Unmarshal(value, v); err != nil {
+		return false, fmt.Errorf("state: %s/%s: %w", b.name, key, err)
+	}
+	return true, nil
+}
+
+// PutJSON is Put for v's JSON form.
+func (b *Bucket) PutJSON(key string, v any) error {
+	value, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return b.Put(key, value)
+}

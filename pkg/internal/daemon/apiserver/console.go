@@ -1,0 +1,21 @@
+package apiserver
+
+import (
+	"net/http"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/daemon/console"
+)
+
+func init() {
+	add(route{
+		method: "GET", path: "/v1/whoami", name: "WhoAmI", summary: "Say who the caller is taken for",
+		roles: []api.Role{api.RoleViewer, api.RoleApprover},
+	}, func(c *call, _ none) (api.Caller, error) { return api.Caller{Actor: c.actor, Role: c.role}, nil })
+}
+
+// ServeConsole adds the console's files. They hold no data, and so need no token.
+func (s *Server) ServeConsole() {
+	s.mux.HandleFunc("GET "+console.Path, console.Serve)
+	s.mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
+}

@@ -1,0 +1,86 @@
+package apiserver
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+)
+
+func init() {
+	routes = append(routes, route{
+		method: http.MethodGet, path: "/v1/flows", name: "Flows", roles: viewers,
+		summary: "Read the flow log, one record a line, oldest first.",
+		query: map[string]string{
+			"sandbox": "A sandbox's id. May be repeated, like kind, verdict, reason, rule and host.",
+			"kind":    "A kind of event.", "verdict": "A verdict.", "reason": "A reason.", "rule": "A rule's name.",
+			"host": "A host pattern, as in rules.", "severity": "The lowest severity.", "id": "A flow's id.",
+			"since": "The earliest time, in RFC 3339.", "after": "Leave out the records up to this seq.",
+			"last": "Leave out all but so many of the records that are there already.", "follow": "true waits for new records.",
+		},
+		out: bodyType[FlowRecord](), outMedia: "application/x-ndjson", status: http.StatusOK, serve: serveFlows,
+	})
+	add(route{
+		method: http.MethodGet, path: "/v1/flows/verify", name: "VerifyFlows", roles: viewers,
+		summary: "Check the flow log's hash chain. A break in it is a 409.",
+		query:   map[string]string{"expect": "The SEQ:HASH of a record that must be in the chain."},
+	}, func(c *call, _ none) (proof api.FlowProof, err error) {
+		path, err := c.node.ReadableFlowLog()
+		if err != nil {
+			return proof, err
+		}
+		if proof, err = flowlog.Verify(flowlog.Files(path), c.r.URL.Query().Get("expect")); err != nil {
+			return proof, failure(http.StatusConflict, "%v", err)
+		}
+		return proof, nil
+	})
+}
+
+// FlowRecord describes a line of the flow log: an event and its links in the hash chain.
+type FlowRecord struct {
+	api.Event
+	Prev string `json:"prev,omitempty"`
+	Hash string `json:"hash"`
+}
+
+func serveFlows(c *call) error {
+	q, err := flowQuery(c.r.URL.Query())
+	if err != nil {
+		return failure(http.StatusBadRequest, "%v", err)
+	}
+	path, err := c.node.ReadableFlowLog()
+	if err != nil {
+		return err
+	}
+	c.Header().Set("Content-Type", "application/x-ndjson")
+	c.WriteHeader(http.StatusOK)
+	reply := http.NewResponseController(c)
+	_ = reply.Flush()
+	return flowlog.Select(c.ctx, path, q, func(line []byte) error {
+		_, _ = c.Write(line)
+		if _, err := c.Write([]byte("\n")); err != nil || !q.Follow {
+			return err
+		}
+		return reply.Flush()
+	})
+}
+
+func flowQuery(v url.Values) (q api.FlowQuery, err error) {
+	q.FlowFilter = api.FlowFilter{
+		Sandboxes: v["sandbox"], Kinds: v["kind"], Verdicts: v["verdict"], Reasons: v["reason"], Rules: v["rule"],
+		Hosts: v["host"], Severity: v.Get("severity"), ID: v.Get("id"),
+	}
+	var problems [4]error
+	q.After, problems[0] = strconv.ParseUint(cmp.Or(v.Get("after"), "0"), 10, 64)
+	q.Last, problems[1] = strconv.Atoi(cmp.Or(v.Get("last"), "0"))
+	q.Follow, problems[2] = strconv.ParseBool(cmp.Or(v.Get("follow"), "false"))
+	if v.Has("since") {
+		q.Since, problems[3] = time.Parse(time.RFC3339, v.Get("since"))
+	}
+	return q, errors.Join(errors.Join(problems[:]...), flowlog.Check(q))
+}

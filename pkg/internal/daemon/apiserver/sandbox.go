@@ -1,0 +1,36 @@
+package apiserver
+
+import (
+	"net/http"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+func init() {
+	add(route{method: "GET", path: "/v1/node", name: "Node", summary: "Describe the daemon", roles: viewers},
+		func(c *call, _ none) (api.Node, error) { return c.node.Describe(), nil })
+	add(route{method: "POST", path: "/v1/sandboxes", name: "Create", summary: "Start a sandbox", status: http.StatusCreated},
+		func(c *call, spec api.SandboxSpec) (api.Sandbox, error) { return c.node.Create(c.ctx, c.actor, spec) })
+	add(route{method: "GET", path: "/v1/sandboxes", name: "Sandboxes", summary: "List the sandboxes, oldest first", roles: viewers},
+		func(c *call, _ none) ([]api.Sandbox, error) { return c.node.Sandboxes(), nil })
+	add(route{method: "GET", path: "/v1/sandboxes/{id}", name: "Sandbox", summary: "Describe a sandbox", roles: viewers},
+		func(c *call, _ none) (api.Sandbox, error) { return c.node.Sandbox(c.id()) })
+	add(route{method: "DELETE", path: "/v1/sandboxes/{id}", name: "Remove", summary: "End a sandbox"},
+		func(c *call, _ none) (none, error) { return none{}, c.node.Remove(c.actor, c.id()) })
+	routes = append(routes, route{
+		method: "POST", path: "/v1/leases", name: "Lease",
+		summary: "Start a sandbox that is removed when this request ends; the reply stays open until then",
+		in:      bodyType[api.SandboxSpec](), out: bodyType[api.Sandbox](), status: http.StatusCreated, serve: serveLease,
+	})
+}
+
+func serveLease(c *call) error {
+	var spec api.SandboxSpec
+	if err := c.decode(&spec, api.MaxControlBody); err != nil {
+		return err
+	}
+	return c.node.Lease(c.ctx, c.actor, spec, func(box api.Sandbox) {
+		c.reply(http.StatusCreated, "application/json", box)
+		_ = http.NewResponseController(c).Flush() // if the client has left, c.ctx ends
+	})
+}

@@ -1,0 +1,301 @@
+// Package apiserver serves the control API: it says who is asking, checks that
+// they may, and calls the node. Each file adds its own routes. It must not know
+// how traffic is judged or how a guest is run.
+package apiserver
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/node"
+)
+
+const (
+	maxHeader = 32 << 10
+	// readTimeout bounds the arrival of a request's head, and of a JSON body.
+	readTimeout = 30 * time.Second
+	idleTimeout = 2 * time.Minute
+)
+
+// route is one operation. The OpenAPI description is made from these.
+type route struct {
+	method, path string
+	// name is the operation's id, and also the name of its method in pkg/client.
+	name, summary string
+	// roles may use the route, besides admin.
+	roles []api.Role
+	// open routes need no token. Those for monitoring are also served, to
+	// anyone, on the address for metrics.
+	open, monitoring bool
+	// query describes the query parameters, by name.
+	query map[string]string
+	// in and out are the types of the JSON bodies. inMedia and outMedia name
+	// the media types of bodies that are not one JSON document.
+	in, out           reflect.Type
+	inMedia, outMedia string
+	status            int
+	// serve's error is sent to the client, unless the reply has begun.
+	serve func(*call) error
+}
+
+var routes []route
+
+var (
+	viewers = []api.Role{api.RoleViewer}
+	anyRole = []api.Role{api.RoleViewer, api.RoleApprover}
+)
+
+// none stands for a missing body.
+type none struct{}
+
+// add adds a route whose bodies are JSON or none.
+func add[In, Out any](r route, handle func(*call, In) (Out, error)) {
+	r.in, r.out = bodyType[In](), bodyType[Out]()
+	if r.out == nil {
+		r.status = http.StatusNoContent
+	} else if r.status == 0 {
+		r.status = http.StatusOK
+	}
+	r.serve = func(c *call) error {
+		var in In
+		if r.in != nil {
+			if err := c.decode(&in, api.MaxControlBody); err != nil {
+				return err
+			}
+		}
+		out, err := handle(c, in)
+		if err != nil {
+			return err
+		}
+		if r.out == nil {
+			c.WriteHeader(r.status)
+			return nil
+		}
+		c.reply(r.status, "application/json", out)
+		return nil
+	}
+	routes = append(routes, r)
+}
+
+func bodyType[T any]() reflect.Type {
+	if t := reflect.TypeFor[T](); t != reflect.TypeFor[none]() {
+		return t
+	}
+	return nil
+}
+
+// call is one request, and the writer of its reply.
+type call struct {
+	http.ResponseWriter
+	r    *http.Request
+	ctx  context.Context
+	node *node.Node
+	// actor says who is asking, for the flow log.
+	actor string
+	role  api.Role
+	begun bool
+}
+
+func (c *call) WriteHeader(status int) { c.begun = true; c.ResponseWriter.WriteHeader(status) }
+
+func (c *call) Write(p []byte) (int, error) { c.begun = true; return c.ResponseWriter.Write(p) }
+
+// Unwrap is for http.ResponseController.
+func (c *call) Unwrap() http.ResponseWriter { return c.ResponseWriter }
+
+// id is the {id} in the route's path.
+func (c *call) id() string { return c.r.PathValue("id") }
+
+// decode reads the body, which must be one JSON value with no unknown field.
+// An empty body leaves v as it is.
+func (c *call) decode(v any, limit int64) error {
+	rc := http.NewResponseController(c)
+	_ = rc.SetReadDeadline(time.Now().Add(readTimeout))
+	dec := json.NewDecoder(http.MaxBytesReader(c.ResponseWriter, c.r.Body, limit))
+	dec.DisallowUnknownFields()
+	err := dec.Decode(v)
+	if err == nil {
+		if _, err = dec.Token(); err == nil {
+			err = errors.New("there is more after the first value")
+		}
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return failure(http.StatusRequestEntityTooLarge, "the request's body is past the limit of %d MiB", limit>>20)
+	}
+	if err != io.EOF {
+		return failure(http.StatusBadRequest, "cannot read the request's body: %v", err)
+	}
+	_ = rc.SetReadDeadline(time.Time{})
+	return nil
+}
+
+func (c *call) reply(status int, media string, v any) {
+	c.Header().Set("Content-Type", media)
+	c.WriteHeader(status)
+	_ = json.NewEncoder(c).Encode(v) // fails only if the client has left
+}
+
+func failure(status int, format string, args ...any) *api.Error {
+	return &api.Error{Status: status, Detail: fmt.Sprintf(format, args...)}
+}
+
+// problem gives an error its status.
+func problem(err error) *api.Error {
+	p := &api.Error{Status: http.StatusInternalServerError, Detail: err.Error(), Remedy: hint.Of(err)}
+	switch known, ok := errors.AsType[*api.Error](err); {
+	case ok:
+		p.Status = known.Status
+	case errors.Is(err, errors.ErrUnsupported):
+		p.Status = http.StatusNotImplemented
+	case errors.Is(err, node.ErrNotFound):
+		p.Status = http.StatusNotFound
+	case errors.Is(err, node.ErrInvalid):
+		p.Status = http.StatusBadRequest
+	case errors.Is(err, node.ErrConflict):
+		p.Status = http.StatusConflict
+	}
+	p.Title = http.StatusText(p.Status)
+	return p
+}
+
+// Server serves one node, on any number of listeners.
+type Server struct {
+	node *node.Node
+	log  hclog.Logger
+	mux  *http.ServeMux
+	stop context.CancelCauseFunc
+
+	http, monitoring *http.Server
+}
+
+var errStopping = errors.New("the daemon is stopping")
+
+// New returns a server that does not listen yet.
+func New(n *node.Node, log hclog.Logger) *Server {
+	ctx, stop := context.WithCancelCause(context.Background())
+	s := &Server{node: n, log: log, mux: http.NewServeMux(), stop: stop}
+	monitoring := http.NewServeMux()
+	for _, r := range routes {
+		s.mux.HandleFunc(r.method+" "+r.path, s.handler(r))
+		if r.monitoring {
+			r.open = true
+			monitoring.HandleFunc(r.method+" "+r.path, s.handler(r))
+		}
+	}
+	s.mux.HandleFunc("/", s.handler(route{roles: anyRole, serve: s.noRoute}))
+	server := func(h http.Handler) *http.Server {
+		return &http.Server{
+			Handler:           h,
+			BaseContext:       func(net.Listener) context.Context { return ctx },
+			ConnContext:       withConn,
+			MaxHeaderBytes:    maxHeader,
+			ReadHeaderTimeout: readTimeout,
+			IdleTimeout:       idleTimeout,
+			ErrorLog:          log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		}
+	}
+	s.http, s.monitoring = server(s.mux), server(monitoring)
+	s.monitoring.ReadTimeout, s.monitoring.WriteTimeout = readTimeout, readTimeout
+	return s
+}
+
+// Serve answers on l until Close, and then returns nil.
+func (s *Server) Serve(l net.Listener) error {
+	if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Close stops listening, cancels the requests under way, and gives them a
+// moment to say so.
+func (s *Server) Close() {
+	s.stop(errStopping)
+	_ = s.monitoring.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close()
+	}
+}
+
+// admit serves a call, if its caller may use the route.
+func (s *Server) admit(c *call, r route) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			s.log.Error("a request panicked", "route", c.r.Pattern, "panic", p, "stack", string(debug.Stack()))
+			err = errors.New("this is a bug in Weir, whose log has the details")
+		}
+	}()
+	if r.open {
+		// A stranger must not hold a connection with a body that never comes.
+		_ = http.NewResponseController(c).SetReadDeadline(time.Now().Add(readTimeout))
+		return r.serve(c)
+	}
+	who, err := s.identify(c.r)
+	if err != nil {
+		return err
+	}
+	defer who.leave()
+	if who.role != api.RoleAdmin && !slices.Contains(r.roles, who.role) {
+		return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
+	}
+	c.ctx, c.actor, c.role = who.ctx, who.actor, who.role
+	return r.serve(c)
+}
+
+func (s *Server) handler(operation route) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		c := &call{ResponseWriter: w, r: r, ctx: r.Context(), node: s.node}
+		err := s.admit(c, operation)
+		if err == nil {
+			return
+		}
+		p := problem(err)
+		if c.begun {
+			s.log.Debug("a reply broke off", "route", r.Pattern, "error", err)
+			panic(http.ErrAbortHandler) // so that the client cannot take it for whole
+		}
+		switch p.Status {
+		case http.StatusUnauthorized:
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			w.Header().Set("Connection", "close")
+			// Or the server would wait for the rest of a stranger's body.
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
+		case http.StatusInternalServerError:
+			s.log.Error("a request failed", "route", r.Pattern, "actor", c.actor, "error", err)
+		}
+		c.reply(p.Status, "application/problem+json", p)
+	}
+}
+
+func (s *Server) noRoute(c *call) error {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+		if _, pattern := s.mux.Handler(&http.Request{Method: method, URL: c.r.URL}); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed != nil {
+		c.Header().Set("Allow", strings.Join(allowed, ", "))
+		return failure(http.StatusMethodNotAllowed, "%q does not take %s", c.r.URL.Path, c.r.Method)
+	}
+	return hint.With(failure(http.StatusNotFound, "there is no route %q", c.r.URL.Path),
+		"GET /v1/openapi.json lists them; the daemon may be older than its client")
+}

@@ -1,0 +1,162 @@
+// Package config reads weir.hcl, the appliance's settings. It starts nothing
+// and reads no secret.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/export"
+	"github.com/weirproject/weir/pkg/internal/audit/webhook"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
+)
+
+// Where things are unless a setting says otherwise.
+const (
+	DefaultPath     = "/etc/weir/weir.hcl"
+	DefaultRules    = "/etc/weir/rules"
+	DefaultStateDir = "/var/lib/weir"
+)
+
+// The drivers.
+const (
+	Firecracker = "firecracker"
+	Namespace   = "namespace"
+)
+
+// Config holds every setting.
+type Config struct {
+	// Path is the file that was read, if any.
+	Path string
+
+	Rules, StateDir, Socket string
+	// FlowLog is empty for the default.
+	FlowLog  string
+	LogLevel string
+	// Node is the appliance's name in the flow log.
+	Node string
+	// Resolvers is empty for the host's.
+	Resolvers []netip.AddrPort
+
+	// Driver, Image and TTL are for sandboxes that name none.
+	Driver, Image string
+	TTL           time.Duration
+	MaxSandboxes  int
+	VM            VM
+
+	// API is nil unless the control API also listens on TCP.
+	API      *API
+	Webhooks []webhook.Webhook
+	Sinks    []*export.Config
+	// Metrics is the address for metrics and health without a token, if any.
+	Metrics string
+	// Profiling lets root take Go profiles on the socket.
+	Profiling bool
+	// CA is nil unless the operator brings the certificate authority.
+	CA *KeyPair
+	// Fleet is nil for a host that stands alone.
+	Fleet *Fleet
+}
+
+// VM says where the parts of a microVM are. What is left empty is looked for.
+type VM struct {
+	Kernel              string
+	Firecracker, Jailer string
+	BootTimeout         time.Duration
+}
+
+// Default returns the settings of an empty file.
+func Default() *Config {
+	host, _ := os.Hostname() // an unnamed host is no reason to stop
+	return &Config{
+		Rules: DefaultRules, StateDir: cmp.Or(os.Getenv("WEIR_STATE"), DefaultStateDir), Socket: api.DefaultSocket,
+		LogLevel: "info", Node: cmp.Or(host, "weir"),
+		Driver: Firecracker, TTL: api.DefaultTTL, MaxSandboxes: 1000,
+	}
+}
+
+// Load reads the file at path. With no path it reads DefaultPath, if that exists.
+func Load(path string) (*Config, error) {
+	if path == "" {
+		if _, err := os.Stat(DefaultPath); errors.Is(err, fs.ErrNotExist) {
+			return Default(), nil
+		}
+		path = DefaultPath
+	}
+	var source hclfile.Source
+	return decode(path, &source, source.ReadFile(path))
+}
+
+// Parse is Load for a file that is already in memory.
+func Parse(path string, text []byte) (*Config, error) {
+	var source hclfile.Source
+	return decode(path, &source, source.Parse(path, text))
+}
+
+// sections decode the file, each its own attributes and blocks.
+var sections = []func(*Config, *hclfile.Reader){
+	(*Config).decodeNode,
+	(*Config).decodeSandboxes,
+	(*Config).decodeAPI,
+	(*Config).decodeMonitoring,
+	(*Config).decodeCA,
+	(*Config).decodeWebhooks,
+	(*Config).decodeFleet,
+	func(c *Config, r *hclfile.Reader) { c.Sinks = export.Decode(r) },
+}
+
+func decode(path string, src *hclfile.Source, r *hclfile.Reader) (*Config, error) {
+	c := Default()
+	c.Path = path
+	if r != nil {
+		r.SetContext(&hcl.EvalContext{Functions: source.Functions(r.Dir())})
+		for _, section := range sections {
+			section(c, r)
+		}
+		r.Close()
+	}
+	if err := src.Err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) decodeNode(r *hclfile.Reader) {
+	c.Rules = cmp.Or(r.File("rules"), c.Rules)
+	c.StateDir = cmp.Or(r.File("state_dir"), c.StateDir)
+	c.Socket = cmp.Or(r.File("socket"), c.Socket)
+	c.FlowLog = r.File("flow_log")
+	c.LogLevel = r.OneOf("log_level", c.LogLevel, "debug", "info", "warn", "error")
+	c.Node = cmp.Or(r.String("node"), c.Node)
+	r.Each("resolvers", func(s string) error {
+		server, err := netip.ParseAddrPort(s)
+		if addr, bare := netip.ParseAddr(s); bare == nil {
+			server, err = netip.AddrPortFrom(addr, 53), nil
+		}
+		if err != nil || server.Port() == 0 {
+			return errors.New(`a resolver is an address, such as "192.0.2.53" or "192.0.2.53:53"`)
+		}
+		c.Resolvers = append(c.Resolvers, server)
+		return nil
+	})
+}
+
+func (c *Config) decodeSandboxes(r *hclfile.Reader) {
+	c.Driver = r.OneOf("driver", c.Driver, Firecracker, Namespace)
+	c.Image = r.String("image")
+	c.TTL = r.Duration("ttl", c.TTL)
+	if c.MaxSandboxes = r.Int("max_sandboxes", c.MaxSandboxes); c.MaxSandboxes == 0 {
+		r.Errorf("max_sandboxes", "max_sandboxes must be at least 1")
+	}
+	if vm := r.Block("firecracker"); vm != nil {
+		c.VM = VM{vm.File("kernel"), vm.File("program"), vm.File("jailer"), vm.Duration("boot_timeout", 0)}
+	}
+}

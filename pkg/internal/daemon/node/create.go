@@ -1,0 +1,316 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/initclient"
+)
+
+// Tags go into every event, so they are few and short.
+const (
+	MaxTags     = 32
+	MaxTagValue = 256
+)
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
+
+// origin is where a new sandbox's memory, labels and revocations come from.
+// The zero value is a cold start.
+type origin struct {
+	// tenant is the id of the parent, a sandbox or a snapshot.
+	tenant string
+	// memory is the folder that Machine.Snapshot filled.
+	memory string
+	shape  shape
+}
+
+// Create starts a sandbox, and returns once it can run commands.
+func (n *Node) Create(ctx context.Context, actor string, spec api.SandboxSpec) (api.Sandbox, error) {
+	b, err := n.createFromSpec(ctx, actor, spec, false)
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	return n.describe(b), nil
+}
+
+// Lease starts a sandbox, tells started, and returns when the sandbox is gone.
+// It removes the sandbox when ctx ends.
+func (n *Node) Lease(ctx context.Context, actor string, spec api.SandboxSpec, started func(api.Sandbox)) error {
+	b, err := n.createFromSpec(ctx, actor, spec, true)
+	if err != nil {
+		return err
+	}
+	started(n.describe(b))
+	select {
+	case <-b.ctx.Done():
+		return nil
+	case <-ctx.Done():
+		n.discard(b, "its client left")
+		return nil
+	}
+}
+
+func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*box, error) {
+	if err := checkSpec(spec); err != nil {
+		return nil, as(ErrInvalid, err)
+	}
+	if spec.From != "" {
+		return n.restore(ctx, actor, spec, leased)
+	}
+	if err := n.checkPolicy(ctx, spec.Policy); err != nil {
+		return nil, err
+	}
+	id := newID("sb")
+	s, err := n.shapeOf(ctx, id, spec)
+	if err != nil {
+		return nil, err
+	}
+	return n.create(ctx, actor, id, spec, origin{shape: s}, leased)
+}
+
+func checkSpec(spec api.SandboxSpec) error {
+	if len(spec.Tags) > MaxTags {
+		return fmt.Errorf("%d tags are past the limit of %d", len(spec.Tags), MaxTags)
+	}
+	for key, value := range spec.Tags {
+		if !validName.MatchString(key) {
+			return fmt.Errorf("the tag %q: a key is up to 63 letters, digits, and . _ / -", key)
+		}
+		if len(value) > MaxTagValue || !utf8.ValidString(value) {
+			return fmt.Errorf("the tag %q: a value is up to %d bytes of text", key, MaxTagValue)
+		}
+	}
+	if err := checkEnv(spec.Env); err != nil {
+		return err
+	}
+	switch {
+	case spec.TTL != nil && *spec.TTL < 0 || spec.Idle < 0:
+		return errors.New("a duration cannot be negative")
+	case spec.Idle != 0 && time.Duration(spec.Idle) < MinIdle:
+		return fmt.Errorf("the idle timeout must be at least %v", MinIdle)
+	case spec.Bandwidth != 0 && spec.Bandwidth < bridge.MinBandwidth:
+		return fmt.Errorf("the bandwidth must be at least %d KiB a second", bridge.MinBandwidth>>10)
+	case spec.Dir != "" && !path.IsAbs(spec.Dir):
+		return fmt.Errorf("the working folder %q is not an absolute path", spec.Dir)
+	}
+	modes := []string{string(api.SyscallsOff), string(api.SyscallsNotable), string(api.SyscallsAll)}
+	if mode := string(spec.Syscalls); mode != "" && !slices.Contains(modes, mode) {
+		return fmt.Errorf("there is no syscall mode %q%s", mode, hclfile.Suggest(mode, modes))
+	}
+	return nil
+}
+
+// checkEnv does not quote what it refuses: a value may be confidential.
+func checkEnv(env []string) error {
+	for i, pair := range env {
+		if strings.IndexByte(pair, '=') < 1 || strings.ContainsRune(pair, 0) {
+			return fmt.Errorf("variable %d of the environment is not K=V", i+1)
+		}
+	}
+	return nil
+}
+
+// shapeOf fills in the defaults of a cold start, and checks that this host can make it.
+func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (shape, error) {
+	s := shape{
+		Driver: cmp.Or(spec.Driver, n.cfg.Driver), User: spec.User, Dir: spec.Dir,
+		Syscalls: spec.Syscalls, Bandwidth: spec.Bandwidth,
+		Limits: driver.Limits{CPUs: spec.CPUs, Memory: spec.Memory, Processes: spec.Processes, Scratch: spec.Scratch},
+	}
+	for _, m := range spec.Mounts {
+		s.Mounts = append(s.Mounts, driver.Mount(m))
+	}
+	driver := n.drivers[s.Driver]
+	if driver == nil {
+		return s, errorf(ErrInvalid, "there is no driver %q%s", s.Driver, hclfile.Suggest(s.Driver, slices.Sorted(maps.Keys(n.drivers))))
+	}
+	trial := n.machineSpec(record{ID: id, shape: s})
+	if err := trial.Validate(); err != nil {
+		return s, as(ErrInvalid, err)
+	}
+	if spec.Idle != 0 {
+		if err := canSnapshot(s.Driver, "an idle timeout"); err != nil {
+			return s, err
+		}
+	}
+	if err := driver.Check(ctx); err != nil {
+		return s, as(ErrConflict, err)
+	}
+	err := n.useImage(cmp.Or(spec.Image, n.cfg.Image), id, &s)
+	return s, err
+}
+
+func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, leased bool) (*box, error) {
+	rec := record{
+		ID: id, State: api.StateStarting, shape: from.shape,
+		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), Leased: leased,
+	}
+	rec.Lineage = cmp.Or(rec.Lineage, rec.ID)
+	rec.Env = slices.Concat(rec.Env, spec.Env)
+	rec.Tags = map[string]string{}
+	maps.Copy(rec.Tags, from.shape.Tags)
+	maps.Copy(rec.Tags, spec.Tags)
+	if err := checkSpec(api.SandboxSpec{Tags: rec.Tags}); err != nil {
+		return nil, as(ErrInvalid, err)
+	}
+	ttl := n.cfg.TTL
+	if spec.TTL != nil {
+		ttl = time.Duration(*spec.TTL)
+	}
+
+	if err := n.enter(); err != nil {
+		return nil, err
+	}
+	defer n.leave()
+	b := newBox(rec)
+	if err := n.add(b); err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() {
+		if b.record().State == api.StateStarting {
+			b.end(context.Cause(ctx))
+		}
+	})()
+	err := n.withTurn(ctx, b, func(ctx context.Context) error {
+		if err := n.saveState(b, api.StateStarting); err != nil {
+			return err
+		}
+		var err error
+		if b.tenant, err = n.tenants.Add(ctx, enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.tenant}); err != nil {
+			return err
+		}
+		if err := n.boot(ctx, b, from.memory); err != nil {
+			return err
+		}
+		return n.save(b, func(r *record) {
+			// The time that it took to start is not taken from its life.
+			if r.State = api.StateRunning; ttl > 0 {
+				r.Expires = time.Now().UTC().Add(ttl)
+			}
+		})
+	})
+	// A client that has left would never learn the id.
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+		return nil, errors.Join(err, n.destroy(b, actor, "it did not start"))
+	}
+	detail := fmt.Sprintf("driver %s, image %s", rec.Driver, rec.imageName())
+	if from.tenant != "" {
+		detail += ", from " + from.tenant
+	}
+	n.note(b, actor, "create", detail)
+	n.meter.Started(rec.Driver, time.Since(rec.Created).Seconds())
+	n.background(func() { n.watch(b) })
+	return b, nil
+}
+
+func (n *Node) add(b *box) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(n.boxes) >= n.cfg.MaxSandboxes {
+		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.boxes)),
+			"remove one, or raise max_sandboxes in the settings")
+	}
+	b.rec.Authority = cmp.Or(b.rec.Authority, n.authorities.Current().ID())
+	n.boxes[b.id] = b
+	return nil
+}
+
+func (n *Node) machineSpec(rec record) driver.Spec {
+	return driver.Spec{
+		ID: rec.ID, Dir: machineDir(n.dir, rec.Driver, rec.ID),
+		Image: rec.Image, Mounts: rec.Mounts, Limits: rec.Limits,
+		Private: []string{n.cfg.StateDir}, Persistent: !n.ephemeral && !rec.Leased,
+	}
+}
+
+// boot gives a sandbox a port and a machine: a new one, or the one that was
+// saved in the folder memory. After an error, the caller halts it.
+func (n *Node) boot(ctx context.Context, b *box, memory string) error {
+	rec := b.record()
+	port, err := n.bridge.NewPort(b.id, rec.Bandwidth)
+	if err != nil {
+		return err
+	}
+	b.plug(port)
+	if rec.Link != nil {
+		return n.bootAttached(b, port)
+	}
+	spec, drv := n.machineSpec(rec), n.drivers[rec.Driver]
+	if spec.Network, err = n.networkOf(rec.Driver, port); err != nil {
+		return err
+	}
+
+	var machine driver.Machine
+	if memory == "" {
+		machine, err = drv.Start(ctx, spec)
+	} else {
+		machine, err = drv.Restore(ctx, spec, memory)
+	}
+	if err != nil {
+		return err
+	}
+	b.set(func() { b.machine, b.lastUsed = machine, time.Now() })
+
+	if memory != "" {
+		err = initclient.New(machine.Dial).Refresh(ctx, n.identity(b))
+	} else {
+		syscalls := b.tenant.View().Policy.Syscalls
+		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
+		b.set(func() { b.rec.Syscalls = syscalls.Mode }) // stored when it runs
+		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
+			CA: n.authorityOf(b).PEM(), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
+			Syscalls: syscalls, Identity: n.identity(b),
+		})
+	}
+	if err == nil {
+		port.AwaitLink()
+		n.followSyscalls(b)
+	}
+	return err
+}
+
+// identity is what a guest is told about itself. Placeholders come last, so
+// that a stray --env cannot put a real key in the place of one. The caller
+// holds the turn.
+func (n *Node) identity(b *box) api.GuestIdentity {
+	b.mu.Lock()
+	rec, network := b.rec, b.port.Guest()
+	b.mu.Unlock()
+	b.told = b.tenant.View().Wallet
+	id := api.GuestIdentity{Hostname: b.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, b.told.Env())}
+	for _, f := range b.told.Files() {
+		id.Files = append(id.Files, api.GuestFile{Path: f.Path, Mode: uint32(f.Mode), Data: f.Content})
+	}
+	return id
+}
+
+// refresh tells a running guest its placeholders and the time. It leaves out
+// the network, since setting that up again would disturb connections.
+func (n *Node) refresh(ctx context.Context, b *box) error {
+	if b.record().Link != nil {
+		return nil // its owner asks with Attachment
+	}
+	id := n.identity(b)
+	id.Hostname, id.Network = "", nil
+	err := initclient.New(b.currentMachine().Dial).Refresh(ctx, id)
+	if err != nil {
+		b.told = nil
+	}
+	return err
+}

@@ -1,0 +1,71 @@
+package node
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/weirproject/weir/pkg/internal/base/nomad"
+	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
+)
+
+// joinFleet points a daemon's options at its fleet's rules, if it has a fleet.
+func joinFleet(ctx context.Context, o *Options) (*fleet.Member, error) {
+	if o.Config.Fleet == nil {
+		return nil, nil
+	}
+	client, err := nomad.New(o.Config.Fleet.Nomad)
+	if err != nil {
+		return nil, err
+	}
+	if source.UseNomad(client); o.Ephemeral {
+		return nil, nil
+	}
+	member, err := fleet.New(client, o.Config.Fleet).Join(ctx, o.Config.Node, filepath.Join(o.Config.StateDir, "fleet"), o.Log)
+	if err != nil {
+		return nil, err
+	}
+	cfg := *o.Config
+	cfg.Rules, o.Config = member.Rules(), &cfg
+	return member, nil
+}
+
+// followFleet comes before any traffic is served.
+func (n *Node) followFleet(ctx context.Context) {
+	if n.member != nil {
+		n.member.Follow(ctx, fleetHost{n})
+		n.atClose(func() error { n.member.Leave(); return nil })
+	}
+}
+
+func (n *Node) sharedBudgets() enforce.Pool {
+	if n.member == nil {
+		return nil
+	}
+	return n.member.Pool
+}
+
+// leaseBudgets lets a sandbox's first request find its fleet's shared budgets at hand.
+func (n *Node) leaseBudgets(ctx context.Context, p *policy.Policy) {
+	if n.member != nil {
+		n.member.Prepare(ctx, p)
+	}
+}
+
+// fleetHost is a node as its fleet sees it.
+type fleetHost struct{ *Node }
+
+func (h fleetHost) Withhold(whyAll string, names []string) { h.tenants.Withhold(whyAll, names) }
+func (h fleetHost) Audit(actor, action, detail string)     { h.audit(nil, actor, action, detail) }
+
+func (h fleetHost) Policies() (used []*policy.Policy) {
+	for _, t := range h.tenants.All() {
+		if p := t.View().Policy; !slices.Contains(used, p) {
+			used = append(used, p)
+		}
+	}
+	return used
+}

@@ -1,0 +1,57 @@
+package node
+
+import (
+	"errors"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/metrics"
+)
+
+// Metrics returns the node's metrics.
+func (n *Node) Metrics() *metrics.Meter { return n.meter }
+
+// Ready says why the node cannot serve traffic, if it cannot. Anyone may ask,
+// so the reason names no path.
+func (n *Node) Ready() error {
+	switch {
+	case n.ctx.Err() != nil:
+		return errClosing
+	case n.flows.Err() != nil:
+		return errors.New("the flow log cannot be written, so traffic is refused")
+	case time.Now().After(n.authorities.Current().Expires()):
+		return errors.New("the certificate authority has expired")
+	}
+	return nil
+}
+
+func (n *Node) addGauges() {
+	m := n.Metrics()
+	flag := func(b bool) float64 {
+		if b {
+			return 1
+		}
+		return 0
+	}
+	m.Gauge("weir_ready", "1 if traffic can be served.", func() float64 { return flag(n.Ready() == nil) })
+	m.Gauge("weir_rules_reload_failed", "1 if the last reload was refused, so that the rules on disk are not those in force.",
+		func() float64 { return flag(n.staleRules.Load()) })
+	m.Gauge("weir_ca_expiry_timestamp_seconds", "When the first certificate authority in use expires.", func() float64 {
+		first := n.authorities.Current().Expires().Unix()
+		for _, ca := range n.authorities.All() {
+			first = min(first, ca.Expires().Unix())
+		}
+		return float64(first)
+	})
+	m.Gauge("weir_sandboxes_limit", "The setting max_sandboxes.", func() float64 { return float64(n.cfg.MaxSandboxes) })
+	m.Gauge("weir_approvals_held", "Requests that wait for an approver.", func() float64 { return float64(len(n.tenants.Approvals())) })
+	m.Gauge("weir_snapshots", "Snapshots on disk.", func() float64 { return float64(len(n.Snapshots())) })
+	for _, state := range []api.State{api.StateStarting, api.StateRunning, api.StatePaused, api.StateAsleep} {
+		m.Gauge("weir_sandboxes", "Sandboxes, by state.", func() (count float64) {
+			for _, b := range n.allBoxes() {
+				count += flag(b.record().State == state)
+			}
+			return count
+		}, "state", string(state))
+	}
+}

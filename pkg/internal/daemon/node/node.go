@@ -1,0 +1,277 @@
+// Package node is one running Weir. It assembles the bridge, the resolver, the
+// proxy and the drivers, and keeps each sandbox's life in step with its record
+// on disk. It must not know how it is asked: by which protocol, or by whom.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/export"
+	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/audit/metrics"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/store"
+	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
+	"github.com/weirproject/weir/pkg/internal/daemon/heap"
+	"github.com/weirproject/weir/pkg/internal/daemon/token"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/ca"
+)
+
+// The default flow log of a daemon is rotated at this size, and this many
+// earlier files stay.
+const (
+	flowLogSize = 64 << 20
+	flowLogKeep = 15
+)
+
+// selfActor is the actor of what a node does unasked.
+const selfActor = "weir"
+
+// Options say what kind of node to open.
+type Options struct {
+	Config  *config.Config
+	Log     hclog.Logger
+	Version string
+	// Ephemeral gives the node a private state folder, and lets neither that
+	// nor its sandboxes outlive it.
+	Ephemeral bool
+}
+
+// Node is safe for concurrent use.
+type Node struct {
+	cfg       *config.Config
+	log       hclog.Logger
+	version   string
+	ephemeral bool
+	// dir holds this node's state. What nodes share lies in cfg.StateDir.
+	dir     string
+	drivers map[string]driver.Driver
+
+	db          *store.DB
+	flows       *flowlog.Log
+	flowLog     string
+	refusals    refusalTap
+	sinks       *export.Set
+	meter       *metrics.Meter
+	authorities *ca.Ring
+	tokens      *token.Set
+	tenants     *enforce.Registry
+	bridge      *bridge.Bridge
+	// member is nil for a node that stands alone.
+	member *fleet.Member
+
+	// staleRules is set while the rules on disk are ones that a reload refused.
+	staleRules atomic.Bool
+
+	// ctx ends when the node begins to close.
+	ctx    context.Context
+	stop   context.CancelFunc
+	failed chan error
+	// closers undo Open, last first.
+	closers []func() error
+	// reloading keeps rules that were read earlier from replacing later ones.
+	reloading sync.Mutex
+
+	mu        sync.Mutex
+	boxes     map[string]*box
+	snapshots map[string]*snapshot
+	// busy counts the operations and watchers that Close waits for.
+	busy sync.WaitGroup
+}
+
+// Open checks its input, and only then starts anything. It takes over the
+// sandboxes that an earlier node left in the same state folder.
+func Open(ctx context.Context, o Options) (_ *Node, err error) {
+	member, err := joinFleet(ctx, &o)
+	if err != nil {
+		return nil, err
+	}
+	rules, err := LoadRules(o.Config.Rules)
+	if err != nil {
+		return nil, err
+	}
+	if err := bridge.CheckHost(); err != nil {
+		return nil, err
+	}
+	for _, hook := range o.Config.Webhooks {
+		if err := hook.Check(ctx); err != nil {
+			return nil, err
+		}
+	}
+	own, err := OwnAuthority(o.Config)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
+		drivers: Drivers(o.Config), meter: metrics.New(o.Version), failed: make(chan error, 1),
+		member: member, boxes: map[string]*box{}, snapshots: map[string]*snapshot{},
+	}
+	if !o.Ephemeral {
+		// A private node has one sandbox, and needs only that policy's secrets.
+		if err := CheckSecrets(ctx, rules); err != nil {
+			return nil, err
+		}
+	}
+	n.drivers[api.AttachedDriver] = attachedDriver{n}
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, n.Close())
+		}
+	}()
+	if err := n.openState(); err != nil {
+		return nil, err
+	}
+	if err := n.openAuthorities(own); err != nil {
+		return nil, err
+	}
+	if err := n.openFlowLog(); err != nil {
+		return nil, err
+	}
+	if err := n.openSinks(ctx); err != nil {
+		return nil, err
+	}
+	if err := n.openTraffic(ctx, rules); err != nil {
+		return nil, err
+	}
+	if err := n.adopt(ctx); err != nil {
+		return nil, err
+	}
+	n.pruneAuthorities()
+	n.addGauges()
+	n.followFleet(ctx)
+	n.background(func() { heap.Tend(n.ctx) })
+	if err := n.serveTraffic(); err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// LoadRules compiles the rules at path.
+func LoadRules(path string) (*policy.Rules, error) {
+	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		return nil, hint.With(fmt.Errorf("there are no rules at %s", path), "name a rule file, or a folder of *.hcl, with --rules")
+	}
+	return policy.Load(path)
+}
+
+func (n *Node) atClose(f func() error) { n.closers = append(n.closers, f) }
+
+func (n *Node) openState() (err error) {
+	if err := os.MkdirAll(n.dir, 0o700); err != nil {
+		return hint.With(fmt.Errorf("cannot make the state folder: %w", err), "choose another with --state")
+	}
+	n.sweepRuns()
+	open := store.Open
+	if n.ephemeral {
+		if err := n.claimRun(); err != nil {
+			return err
+		}
+		open = store.OpenEphemeral
+	}
+	if n.db, err = open(n.dir); errors.Is(err, store.ErrLocked) {
+		return hint.With(err, "give each daemon its own --state and --socket")
+	} else if err != nil {
+		return err
+	}
+	n.atClose(n.db.Close)
+	n.tokens, err = token.Open(n.db.Bucket("tokens"))
+	return err
+}
+
+func (n *Node) openFlowLog() (err error) {
+	o := flowlog.Options{Node: n.cfg.Node, Seen: n.meter.Count, Failed: func(err error) {
+		n.log.Error("cannot write the flow log; traffic is refused until it can", "error", err)
+	}}
+	if n.flowLog = n.cfg.FlowLog; n.flowLog == "" {
+		if n.ephemeral && len(n.cfg.Sinks) == 0 {
+			return nil
+		}
+		n.flowLog, o.MaxSize, o.Keep = filepath.Join(n.dir, "flows.jsonl"), flowLogSize, flowLogKeep
+	}
+	if n.flows, err = flowlog.Open(n.flowLog, o); err != nil {
+		return hint.With(err, "choose another file with --log")
+	}
+	n.refusals.Log = n.flows
+	n.atClose(n.flows.Close)
+	return nil
+}
+
+// Close stops the node. A daemon's sandboxes stay, with no way out.
+func (n *Node) Close() error {
+	n.mu.Lock()
+	n.stop()
+	n.mu.Unlock()
+	n.busy.Wait()
+	var errs []error
+	for _, b := range n.allBoxes() {
+		if b.record().Leased || n.ephemeral {
+			errs = append(errs, n.destroy(b, selfActor, "Weir stopped"))
+		}
+		b.stopSyscalls()
+	}
+	for _, f := range slices.Backward(n.closers) {
+		errs = append(errs, f())
+	}
+	n.closers = nil
+	return errors.Join(errs...)
+}
+
+// enter counts an operation that Close must wait for. The caller calls leave.
+func (n *Node) enter() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return errClosing
+	}
+	n.busy.Add(1)
+	return nil
+}
+
+func (n *Node) leave() { n.busy.Done() }
+
+// background runs f, which must end with n.ctx, unless the node is closing.
+func (n *Node) background(f func()) {
+	if n.enter() == nil {
+		go func() {
+			defer n.leave()
+			f()
+		}()
+	}
+}
+
+func (n *Node) fail(err error) {
+	n.log.Error("Weir cannot go on", "error", err)
+	select {
+	case n.failed <- err:
+	default:
+	}
+}
+
+// Failed yields the error of a part that has stopped working for good.
+func (n *Node) Failed() <-chan error { return n.failed }
+
+// FlowLog returns the path of the flow log, or "" if there is none.
+func (n *Node) FlowLog() string { return n.flowLog }
+
+// Config returns the settings, which the caller must not change.
+func (n *Node) Config() *config.Config { return n.cfg }
+
+// StateDir returns the folder that holds what nodes share, such as images.
+func (n *Node) StateDir() string { return n.cfg.StateDir }

@@ -1,0 +1,248 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/initclient"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+)
+
+const (
+	boxBucket = "sandboxes"
+	// stateRemoving is stored first, so that the next node finishes a removal.
+	stateRemoving api.State = "removing"
+)
+
+// shape is what a sandbox passes on to its snapshots and forks.
+type shape struct {
+	Driver    string          `json:"driver"`
+	Image     driver.Image    `json:"image"`
+	Mounts    []driver.Mount  `json:"mounts,omitempty"`
+	Limits    driver.Limits   `json:"limits"`
+	Bandwidth int64           `json:"bandwidth,omitempty"`
+	User      string          `json:"user,omitempty"`
+	Dir       string          `json:"dir,omitempty"`
+	Syscalls  api.SyscallMode `json:"syscalls,omitempty"`
+	// ImageEnv, Entrypoint and Cmd are the image's own.
+	ImageEnv   []string          `json:"image_env,omitempty"`
+	Entrypoint []string          `json:"entrypoint,omitempty"`
+	Cmd        []string          `json:"cmd,omitempty"`
+	Env        []string          `json:"env,omitempty"`
+	Tags       map[string]string `json:"tags,omitempty"`
+	// Link is set for a sandbox that something else runs.
+	Link *api.Link `json:"link,omitempty"`
+	// Lineage names the placeholders that the guest's memory holds.
+	Lineage string `json:"lineage"`
+	// Authority is the id of the certificate authority that the guest trusts.
+	Authority string `json:"authority"`
+}
+
+// record is all that the next node needs to take a sandbox over. Its version
+// is that of the state file. What the rules know of it is the tenant's.
+type record struct {
+	ID    string    `json:"id"`
+	State api.State `json:"state"`
+	shape
+	Created time.Time     `json:"created"`
+	Expires time.Time     `json:"expires,omitzero"`
+	Idle    time.Duration `json:"idle,omitempty"`
+	// Leased sandboxes end with the request that made them.
+	Leased bool `json:"leased,omitempty"`
+}
+
+// box is a live sandbox.
+type box struct {
+	id     string
+	tenant *enforce.Tenant
+	// ctx ends, with the reason, when the sandbox is to be removed.
+	ctx context.Context
+	end context.CancelCauseFunc
+	// turn is held for a whole change of state, which may take seconds.
+	turn chan struct{}
+	// changed tells the watcher to look again.
+	changed chan struct{}
+	gone    bool // guarded by turn
+	// told is the wallet whose placeholders the guest has; guarded by turn.
+	told *broker.Wallet
+
+	// mu guards the rest. Only the holder of turn changes the first four.
+	mu       sync.Mutex
+	rec      record
+	machine  driver.Machine // nil unless running or paused
+	port     *bridge.Port
+	syscalls *initclient.SyscallLog
+	// users counts the commands and copies under way.
+	users    int
+	lastUsed time.Time
+}
+
+func newBox(rec record) *box {
+	b := &box{id: rec.ID, rec: rec, lastUsed: time.Now(), turn: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+	b.ctx, b.end = context.WithCancelCause(context.Background())
+	return b
+}
+
+// newID returns an id that is also a valid host name.
+func newID(prefix string) string {
+	var raw [6]byte
+	_, _ = rand.Read(raw[:]) // never fails
+	return prefix + "-" + hex.EncodeToString(raw[:])
+}
+
+func (b *box) record() record {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.rec
+}
+
+func (b *box) currentMachine() driver.Machine {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.machine
+}
+
+// set changes the fields that mu guards, and tells the watcher.
+func (b *box) set(change func()) {
+	b.mu.Lock()
+	change()
+	b.mu.Unlock()
+	select {
+	case b.changed <- struct{}{}:
+	default:
+	}
+}
+
+// save changes the record, on disk first. The caller holds the turn.
+func (n *Node) save(b *box, change func(*record)) error {
+	rec := b.record()
+	change(&rec)
+	if err := n.db.Bucket(boxBucket).PutJSON(b.id, rec); err != nil {
+		return err
+	}
+	b.set(func() { b.rec = rec })
+	return nil
+}
+
+func (n *Node) saveState(b *box, state api.State) error {
+	return n.save(b, func(r *record) { r.State = state })
+}
+
+// sleepDir holds a sleeping sandbox's memory.
+func (n *Node) sleepDir(id string) string { return filepath.Join(n.dir, "asleep", id) }
+
+func notFound(id string) error {
+	return hint.With(errorf(ErrNotFound, "there is no sandbox %q", id), "`weir ls` lists them; one that has expired is gone")
+}
+
+// find returns a sandbox that has started, and is not being removed.
+func (n *Node) find(id string) (*box, error) {
+	n.mu.Lock()
+	b := n.boxes[id]
+	n.mu.Unlock()
+	if b == nil || !b.visible() {
+		return nil, notFound(id)
+	}
+	return b, nil
+}
+
+func (b *box) visible() bool { return b.ctx.Err() == nil && b.record().State != api.StateStarting }
+
+func (n *Node) allBoxes() []*box {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Values(n.boxes))
+}
+
+// withTurn runs one change of a sandbox's state, after those before it. The
+// change's context ends with the sandbox or the node, but not with ctx: a client
+// that leaves must not leave a sandbox half changed.
+func (n *Node) withTurn(ctx context.Context, b *box, change func(context.Context) error) error {
+	if err := n.enter(); err != nil {
+		return err
+	}
+	defer n.leave()
+	select {
+	case b.turn <- struct{}{}:
+		defer func() { <-b.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if b.ctx.Err() != nil {
+		return notFound(b.id)
+	}
+	ctx, cancel := context.WithTimeout(b.ctx, changeTimeout)
+	defer cancel()
+	defer context.AfterFunc(n.ctx, cancel)()
+	return change(ctx)
+}
+
+// changeTimeout bounds a start, a snapshot or a restore, even an emulated one.
+const changeTimeout = 10 * time.Minute
+
+// change is withTurn for the sandbox with that id. It returns what became of it.
+func (n *Node) change(ctx context.Context, id string, change func(context.Context, *box) error) (api.Sandbox, error) {
+	b, err := n.find(id)
+	if err == nil {
+		err = n.withTurn(ctx, b, func(ctx context.Context) error { return change(ctx, b) })
+	}
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	return n.describe(b), nil
+}
+
+// Sandbox describes one sandbox.
+func (n *Node) Sandbox(id string) (api.Sandbox, error) {
+	b, err := n.find(id)
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	return n.describe(b), nil
+}
+
+// Sandboxes describes every sandbox that has started, oldest first.
+func (n *Node) Sandboxes() []api.Sandbox {
+	list := []api.Sandbox{}
+	for _, b := range n.allBoxes() {
+		if b.visible() {
+			list = append(list, n.describe(b))
+		}
+	}
+	slices.SortFunc(list, func(a, b api.Sandbox) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	return list
+}
+
+func (n *Node) describe(b *box) api.Sandbox {
+	b.mu.Lock()
+	rec, machine, port := b.rec, b.machine, b.port
+	b.mu.Unlock()
+	s := api.Sandbox{
+		ID: rec.ID, State: rec.State, Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
+		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd,
+		Created: rec.Created, Expires: rec.Expires, Idle: api.Duration(rec.Idle), Lineage: rec.Lineage,
+	}
+	for _, m := range rec.Mounts {
+		s.Mounts = append(s.Mounts, api.Mount(m))
+	}
+	if machine != nil {
+		s.PID = machine.PID()
+	}
+	if port != nil {
+		s.Address = port.Addr.String()
+	}
+	b.tenant.Describe(&s)
+	return s
+}

@@ -1,0 +1,140 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"sync"
+
+	"github.com/weirproject/weir/pkg/internal/audit/webhook"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
+	"github.com/weirproject/weir/pkg/internal/gateway/dnsproxy"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/httpproxy"
+	"github.com/weirproject/weir/pkg/internal/gateway/pgproxy"
+	"github.com/weirproject/weir/pkg/internal/gateway/sshproxy"
+	"github.com/weirproject/weir/pkg/internal/gateway/tunnel"
+	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+)
+
+// openTraffic readies all that judges traffic, and the bridge. Nothing is
+// served until serveTraffic.
+func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error) {
+	var sealing []broker.Option
+	if !n.ephemeral {
+		key, err := broker.LoadKey(n.dir)
+		if err != nil {
+			return err
+		}
+		sealing = append(sealing, broker.WithKey(key))
+	}
+	notifier := webhook.Start(n.cfg.Node, n.cfg.Webhooks, func(id string) bool {
+		_, err := n.tenants.Approval(id)
+		return err == nil
+	}, n.log)
+	n.atClose(func() error { notifier.Close(); return nil })
+
+	n.tenants, err = enforce.Open(ctx, enforce.Config{
+		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Pool: n.sharedBudgets(),
+		Broker: broker.NewBroker(n.db.Bucket("credentials"), sealing...),
+	})
+	if err != nil {
+		return err
+	}
+	n.atClose(n.tenants.Close)
+
+	cfg := bridge.Config{Log: n.log}
+	if !n.ephemeral {
+		cfg.Dir = filepath.Join(n.dir, "net")
+	}
+	if n.bridge, err = bridge.Open(cfg); err == nil {
+		n.atClose(n.bridge.Close)
+	}
+	return err
+}
+
+// serveTraffic puts the proxy, the resolver and the packet watch behind the bridge.
+func (n *Node) serveTraffic() error {
+	var servers []string
+	for _, server := range n.cfg.Resolvers {
+		servers = append(servers, server.String())
+	}
+	dialer, err := dial.New(servers)
+	if err != nil {
+		return err
+	}
+	udp := tunnel.New(n.tenants, dialer)
+	n.atClose(udp.Close)
+	if err := n.bridge.Watch(udp.Find); err != nil {
+		return err
+	}
+	names := dnsproxy.New(dialer, func(addr netip.Addr) dnsproxy.Guest {
+		if t := n.tenants.At(addr); t != nil {
+			return t
+		}
+		return nil
+	}, n.log)
+
+	web := httpproxy.New(httpproxy.Config{Tenants: n.tenants, Dialer: dialer, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]httpproxy.Handler{
+		policy.Postgres: pgproxy.New(dialer, n.leaf).Serve,
+		policy.SSH:      sshproxy.New(dialer).Serve,
+	}})
+
+	ctx, stop := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	n.atClose(func() error { stop(); serving.Wait(); return nil })
+	for part, serve := range map[string]func() error{
+		"proxy":    func() error { return web.Serve(ctx, n.bridge.Proxy) },
+		"resolver": func() error { return names.Serve(ctx, n.bridge.DNSUDP, n.bridge.DNSTCP) },
+	} {
+		serving.Go(func() {
+			if err := serve(); ctx.Err() == nil {
+				n.fail(fmt.Errorf("the %s has stopped: %w", part, err))
+			}
+		})
+	}
+	return nil
+}
+
+// refusedNameCost is what a certificate for a refused name counts for, in new connections.
+const refusedNameCost = 4
+
+// leaf signs for a name with the authority that the tenant's guest trusts.
+func (n *Node) leaf(t *enforce.Tenant, name string) (*tls.Certificate, error) {
+	n.mu.Lock()
+	b := n.boxes[t.ID]
+	n.mu.Unlock()
+	if b == nil {
+		return nil, notFound(t.ID)
+	}
+	// A guest can make up refused names without end.
+	if v := t.View(); !v.Policy.Reach(&v.Subject, name).Allowed {
+		// Its next connections do the waiting, since this one holds a turn.
+		if _, err := t.Pace(refusedNameCost); err != nil {
+			return nil, err
+		}
+		return n.authorityOf(b).Uncached(name)
+	}
+	return n.authorityOf(b).Leaf(name)
+}
+
+// plug makes a sandbox answer for the traffic from a port.
+func (b *box) plug(port *bridge.Port) {
+	b.set(func() { b.port = port })
+	b.tenant.Bind(port.Addr)
+}
+
+// unplug ends a sandbox's traffic. The port goes first, since closing it logs
+// the last packets, for which the tenant must still answer.
+func (b *box) unplug() error {
+	var port *bridge.Port
+	if b.set(func() { port, b.port = b.port, nil }); port == nil {
+		return nil
+	}
+	defer b.tenant.Unbind()
+	return port.Close()
+}

@@ -1,0 +1,263 @@
+package dial
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// MinTTL and MaxTTL bound how long an answer is kept. The floor also keeps
+	// a guest from signalling to a name server by how often it asks.
+	MinTTL = 5 * time.Second
+	MaxTTL = 5 * time.Minute
+	// MaxCached is how many answers are kept.
+	MaxCached = 16384
+
+	queryTimeout = 2 * time.Second
+	queryRounds  = 2
+	// ipv6Grace is how long IPv4 addresses wait for IPv6 ones.
+	ipv6Grace  = 50 * time.Millisecond
+	udpPayload = 1232
+	maxAliases = 16
+)
+
+// ErrNoSuchHost means that a name does not exist, and ErrNoAddress that it
+// exists without an address.
+var (
+	ErrNoSuchHost = errors.New("no such host")
+	ErrNoAddress  = errors.New("the name has no address")
+)
+
+// Resolver looks names up in the host's hosts file, and then in the DNS.
+type Resolver struct {
+	hosts   func() map[string][]netip.Addr
+	servers func() []netip.AddrPort
+	// preferred is the server that answered last, so that a dead one is waited for once.
+	preferred atomic.Int32
+
+	mu    sync.Mutex
+	cache map[question]*answer
+}
+
+type question struct {
+	host  string
+	qtype uint16
+}
+
+// answer is shared by all who ask, also while it is being fetched.
+type answer struct {
+	ready   chan struct{}
+	records []dns.RR
+	err     error
+	expires time.Time
+}
+
+func newResolver(addresses []string) (*Resolver, error) {
+	r := &Resolver{
+		hosts:   (&systemFile[map[string][]netip.Addr]{path: "/etc/hosts", parse: parseHosts}).get,
+		servers: (&systemFile[[]netip.AddrPort]{path: "/etc/resolv.conf", parse: parseResolvConf}).get,
+		cache:   map[question]*answer{},
+	}
+	var servers []netip.AddrPort
+	for _, address := range addresses {
+		server, err := ParseServer(address)
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, server)
+	}
+	if servers != nil {
+		r.servers = func() []netip.AddrPort { return servers }
+	}
+	return r, nil
+}
+
+// ParseServer reads a name server's address, whose port is 53 unless given.
+func ParseServer(address string) (netip.AddrPort, error) {
+	if addr, err := netip.ParseAddr(address); err == nil {
+		return netip.AddrPortFrom(addr, 53), nil
+	}
+	server, err := netip.ParseAddrPort(address)
+	if err != nil || server.Port() == 0 {
+		return server, fmt.Errorf("the resolver %q is not an address such as 192.0.2.53 or 192.0.2.53:53", address)
+	}
+	return server, nil
+}
+
+// Lookup returns at least one address of a host in normal form, and how long
+// they hold. The caller must not change the slice.
+func (r *Resolver) Lookup(ctx context.Context, host string) ([]netip.Addr, time.Duration, error) {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr.Unmap()}, MaxTTL, nil
+	}
+	if addrs := r.hosts()[host]; addrs != nil {
+		return addrs, MinTTL, nil
+	}
+
+	four, six := r.ask(question{host, dns.TypeA}), r.ask(question{host, dns.TypeAAAA})
+	records, ttl, err := four.wait(ctx)
+	if len(records) > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, ipv6Grace)
+		defer cancel()
+	}
+	more, moreTTL, moreErr := six.wait(ctx)
+	if len(records) == 0 {
+		ttl, err = moreTTL, cmp.Or(err, moreErr, ErrNoAddress)
+	}
+
+	var addrs []netip.Addr
+	for _, record := range slices.Concat(records, more) {
+		var ip []byte
+		switch record := record.(type) {
+		case *dns.A:
+			ip = record.A
+		case *dns.AAAA:
+			ip = record.AAAA
+		}
+		if addr, ok := netip.AddrFromSlice(ip); ok {
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	if addrs == nil {
+		return nil, 0, cmp.Or(err, ErrNoAddress)
+	}
+	return addrs, ttl, nil
+}
+
+// Records returns a host's records of one type, which the caller must not
+// change, and how long they hold. Aliases are followed.
+func (r *Resolver) Records(ctx context.Context, host string, qtype uint16) ([]dns.RR, time.Duration, error) {
+	return r.ask(question{host, qtype}).wait(ctx)
+}
+
+func (a *answer) done() bool {
+	select {
+	case <-a.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+func (a *answer) wait(ctx context.Context) ([]dns.RR, time.Duration, error) {
+	if !a.done() {
+		select {
+		case <-a.ready:
+		case <-ctx.Done():
+			return nil, 0, errors.New("the name servers did not answer in time")
+		}
+	}
+	return a.records, max(time.Until(a.expires), time.Second), a.err
+}
+
+// ask finds an answer in the cache, or starts to fetch it. The fetch belongs to
+// no caller, so one that gives up does not fail the others.
+func (r *Resolver) ask(q question) *answer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a := r.cache[q]; a != nil && (!a.done() || time.Now().Before(a.expires)) {
+		return a
+	}
+	for victim := range r.cache { // a random one
+		if len(r.cache) < MaxCached {
+			break
+		}
+		delete(r.cache, victim)
+	}
+	a := &answer{ready: make(chan struct{})}
+	r.cache[q] = a
+	go func() {
+		defer close(a.ready)
+		var ttl time.Duration
+		a.records, ttl, a.err = r.fetch(q)
+		a.expires = time.Now().Add(ttl)
+	}()
+	return a
+}
+
+func (r *Resolver) fetch(q question) (records []dns.RR, ttl time.Duration, err error) {
+	servers := r.servers()
+	first := int(r.preferred.Load())
+	for try := range queryRounds * len(servers) {
+		index := (first + try) % len(servers)
+		var reply *dns.Msg
+		if reply, err = exchange(servers[index], q); err != nil {
+			continue
+		}
+		r.preferred.Store(int32(index))
+		if reply.Rcode == dns.RcodeNameError {
+			return nil, MinTTL, ErrNoSuchHost
+		}
+		records, ttl = extract(reply, q)
+		return records, ttl, nil
+	}
+	return nil, time.Second, err
+}
+
+// exchange builds its query from the name alone: nothing else of a guest's leaves.
+func exchange(server netip.AddrPort, q question) (*dns.Msg, error) {
+	query := new(dns.Msg).SetQuestion(dns.Fqdn(q.host), q.qtype).SetEdns0(udpPayload, false)
+	client := &dns.Client{Timeout: queryTimeout}
+	reply, _, err := client.Exchange(query, server.String())
+	if err == nil && reply.Rcode == dns.RcodeFormatError {
+		query.Extra = nil // a server from before EDNS
+		reply, _, err = client.Exchange(query, server.String())
+	}
+	if reply != nil && reply.Truncated {
+		client.Net = "tcp"
+		reply, _, err = client.Exchange(query, server.String())
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("no name server answered: %s", Cause(err))
+	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+		return nil, fmt.Errorf("the name server answered %s", dns.RcodeToString[reply.Rcode])
+	case len(reply.Question) != 1 || reply.Question[0].Qtype != q.qtype || !strings.EqualFold(reply.Question[0].Name, query.Question[0].Name):
+		return nil, errors.New("the name server answered another question")
+	}
+	return reply, nil
+}
+
+// extract keeps the records that answer the question, by way of its aliases.
+func extract(reply *dns.Msg, q question) (records []dns.RR, ttl time.Duration) {
+	name, ttl := dns.Fqdn(q.host), MaxTTL
+	for range maxAliases {
+		alias := ""
+		for _, record := range reply.Answer {
+			head := record.Header()
+			if !strings.EqualFold(head.Name, name) {
+				continue
+			}
+			ttl = min(ttl, time.Duration(head.Ttl)*time.Second)
+			if head.Rrtype == q.qtype {
+				records = append(records, record)
+			} else if cname, ok := record.(*dns.CNAME); ok {
+				alias = cname.Target
+			}
+		}
+		if records != nil {
+			return records, max(ttl, MinTTL)
+		}
+		if name = alias; alias == "" {
+			break
+		}
+	}
+	// Most hosts have no AAAA record: keep that for as long as the zone allows.
+	for _, record := range reply.Ns {
+		if soa, ok := record.(*dns.SOA); ok {
+			return nil, max(MinTTL, min(ttl, time.Duration(min(soa.Minttl, soa.Hdr.Ttl))*time.Second))
+		}
+	}
+	return nil, MinTTL
+}

@@ -1,0 +1,385 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
+)
+
+// openAfter is how long a flow runs before it is logged as open.
+const openAfter = 2 * time.Second
+
+var (
+	errGone     = errors.New("the sandbox has left the network")
+	errUnstored = refusal.New(api.ReasonUpstream, "Weir cannot write its state at present, which this request needs; try again later")
+)
+
+// Flow is one thing that a tenant sends, from its verdict to its record: a
+// request, a connection, a statement. One goroutine takes it through
+//
+//	Open → Use → (scan, with Watch) → Commit → Send, Received → Close
+//
+// and sends nothing before Commit has returned nil. From then on any goroutine
+// may count bytes, and a change of policy may end the flow: see Context and OnEnd.
+type Flow struct {
+	tenant *Tenant
+	query  *policy.Query
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	start  time.Time
+	// opened is the view that the flow began under, and view the one that made decision.
+	opened, view *View
+	decision     policy.Decision
+	// named says that a rule spells the host out.
+	named bool
+	room  room
+
+	out, in  atomic.Int64
+	findings atomic.Int32
+	scrubbed atomic.Bool
+	costs    costs
+
+	// judging guards what a change needs to judge the flow beside its owner.
+	judging sync.Mutex
+	live    bool
+	frozen  frozenQuery
+	grant   *policy.Grant
+	// ownLabels were set by this flow, and so do not end it.
+	ownLabels []string
+
+	mu        sync.Mutex
+	event     api.Event
+	inspect   policy.Inspect
+	onEnd     func()
+	committed bool
+	// reported says that the flow has been logged as open, or for good.
+	reported bool
+}
+
+// frozenQuery is a query whose body is never read further.
+type frozenQuery struct {
+	policy.Query
+	request request.Request
+	body    request.Body
+}
+
+// Open judges a query, of which ev is the record so far. The Flow is never nil,
+// and Close logs it, refused or not. It ends with ctx, if not before.
+func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow, error) {
+	v := t.View()
+	f := &Flow{tenant: t, query: q, start: time.Now(), opened: v, event: ev}
+	f.ctx, f.cancel = context.WithCancelCause(ctx)
+	f.event.ID, f.event.Verdict = flowlog.NewID(), api.VerdictAllow
+	t.registry.company.join(t.ID, f.start)
+	if f.room = (room{turn: f.turn()}); q.HTTP != nil {
+		q.HTTP.Body.Lodge(&f.room)
+	}
+
+	t.mu.Lock()
+	full, held := len(t.flows) >= MaxFlows, t.held
+	if !full {
+		t.flows[f] = struct{}{}
+	}
+	t.mu.Unlock()
+	if full {
+		return f, refusal.New(api.ReasonLimit, "the sandbox has %d requests under way, which is the limit", MaxFlows)
+	}
+	if err := t.logged(); err != nil {
+		return f, err
+	}
+	err := f.decide(v)
+	if err == nil && len(f.decision.Asks) > 0 && held >= MaxHeld {
+		err = errHeldFull // before its body is read and scanned for nothing
+	}
+	return f, err
+}
+
+func (f *Flow) decide(v *View) error {
+	f.study(func() { f.view, f.decision = v, v.decide(&v.Subject, f.query) })
+	d := &f.decision
+	if d.Refusal != nil {
+		return d.Refusal
+	}
+	f.mu.Lock()
+	if f.inspect = d.Inspect; d.Rule != nil {
+		f.event.Rule, f.event.RuleAt = d.Rule.Name, d.Rule.At
+	} else {
+		f.event.Rule, f.event.RuleAt = d.Grant.ID, ""
+	}
+	f.mu.Unlock()
+	chosen, err := f.tenant.admitName(v, f.query.Host)
+	f.named = !chosen
+	return err
+}
+
+// ID is the flow's id in the log.
+func (f *Flow) ID() string { return f.event.ID }
+
+// View returns the view that the flow was opened under. Its wallet is the one to claim from.
+func (f *Flow) View() *View { return f.opened }
+
+// Decision returns the rules' answer, which Commit may bring up to date.
+func (f *Flow) Decision() *policy.Decision { return &f.decision }
+
+// Context ends with the flow. If a change refused it, that refusal is the cause.
+func (f *Flow) Context() context.Context { return f.ctx }
+
+// Err returns what has ended the flow, or nil.
+func (f *Flow) Err() error {
+	if f.ctx.Err() == nil {
+		return nil
+	}
+	return context.Cause(f.ctx)
+}
+
+// Note changes the flow's record.
+func (f *Flow) Note(edit func(*api.Event)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	edit(&f.event)
+}
+
+func (f *Flow) settings() policy.Inspect {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.inspect
+}
+
+// Use says which credentials the flow carries, and refuses a revoked one.
+// It comes before Commit.
+func (f *Flow) Use(credentials ...string) error {
+	f.mu.Lock()
+	f.event.Credentials = credentials
+	f.mu.Unlock()
+	if refused := f.view.mayUse(credentials, f.query.Host, f.opened); refused != nil {
+		return refused
+	}
+	return nil
+}
+
+// Commit is the last word before anything is sent. It holds the flow for its
+// approvals, decides again if anything has changed, charges its budgets and
+// its grant, and sets its labels.
+func (f *Flow) Commit() error {
+	var approved []string
+	for {
+		if err := f.goLive(); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(f.decision.Asks, func(r *policy.Rule) bool { return !slices.Contains(approved, r.Name) })
+		if i < 0 {
+			break
+		}
+		asks := f.decision.Asks[i:]
+		if err := f.hold(asks, f.query); err != nil {
+			return err
+		}
+		for _, r := range asks {
+			approved = append(approved, r.Name)
+		}
+	}
+	f.flagMonitored(f.decision.Monitored)
+	err := f.charge(f.view, f.decision.Charges)
+	if err == nil && f.decision.Grant != nil {
+		err = f.tenant.useGrant(f.decision.Grant.ID)
+	}
+	if err == nil {
+		err = f.label(f.view, f.decision.Labels)
+	}
+	if err == nil {
+		err = f.Err()
+	}
+	if err != nil {
+		f.Refund()
+		return err
+	}
+	f.mu.Lock()
+	f.committed = true
+	f.mu.Unlock()
+	return nil
+}
+
+// goLive brings the decision up to date, and has every later change judge the flow.
+func (f *Flow) goLive() error {
+	for {
+		if err := f.Err(); err != nil {
+			return err
+		}
+		if v := f.tenant.View(); v != f.view {
+			if err := f.decide(v); err != nil {
+				return err
+			}
+			if err := f.Use(f.event.Credentials...); err != nil {
+				return err
+			}
+		}
+		f.judging.Lock()
+		f.live, f.grant, f.frozen.Query = true, f.decision.Grant, *f.query
+		if r := f.query.HTTP; r != nil {
+			f.frozen.request, f.frozen.body = *r, r.Body.Frozen()
+			f.frozen.HTTP, f.frozen.request.Body = &f.frozen.request, &f.frozen.body
+		}
+		f.judging.Unlock()
+		if f.tenant.view.Load() == f.view {
+			return nil
+		}
+	}
+}
+
+func (f *Flow) flagMonitored(rules []*policy.Rule) {
+	for _, r := range rules {
+		f.flag(f.finding(), byRule(r, api.ReasonRule, "the %s rule %q is only monitored; it would have stopped this", r.Kind, r.Name))
+	}
+}
+
+func (f *Flow) label(v *View, labels []string) error {
+	if len(labels) == 0 {
+		return nil
+	}
+	fresh := without(labels, v.record.Labels...)
+	if len(fresh) == 0 {
+		// The change that set them may not have reached the disk yet.
+		f.tenant.lock()()
+		return nil
+	}
+	f.judging.Lock()
+	f.ownLabels = append(f.ownLabels, fresh...)
+	f.judging.Unlock()
+	err := f.tenant.change((*Tenant).narrow, labelling(fresh...))
+	for _, label := range fresh {
+		f.tenant.registry.audit(f.tenant, &api.Event{Actor: "policy", Action: "label.add", Detail: label, Flow: f.ID()})
+	}
+	if err != nil {
+		return errUnstored
+	}
+	return nil
+}
+
+// judgeAgain ends the flow if v refuses it. What it has paid for stays paid: a
+// new ask or budget does not end it, nor does using up its own grant.
+func (f *Flow) judgeAgain(v *View) {
+	f.judging.Lock()
+	defer f.judging.Unlock()
+	if !f.live {
+		return
+	}
+	subject := f.subjectUnder(v)
+	d := v.decide(&subject, &f.frozen.Query)
+	f.mu.Lock()
+	if d.Refusal == nil {
+		f.inspect, d.Refusal = d.Inspect, v.mayUse(f.event.Credentials, f.frozen.Host, f.opened)
+	}
+	f.mu.Unlock()
+	if d.Refusal != nil {
+		f.End(d.Refusal)
+	}
+}
+
+// subjectUnder returns the sandbox as a running flow sees it: without the labels
+// that the flow set, and with the grant that it used. The caller holds judging.
+func (f *Flow) subjectUnder(v *View) policy.Subject {
+	subject := v.Subject
+	if f.ownLabels != nil {
+		subject.Labels = without(subject.Labels, f.ownLabels...)
+	}
+	if f.grant != nil && slices.ContainsFunc(v.record.Grants, grantID(f.grant.ID)) {
+		subject.Grants = append(slices.Clip(subject.Grants), f.grant)
+	}
+	return subject
+}
+
+func (f *Flow) runsUnder(grant string) bool {
+	f.judging.Lock()
+	defer f.judging.Unlock()
+	return f.grant != nil && f.grant.ID == grant
+}
+
+// OnEnd sets what stops the flow's traffic when Weir ends it. It is called
+// before the change that ended the flow returns, at once if that has happened,
+// and never after the next OnEnd or Close. It must not block or use the flow.
+func (f *Flow) OnEnd(stop func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.onEnd = stop; stop != nil && f.ctx.Err() != nil {
+		stop()
+	}
+}
+
+// End stops the flow for a cause, from any goroutine. Its owner still calls Close.
+func (f *Flow) End(cause error) {
+	f.cancel(cause)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.onEnd != nil {
+		f.onEnd()
+	}
+}
+
+// Close logs the flow, which err ended if it is not nil. It returns the refusal
+// that the client is to be given, or nil if there is none.
+func (f *Flow) Close(err error) *refusal.Error {
+	if cause := f.Err(); err != nil && cause != nil {
+		err = cause
+	}
+	f.cancel(nil)
+	f.judging.Lock()
+	f.live = false
+	f.judging.Unlock()
+	f.settle()
+
+	t := f.tenant
+	f.mu.Lock()
+	f.onEnd, f.reported = nil, true
+	ev, committed := records.Get().(*api.Event), f.committed
+	*ev = f.snapshot()
+	f.mu.Unlock()
+	defer records.Put(ev)
+	refused := refusal.As(err)
+	switch {
+	case refused != nil:
+		refused.Describe(ev)
+	case err != nil && !committed:
+		ev.Verdict, ev.Reason, ev.Detail = api.VerdictError, api.ReasonProtocol, "given up before it was sent: "+err.Error()
+	case err != nil:
+		ev.Detail = "cut short: " + err.Error()
+	}
+	t.record(ev, !f.named)
+	t.mu.Lock()
+	delete(t.flows, f)
+	t.active = time.Now()
+	t.mu.Unlock()
+	t.react(ev)
+	return refused
+}
+
+var records = sync.Pool{New: func() any { return new(api.Event) }}
+
+// snapshot returns the flow's record as of now. The caller holds mu.
+func (f *Flow) snapshot() api.Event {
+	ev := f.event
+	ev.BytesOut, ev.BytesIn = f.out.Load(), f.in.Load()
+	ev.DurationMS = float64(time.Since(f.start).Microseconds()) / 1000
+	return ev
+}
+
+func (t *Tenant) logOpenFlows() {
+	for _, f := range t.running() {
+		// Under the lock, so that the flow's last record is its final one.
+		f.mu.Lock()
+		if f.committed && !f.reported && time.Since(f.start) >= openAfter {
+			ev := f.snapshot()
+			ev.Open, f.reported = true, true
+			t.record(&ev, true)
+		}
+		f.mu.Unlock()
+	}
+}

@@ -1,0 +1,139 @@
+package enforce
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/policy"
+)
+
+// MaxHeld is how many of one sandbox's requests may wait for approval at once.
+const MaxHeld = 256
+
+var errHeldFull = refusal.New(api.ReasonLimit, "the sandbox has %d requests waiting for approval, which is the limit", MaxHeld)
+
+// hold is a flow that waits for an approver. Whoever takes it out of the
+// registry answers it.
+type hold struct {
+	flow     *Flow
+	approval api.Approval
+	answer   chan bool
+}
+
+// hold waits for one approval, which answers all of asks, for as long as the
+// least patient of them.
+func (f *Flow) hold(asks []*policy.Rule, q *policy.Query) error {
+	t, r := f.tenant, f.tenant.registry
+	t.mu.Lock()
+	t.held++
+	full := t.held > MaxHeld
+	t.mu.Unlock()
+	defer func() {
+		t.mu.Lock()
+		t.held--
+		t.mu.Unlock()
+	}()
+	if full {
+		return errHeldFull
+	}
+
+	rule := slices.MinFunc(asks, func(a, b *policy.Rule) int { return cmp.Compare(a.Timeout, b.Timeout) })
+	var approval api.Approval
+	var err error
+	if f.study(func() { approval, err = f.preview(q) }); err != nil {
+		return err
+	}
+	approval.Rule, approval.RuleAt, approval.Created = rule.Name, rule.At, time.Now().UTC()
+	approval.Expires = approval.Created.Add(rule.Timeout)
+	h := &hold{flow: f, approval: approval, answer: make(chan bool, 1)}
+	timeout := time.NewTimer(rule.Timeout)
+	defer timeout.Stop()
+
+	f.mu.Lock()
+	ev := f.snapshot()
+	f.mu.Unlock()
+	ev.Verdict, ev.Reason, ev.Rule, ev.RuleAt = api.VerdictHold, api.ReasonRule, rule.Name, rule.At
+	t.record(&ev, true)
+	r.mu.Lock()
+	r.held[approval.ID] = h
+	r.mu.Unlock()
+	if r.cfg.Held != nil {
+		r.cfg.Held(approval)
+	}
+
+	var approved bool
+	select {
+	case approved = <-h.answer:
+	case <-f.ctx.Done():
+		r.takeHold(approval.ID)
+		return f.Err()
+	case <-timeout.C:
+		if r.takeHold(approval.ID) != nil {
+			return byRule(rule, api.ReasonApprovalTimeout, "the rule %q needs a person's approval, and none came within %v", rule.Name, rule.Timeout)
+		}
+		approved = <-h.answer
+	}
+	if !approved {
+		return byRule(rule, api.ReasonApprovalDenied, "the rule %q needs a person's approval, and it was denied", rule.Name)
+	}
+	return nil
+}
+
+func (r *Registry) takeHold(id string) *hold {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := r.held[id]
+	delete(r.held, id)
+	return h
+}
+
+// Approvals lists the held requests, oldest first.
+func (r *Registry) Approvals() []api.Approval {
+	list := []api.Approval{}
+	r.mu.RLock()
+	for _, h := range r.held {
+		if h.flow.Err() == nil {
+			list = append(list, h.approval)
+		}
+	}
+	r.mu.RUnlock()
+	slices.SortFunc(list, func(a, b api.Approval) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	return list
+}
+
+// Approval describes one held request.
+func (r *Registry) Approval(id string) (api.Approval, error) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if h := r.held[id]; h != nil && h.flow.Err() == nil {
+		return h.approval, nil
+	}
+	return api.Approval{}, notHeld(id)
+}
+
+// Answer approves or denies one held request.
+func (r *Registry) Answer(actor, id string, approve bool) error {
+	h := r.takeHold(id)
+	if h == nil {
+		return notHeld(id)
+	}
+	if h.flow.Err() != nil {
+		h.answer <- false
+		return notHeld(id)
+	}
+	action := "approval.deny"
+	if approve {
+		action = "approval.approve"
+	}
+	a := h.approval
+	r.audit(h.flow.tenant, &api.Event{Actor: actor, Action: action, Flow: id, Rule: a.Rule, RuleAt: a.RuleAt, Detail: a.Summary})
+	h.answer <- approve
+	return nil
+}
+
+func notHeld(id string) error {
+	return notFound("no request %q is waiting: it was answered, timed out, or its client left", id)
+}

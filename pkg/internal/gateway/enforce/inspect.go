@@ -1,0 +1,183 @@
+package enforce
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+)
+
+// maxFindings is how many flags one flow logs. A refusal is always logged.
+const maxFindings = 16
+
+type cachedScanner struct {
+	building sync.Mutex
+	current  atomic.Pointer[builtScanner]
+}
+
+type builtScanner struct {
+	*scan.Scanner
+	rules   *policy.Rules
+	version uint64
+}
+
+// Scanner looks for the rules' detectors and for every secret that the node holds.
+func (r *Registry) Scanner() *scan.Scanner {
+	fresh := func(s *builtScanner) bool {
+		return s != nil && s.rules == r.Rules() && s.version == r.cfg.Broker.Version()
+	}
+	if s := r.scanner.current.Load(); fresh(s) {
+		return s.Scanner
+	}
+	r.scanner.building.Lock()
+	defer r.scanner.building.Unlock()
+	if s := r.scanner.current.Load(); fresh(s) {
+		return s.Scanner
+	}
+	rules := r.Rules()
+	secrets, version := r.cfg.Broker.Held()
+	held := make([]scan.Held, len(secrets))
+	for i, s := range secrets {
+		held[i] = scan.Held(s)
+	}
+	s := &builtScanner{rules.Detectors.Scanner(held), rules, version}
+	r.scanner.current.Store(s)
+	return s.Scanner
+}
+
+// Scanner is the registry's.
+func (t *Tenant) Scanner() *scan.Scanner { return t.registry.Scanner() }
+
+type cachedScrubber struct {
+	*scan.Scrubber
+	wallet  *broker.Wallet
+	version uint64
+}
+
+// Scrubber replaces every secret that the node holds by what this tenant knows
+// it as. Ask for it after credentials were applied, which may read a new one.
+func (t *Tenant) Scrubber() *scan.Scrubber {
+	broker, wallet := t.registry.cfg.Broker, t.view.Load().Wallet
+	if s := t.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
+		return s.Scrubber
+	}
+	secrets, version := broker.Held()
+	pairs := make([]scan.Pair, len(secrets))
+	for i, s := range secrets {
+		pairs[i] = scan.Pair{Name: s.Name, Secret: s.Secret, StandIn: wallet.StandIn(s)}
+	}
+	s := &cachedScrubber{scan.NewScrubber(pairs), wallet, version}
+	t.scrubber.Store(s)
+	return s.Scrubber
+}
+
+// modeFor says what settings do about a finding.
+func modeFor(found scan.Finding, settings policy.Inspect) policy.Mode {
+	switch {
+	case found.Reason == api.ReasonUnscannable:
+		return settings.Unscannable
+	case slices.Contains(settings.Except, found.Detector), !found.Held && slices.Contains(settings.Except, found.Fingerprint):
+		return policy.Off
+	case !found.Precise && settings.Secrets != policy.Off:
+		return policy.Flag
+	}
+	return settings.Secrets
+}
+
+func (f *Flow) modeFor(found scan.Finding) policy.Mode {
+	if f.tenant.lineage.remembers(writtenBy, f.query.Host, found.Fingerprint) {
+		return policy.Off
+	}
+	return modeFor(found, f.settings())
+}
+
+// answerFinding logs a finding that was made in the traffic that ev describes,
+// and returns a refusal if the mode calls for one.
+func (t *Tenant) answerFinding(found scan.Finding, mode policy.Mode, ev api.Event) error {
+	if mode == policy.Off {
+		return nil
+	}
+	refused := &refusal.Error{Reason: found.Reason, Detail: found.Detail, Detector: found.Detector, Fingerprint: found.Fingerprint}
+	if mode == policy.Redact {
+		refused.Detail += ", in a place or a form where it cannot be redacted"
+	}
+	ev.Kind = api.KindFinding
+	if refused.Describe(&ev); mode != policy.Flag {
+		t.logFinding(&ev, found)
+		return refused
+	}
+	ev.Verdict = api.VerdictFlag
+	t.logFinding(&ev, found)
+	t.reactTo(&ev, found.Reason == api.ReasonSecret && !found.Precise)
+	return nil
+}
+
+// logFinding logs a secret once for each host and each thing that is done about
+// it, since an agent sends its whole history on every turn.
+func (t *Tenant) logFinding(ev *api.Event, found scan.Finding) {
+	if found.Held {
+		ev.Severity = api.SeverityCritical // the guest should never have had it
+	}
+	if found.Reason != api.ReasonSecret || t.lineage.remember(loggedFor, t.ID, ev.DstHost, found.Fingerprint, string(ev.Verdict), ev.Action) {
+		t.record(ev, true)
+	}
+}
+
+// Scans reports whether anything that inspection could find matters to the flow.
+func (f *Flow) Scans() bool {
+	settings := f.settings()
+	return settings.Secrets != policy.Off || settings.Unscannable == policy.Deny
+}
+
+// Watch answers a scan of what the flow sends, by the settings in force when
+// each finding is made. Expected, which may be nil, names matches that belong.
+func (f *Flow) Watch(expected func([]byte) bool) scan.Watch {
+	return scan.Watch{
+		Ignore:  func(match []byte) bool { return f.opened.Wallet.Own(match) || expected != nil && expected(match) },
+		Allowed: func(found scan.Finding) bool { return f.modeFor(found) == policy.Off },
+		Found: func(found scan.Finding) error {
+			mode := f.modeFor(found)
+			if mode == policy.Flag && f.isNew(found) && f.findings.Add(1) > maxFindings {
+				return nil
+			}
+			return f.tenant.answerFinding(found, mode, f.finding())
+		},
+	}
+}
+
+// isNew reports whether a finding that is flagged would get a record.
+func (f *Flow) isNew(found scan.Finding) bool {
+	return !f.tenant.lineage.remembers(loggedFor, f.tenant.ID, f.query.Host, found.Fingerprint, string(api.VerdictFlag), "")
+}
+
+// Scrubbed logs that a reply held a credential's real secret. It is the
+// service's doing, so no reaction counts it.
+func (f *Flow) Scrubbed(name string) {
+	if !f.scrubbed.Swap(true) {
+		ev := f.finding()
+		ev.Detector, ev.Severity = "held:"+name, api.SeverityMedium
+		f.flag(ev, refusal.New(api.ReasonSecret, "the reply held the real secret of %q, which was replaced", name))
+	}
+}
+
+// flag logs what a flow was not refused for, and sets off no reaction.
+func (f *Flow) flag(ev api.Event, why *refusal.Error) {
+	ev.Verdict, ev.Reason, ev.Detail, ev.Rule, ev.RuleAt = api.VerdictFlag, why.Reason, why.Detail, why.Rule, why.RuleAt
+	f.tenant.record(&ev, true)
+}
+
+// finding returns an event about the flow, with an id of its own.
+func (f *Flow) finding() api.Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	ev := f.event
+	ev.Kind, ev.Flow, ev.ID = api.KindFinding, ev.ID, ""
+	// These are the exchange's, and would be counted twice.
+	ev.InputTokens, ev.OutputTokens, ev.CachedTokens, ev.CacheWriteTokens, ev.ToolCalls, ev.Redacted = 0, 0, 0, 0, nil, nil
+	return ev
+}

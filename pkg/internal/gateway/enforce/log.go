@@ -1,0 +1,146 @@
+package enforce
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+)
+
+// RefusalsPerSecond is how many of one sandbox's refusals and flags get a record
+// each. Past it, like ones are folded into one record a second.
+const (
+	RefusalsPerSecond = 500
+	refusalBurst      = 10_000
+)
+
+// Log records one of the tenant's events with its secrets masked, and lets the
+// policy react to it. It changes ev, and does not keep it.
+func (t *Tenant) Log(ev *api.Event) {
+	t.record(ev, true)
+	t.react(ev)
+}
+
+// record is Log without reactions. A host that a rule spells out needs no mask.
+func (t *Tenant) record(ev *api.Event, maskHost bool) {
+	v := t.view.Load()
+	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = t.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
+	if ev.Kind != api.KindControl && ev.Verdict != api.VerdictAllow && ev.Verdict != api.VerdictHold && t.folder.folds(ev) {
+		return
+	}
+	scanner := t.Scanner()
+	if maskHost && ev.DstHost != "" {
+		ev.DstHost = maskName(scanner, ev.DstHost)
+	}
+	for _, text := range []*string{&ev.Method, &ev.Path, &ev.Detail, &ev.Database, &ev.Statement, &ev.Model} {
+		if len(*text) >= scan.MinHeld {
+			*text = scanner.Mask(*text)
+		}
+	}
+	ev.ToolCalls = slices.Clone(ev.ToolCalls)
+	for i, name := range ev.ToolCalls {
+		ev.ToolCalls[i] = scanner.Mask(name)
+	}
+	t.registry.cfg.Log.Record(ev)
+}
+
+// maskName drops labels from the left until no secret can be read in a name.
+func maskName(scanner *scan.Scanner, name string) string {
+	mask := ""
+	for name != "" {
+		detector := ""
+		_ = scanner.Name(name, scan.Watch{Found: func(f scan.Finding) error {
+			if f.Reason == api.ReasonSecret {
+				detector = f.Detector
+			}
+			return nil
+		}})
+		if detector == "" {
+			break
+		}
+		// What is left of a secret that spans labels would no longer be recognised.
+		labels := strings.Split(name, ".")
+		mask, name = "["+detector+"].", strings.Join(labels[max(1, len(labels)-2):], ".")
+	}
+	return strings.TrimSuffix(mask+strings.ToLower(name), ".")
+}
+
+// logged refuses traffic that would leave no record.
+func (t *Tenant) logged() error {
+	if t.registry.cfg.Log.Err() != nil {
+		return refusal.New(api.ReasonUpstream, "Weir cannot keep its flow log at present, and lets nothing out unlogged; try again later")
+	}
+	if admit := t.registry.cfg.Admit; admit != nil {
+		if refused := admit(t.ID); refused != nil {
+			return refused
+		}
+	}
+	return nil
+}
+
+// folder keeps one sandbox's flood of refusals from filling the log.
+type folder struct {
+	rate *rate.Limiter
+
+	mu     sync.Mutex
+	counts map[likeness]int
+}
+
+// likeness holds nothing that a guest can vary without end.
+type likeness struct {
+	kind         api.Kind
+	verdict      api.Verdict
+	reason       api.Reason
+	rule, ruleAt string
+	detector     string
+}
+
+func (f *folder) folds(ev *api.Event) bool {
+	if f.rate.Allow() {
+		return false
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.counts == nil {
+		f.counts = map[likeness]int{}
+	}
+	f.counts[likeness{ev.Kind, ev.Verdict, ev.Reason, ev.Rule, ev.RuleAt, ev.Detector}] += max(1, ev.Count)
+	return true
+}
+
+func (t *Tenant) flushFolded() {
+	t.folder.mu.Lock()
+	counts := t.folder.counts
+	t.folder.counts = nil
+	t.folder.mu.Unlock()
+	v := t.view.Load()
+	for like, n := range counts {
+		t.registry.cfg.Log.Record(&api.Event{
+			Sandbox: t.ID, Policy: v.Policy.Name, Tags: v.record.Tags, Labels: v.record.Labels, RulesHash: v.Rules.Hash,
+			Kind: like.kind, Verdict: like.verdict, Reason: like.reason, Rule: like.rule, RuleAt: like.ruleAt, Detector: like.detector,
+			Count: n, Detail: "a flood of like events, folded into one record",
+		})
+	}
+}
+
+// Audit logs what an actor did to a tenant or, if t is nil, to the node, and
+// returns when that is on disk.
+func (r *Registry) Audit(t *Tenant, actor, action, detail string) {
+	r.audit(t, &api.Event{Actor: actor, Action: action, Detail: detail})
+}
+
+func (r *Registry) audit(t *Tenant, ev *api.Event) {
+	ev.Kind, ev.Verdict = api.KindControl, api.VerdictAllow
+	if t != nil {
+		t.record(ev, true)
+	} else {
+		ev.RulesHash, ev.Detail = r.Rules().Hash, r.Scanner().Mask(ev.Detail)
+		r.cfg.Log.Record(ev)
+	}
+	_ = r.cfg.Log.Sync() // the log reports its own failure, and the change stands
+}

@@ -1,0 +1,43 @@
+package enforce
+
+import (
+	"slices"
+
+	"github.com/weirproject/weir/pkg/internal/policy"
+)
+
+// AdmitMessage is Commit for one message on a model's WebSocket, which is a
+// request of its own. What the socket's own request has paid for stays paid.
+func (f *Flow) AdmitMessage(message []byte) error {
+	var approved []string
+	for {
+		v := f.tenant.View()
+		f.judging.Lock()
+		subject, q := f.subjectUnder(v), f.frozen.Query
+		f.judging.Unlock()
+		q.Message = message
+		var d policy.Decision
+		if err := f.tenant.InTurn(f.ctx, func() error { d = v.decide(&subject, &q); return nil }); err != nil {
+			return err
+		} else if d.Refusal != nil {
+			return d.Refusal
+		}
+
+		asks := slices.DeleteFunc(d.Asks, func(r *policy.Rule) bool { return !r.PerMessage() || slices.Contains(approved, r.Name) })
+		if len(asks) > 0 {
+			if err := f.hold(asks, &q); err != nil {
+				return err
+			}
+			for _, r := range asks {
+				approved = append(approved, r.Name)
+			}
+			continue
+		}
+		f.flagMonitored(slices.DeleteFunc(d.Monitored, func(r *policy.Rule) bool { return !r.PerMessage() }))
+		charges := slices.DeleteFunc(d.Charges, func(c policy.Charge) bool { return !c.Budget.PerMessage() && !c.Budget.CountsTokens() })
+		if err := f.charge(v, charges); err != nil {
+			return err
+		}
+		return f.label(v, d.Labels)
+	}
+}

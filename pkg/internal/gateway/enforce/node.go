@@ -1,0 +1,121 @@
+package enforce
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/policy"
+)
+
+// The changes in this file are made to every tenant of the node at once.
+
+// RevokeAll refuses a credential to every tenant, and to those made later.
+func (r *Registry) RevokeAll(actor, name string) error {
+	r.changing.Lock()
+	if err := r.knows(name); err != nil {
+		r.changing.Unlock()
+		return err
+	}
+	defer r.Audit(nil, actor, "credential.revoke", name+", for all sandboxes")
+	defer r.changing.Unlock()
+	r.revoked = with(r.revoked, name)
+	err := each(r.All(), func(t *Tenant) error { return t.narrow(revoking(name)) })
+	return cmp.Or(err, r.cfg.State.Bucket(nodeBucket).PutJSON(revokedKey, r.revoked))
+}
+
+// RestoreAll undoes every revocation of a credential.
+func (r *Registry) RestoreAll(actor, name string) (err error) {
+	defer func() {
+		if err == nil {
+			r.Audit(nil, actor, "credential.restore", name+", for all sandboxes")
+		}
+	}()
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	if err := r.knows(name); err != nil {
+		return err
+	}
+	revoked := without(r.revoked, name)
+	if err := r.cfg.State.Bucket(nodeBucket).PutJSON(revokedKey, revoked); err != nil {
+		return err
+	}
+	r.revoked = revoked
+	return each(r.All(), func(t *Tenant) error { return t.widen(restoring(name)) })
+}
+
+// Revoked returns the credentials that new tenants are refused.
+func (r *Registry) Revoked() []string {
+	r.changing.RLock()
+	defer r.changing.RUnlock()
+	return slices.Clone(r.revoked)
+}
+
+func (r *Registry) knows(name string) error {
+	known := slices.AppendSeq(slices.Clone(r.revoked), maps.Keys(r.Rules().Credentials))
+	if !slices.Contains(known, name) {
+		return notFound("the rules have no credential %q%s", name, hclfile.Suggest(name, with(known)))
+	}
+	return nil
+}
+
+// withheld is what an authority above the node has revoked.
+type withheld struct {
+	all   string
+	names []string
+}
+
+// Withhold refuses the named credentials to every tenant, and all of them if a
+// reason for that is given, until the next call. It is not stored, and no
+// restore undoes it.
+func (r *Registry) Withhold(whyAll string, names []string) {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	r.withheld = withheld{whyAll, slices.Clone(names)}
+	for _, t := range r.All() {
+		v := t.view.Load()
+		t.enforce(v.record, v.terms)
+	}
+}
+
+// Reload puts new rules in force. After an error, nothing has changed. It
+// returns the sandboxes whose policy is gone, which are now allowed nothing.
+func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules) (stranded []string, err error) {
+	next := map[*Tenant]terms{}
+	unprepared := func(t *Tenant) bool {
+		terms, ok := next[t]
+		return !ok || terms.Policy.Name != t.view.Load().record.Policy
+	}
+	// Secrets are read without the lock, so a tenant may come or change meanwhile.
+	for r.changing.Lock(); slices.ContainsFunc(r.All(), unprepared); r.changing.Lock() {
+		r.changing.Unlock()
+		for _, t := range r.All() {
+			if !unprepared(t) {
+				continue
+			}
+			if next[t], err = r.standingTerms(ctx, rules, t.view.Load().record); err != nil {
+				return nil, fmt.Errorf("sandbox %s: %w", t.ID, err)
+			}
+		}
+	}
+	r.rules.Store(rules)
+	policies := rules.Names()
+	for _, t := range r.All() {
+		rec := t.view.Load().record
+		if t.enforce(rec, next[t]); rec.Follows == "" && !slices.Contains(policies, rec.Policy) {
+			stranded = append(stranded, t.ID)
+		}
+	}
+	r.changing.Unlock()
+
+	detail := ""
+	if slices.Sort(stranded); stranded != nil {
+		detail = "left without a policy, and allowed nothing: " + strings.Join(stranded, ", ")
+	}
+	r.Audit(nil, actor, "rules.reload", detail)
+	return stranded, nil
+}

@@ -1,0 +1,103 @@
+package enforce
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
+)
+
+const (
+	// MaxPreview is how much of a body or a statement an approver is shown.
+	MaxPreview = 64 << 10
+	// previewMargin is longer than any secret, however it is encoded.
+	previewMargin = 16 << 10
+	maxSummary    = 300
+)
+
+// confidential matches the headers whose values are hidden whatever they look like.
+var confidential = regexp.MustCompile(`(?i)authorization|cookie|api-?key|token|secret|password|signature`)
+
+// preview says what the flow would do, with secrets masked.
+func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
+	scanner := f.tenant.Scanner()
+	a := api.Approval{
+		ID: f.ID(), Sandbox: f.tenant.ID, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
+		Protocol: string(q.Protocol), Host: maskName(scanner, q.Host), Port: q.Port,
+	}
+	place := net.JoinHostPort(a.Host, strconv.Itoa(int(q.Port)))
+	facts := q.Git
+	switch r := q.HTTP; {
+	case r != nil:
+		a.Method, a.Path, a.Query = scanner.Mask(r.Method), scanner.Mask(r.Path), scanner.Mask(r.Query)
+		a.Summary, a.Headers = a.Method+" "+a.Host+a.Path, map[string][]string{}
+		for name, values := range r.Header {
+			hide, name := confidential.MatchString(name), scanner.Mask(name)
+			for _, value := range values {
+				if hide {
+					value = "[hidden]"
+				}
+				a.Headers[name] = append(a.Headers[name], scanner.Mask(value))
+			}
+		}
+		if a.Body, a.Truncated = readable(r); r.Body.Err() != nil {
+			return a, r.Body.Err()
+		}
+		if facts = git.DescribeHTTP(r); q.Message != nil {
+			a.Body = strings.ToValidUTF8(string(q.Message[:min(len(q.Message), MaxPreview+previewMargin)]), "\uFFFD")
+		}
+	case q.SQL != nil:
+		a.Summary, a.Body = fmt.Sprintf("%s in %s at %s", q.SQL.Command, q.Database, place), q.SQL.Text
+		if q.SQL.Shown != nil {
+			a.Body = q.SQL.Shown()
+		}
+	default:
+		a.Summary = fmt.Sprintf("%s connection to %s", q.Protocol, place)
+	}
+	if facts != nil {
+		a.Summary = strings.TrimSpace(fmt.Sprintf("git %s %s/%s %s", facts.Operation, a.Host, facts.Repo, strings.Join(facts.Refs, " ")))
+	}
+	// Masked before it is cut, so that no secret is cut out of recognition.
+	a.Truncated = a.Truncated || len(a.Body) > MaxPreview
+	a.Body = clip(scanner.Mask(clip(a.Body, MaxPreview+previewMargin)), MaxPreview)
+	if a.Summary = scanner.Mask(a.Summary); len(a.Summary) > maxSummary {
+		a.Summary = clip(a.Summary, maxSummary) + "…"
+	}
+	return a, nil
+}
+
+// readable returns as much of a body as can be shown as text.
+func readable(r *request.Request) (text string, truncated bool) {
+	body, whole := r.Body.Buffered()
+	// A gRPC client may send no more until it has an answer.
+	if whole || !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+		body, whole, _ = r.Body.Peek(request.WholeLimit)
+	}
+	if strings.EqualFold(r.Header.Get("Content-Encoding"), "gzip") {
+		if z, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
+			body, err = io.ReadAll(io.LimitReader(z, MaxPreview+previewMargin))
+			whole = whole && err == nil && len(body) < MaxPreview+previewMargin
+		}
+	}
+	return strings.ToValidUTF8(string(body[:min(len(body), MaxPreview+previewMargin)]), "\uFFFD"), !whole
+}
+
+func clip(s string, n int) string {
+	if len(s) <= n {
+		return s
+	}
+	for n > 0 && !utf8.RuneStart(s[n]) {
+		n--
+	}
+	return strings.Clone(s[:n])
+}

@@ -1,0 +1,89 @@
+package enforce
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+// What these buckets hold has the version of the state file.
+const (
+	tenantBucket  = "tenants"
+	lineageBucket = "lineages"
+	budgetBucket  = "budgets"
+	nodeBucket    = "revocations"
+	revokedKey    = "all"
+)
+
+// record is what is stored of a tenant. Its slices are replaced, never changed.
+type record struct {
+	Policy  string            `json:"policy"`
+	Lineage string            `json:"lineage"`
+	Tags    map[string]string `json:"tags,omitempty"`
+	// Follows is, for a snapshot, the sandbox that it was taken of.
+	Follows string   `json:"follows,omitempty"`
+	Labels  []string `json:"labels,omitempty"`
+	Revoked []string `json:"revoked,omitempty"`
+	CutOff  bool     `json:"cut_off,omitempty"`
+	// Grants that are used up stay for as long as a flow runs under them.
+	Grants []api.Grant `json:"grants,omitempty"`
+}
+
+func (r *Registry) store(id string, rec record) error {
+	return r.cfg.State.Bucket(tenantBucket).PutJSON(id, rec)
+}
+
+func (r *Registry) load(ctx context.Context) (err error) {
+	if r.ledger, err = loadLedger(r.cfg.State.Bucket(budgetBucket)); err != nil {
+		return err
+	}
+	if _, err := r.cfg.State.Bucket(nodeBucket).GetJSON(revokedKey, &r.revoked); err != nil {
+		return fmt.Errorf("the stored revocations: %w", err)
+	}
+	return r.cfg.State.Bucket(tenantBucket).Each(func(id string, value []byte) error {
+		var rec record
+		var terms terms
+		err := json.Unmarshal(value, &rec)
+		if err == nil {
+			terms, err = r.standingTerms(ctx, r.Rules(), rec)
+		}
+		if err == nil {
+			_, err = r.install(id, rec, terms)
+		}
+		if err != nil {
+			return fmt.Errorf("the policy of sandbox %s: %w", id, err)
+		}
+		return nil
+	})
+}
+
+// saveCounts stores the budgets that have changed, and the transfer counts that
+// have moved by more than some bytes.
+func (r *Registry) saveCounts(moved int64) error {
+	var saves []func() error
+	r.mu.RLock()
+	for _, l := range r.lineages {
+		if l.unsaved.Load() > moved {
+			saves = append(saves, l.save)
+		}
+	}
+	r.mu.RUnlock()
+	for _, a := range r.ledger.unsaved() {
+		saves = append(saves, a.Save)
+	}
+	return each(saves, func(save func() error) error { return save() })
+}
+
+// with returns a sorted set that has more names in it.
+func with(set []string, more ...string) []string {
+	set = slices.Concat(set, more)
+	slices.Sort(set)
+	return slices.Compact(set)
+}
+
+func without(set []string, names ...string) []string {
+	return slices.DeleteFunc(slices.Clone(set), func(s string) bool { return slices.Contains(names, s) })
+}

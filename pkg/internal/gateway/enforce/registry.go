@@ -1,0 +1,261 @@
+// Package enforce is the live side of the rules: what each sandbox may do at this
+// moment, what it has spent, and which of its flows are running. A change is on
+// disk, and has ended the flows that it refuses, when its method returns. The
+// package must not know any protocol, or how a sandbox is run.
+package enforce
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/base/store"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+)
+
+// Log is the flow log. While Err returns an error, no new flow is let out.
+type Log interface {
+	Record(*api.Event)
+	Sync() error
+	Err() error
+}
+
+// Config is what a Registry stands on.
+type Config struct {
+	Rules  *policy.Rules
+	Log    Log
+	State  *store.DB
+	Broker *broker.Broker
+	// Held, if not nil, is told of each held request. It must not block.
+	Held func(api.Approval)
+	// Admit, if not nil, is asked before each lookup and flow, and may refuse it.
+	Admit func(sandbox string) *refusal.Error
+	// Pool, if not nil, keeps the shared budgets in place of this node.
+	Pool Pool
+}
+
+// Registry has the tenants of one node. It is safe for concurrent use.
+type Registry struct {
+	cfg     Config
+	rules   atomic.Pointer[policy.Rules]
+	ledger  *ledger
+	scanner cachedScanner
+	company company
+	// markerKey makes the markers of redacted secrets.
+	markerKey []byte
+
+	// changing is read-locked for a change to one tenant, and locked for one to
+	// all. Nothing slower than the disk is waited for under it.
+	changing sync.RWMutex
+	revoked  []string // for every sandbox, new ones too
+	withheld withheld
+
+	mu       sync.RWMutex
+	tenants  map[string]*Tenant
+	byAddr   map[netip.Addr]*Tenant
+	lineages map[string]*lineage
+	held     map[string]*hold
+
+	stop, stopped chan struct{}
+}
+
+// Open returns a registry with the tenants that the state holds.
+func Open(ctx context.Context, cfg Config) (*Registry, error) {
+	r := &Registry{
+		cfg: cfg, tenants: map[string]*Tenant{}, byAddr: map[netip.Addr]*Tenant{},
+		lineages: map[string]*lineage{}, held: map[string]*hold{},
+		stop: make(chan struct{}), stopped: make(chan struct{}), markerKey: cfg.Broker.DeriveKey("redaction markers"),
+	}
+	r.rules.Store(cfg.Rules)
+	if err := r.load(ctx); err != nil {
+		return nil, err
+	}
+	go r.keepHouse()
+	return r, nil
+}
+
+// Close ends every connection and flow, and stores what is counted in memory.
+func (r *Registry) Close() error {
+	close(r.stop)
+	<-r.stopped
+	for _, t := range r.All() {
+		t.Unbind()
+		t.flushFolded()
+	}
+	return r.saveCounts(0)
+}
+
+// Rules returns the rules in force.
+func (r *Registry) Rules() *policy.Rules { return r.rules.Load() }
+
+// Spec describes a new tenant.
+type Spec struct {
+	ID string
+	// Policy may be empty if there is a parent, or only one policy.
+	Policy string
+	Tags   map[string]string
+	// Parent is the sandbox or snapshot whose placeholders, budgets, labels and
+	// revocations the new one has.
+	Parent string
+	// Snapshot makes a tenant that sends nothing, and is given its parent's later
+	// labels and revocations, so that a restore cannot roll them back.
+	Snapshot bool
+}
+
+// Add makes a tenant. It reads the secrets that its policy needs.
+func (r *Registry) Add(ctx context.Context, spec Spec) (*Tenant, error) {
+	rec := record{Policy: spec.Policy, Lineage: spec.ID, Tags: spec.Tags}
+	var parent *Tenant
+	if spec.Parent != "" {
+		var err error
+		if parent, err = r.find(spec.Parent); err != nil {
+			return nil, err
+		}
+		if rec.Lineage = parent.lineage.id; rec.Policy == "" {
+			rec.Policy = parent.view.Load().Policy.Name
+		}
+	}
+	if spec.Snapshot {
+		rec.Follows = spec.Parent
+	}
+	var t *Tenant
+	err := r.withTerms(ctx, rec.Lineage, rec.Policy, func(terms terms) (err error) {
+		rec.Policy, rec.Revoked = terms.Policy.Name, r.revoked
+		if parent != nil {
+			// Held until the child is listed, so that it misses no change.
+			parent.changing.Lock()
+			defer parent.changing.Unlock()
+			if parent.removed {
+				return noSandbox(parent.ID)
+			}
+			from := parent.view.Load().record
+			rec.Labels, rec.Revoked, rec.CutOff = from.Labels, with(from.Revoked, r.revoked...), from.CutOff
+		}
+		if err = r.store(spec.ID, rec); err == nil {
+			t, err = r.install(spec.ID, rec, terms)
+		}
+		return err
+	})
+	return t, err
+}
+
+func (r *Registry) install(id string, rec record, terms terms) (*Tenant, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	l := r.lineages[rec.Lineage]
+	if l == nil {
+		var err error
+		if l, err = loadLineage(r.cfg.State.Bucket(lineageBucket), rec.Lineage); err != nil {
+			return nil, err
+		}
+		r.lineages[l.id] = l
+	}
+	l.members++
+	t := newTenant(r, id, l)
+	t.view.Store(t.newView(rec, terms))
+	r.tenants[id] = t
+	return t, nil
+}
+
+// Remove ends a tenant's traffic and forgets it. With the last of a lineage go
+// its placeholders and budgets. An id that is not known is no error.
+func (r *Registry) Remove(id string) error {
+	t := r.Get(id)
+	if t == nil {
+		return nil
+	}
+	t.Unbind()
+	t.flushFolded()
+	defer t.lock()()
+	if t.removed {
+		return nil
+	}
+	t.removed = true
+	r.mu.Lock()
+	delete(r.tenants, id)
+	l := t.lineage
+	l.members--
+	last := l.members == 0
+	if last {
+		delete(r.lineages, l.id)
+	}
+	r.mu.Unlock()
+	// The record goes last, so that after a crash there is still one to sweep.
+	var err error
+	if last {
+		err = errors.Join(r.cfg.Broker.Forget(l.id), r.ledger.forget(l.id), l.forget())
+	}
+	return errors.Join(err, r.cfg.State.Bucket(tenantBucket).Delete(id))
+}
+
+// Get returns the tenant with an id, or nil.
+func (r *Registry) Get(id string) *Tenant {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.tenants[id]
+}
+
+func (r *Registry) find(id string) (*Tenant, error) {
+	if t := r.Get(id); t != nil {
+		return t, nil
+	}
+	return nil, noSandbox(id)
+}
+
+// At returns the tenant that is bound to an address, or nil.
+func (r *Registry) At(addr netip.Addr) *Tenant {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.byAddr[addr.Unmap()]
+}
+
+// All returns every tenant, snapshots too, in no order.
+func (r *Registry) All() []*Tenant {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Values(r.tenants))
+}
+
+// keepHouse does what is due by the clock alone.
+func (r *Registry) keepHouse() {
+	defer close(r.stopped)
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-r.stop:
+			return
+		case <-ticker.C:
+		}
+		for _, t := range r.All() {
+			t.View() // ends the grants that have expired
+			t.logOpenFlows()
+			t.flushFolded()
+		}
+		_ = r.saveCounts(unsavedBytes) // what fails is tried again at the next tick
+	}
+}
+
+// each runs f for all items at once, so that their writes share one flush.
+func each[T any](items []T, f func(T) error) error {
+	errs := make([]error, len(items))
+	var wg sync.WaitGroup
+	for i, item := range items {
+		wg.Go(func() { errs[i] = f(item) })
+	}
+	wg.Wait()
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package enforce
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+)
+
+// terms are the part of a View that comes from the rule files.
+type terms struct {
+	Rules  *policy.Rules
+	Policy *policy.Policy
+	Wallet *broker.Wallet
+}
+
+// View is what a tenant may do at one moment. A change replaces it whole.
+type View struct {
+	terms
+	Subject policy.Subject
+
+	record   record
+	withheld withheld
+	// until is when the first of the grants expires.
+	until time.Time
+
+	// names caches admitName's yes: whether a wildcard is all that admits a host.
+	mu    sync.RWMutex
+	names map[string]bool
+}
+
+func (t *Tenant) newView(rec record, terms terms) *View {
+	v := &View{
+		terms: terms, record: rec, withheld: t.registry.withheld, names: map[string]bool{},
+		Subject: policy.Subject{ID: t.ID, Labels: rec.Labels, Tags: rec.Tags},
+	}
+	for _, g := range rec.Grants {
+		if !g.Expires.IsZero() && (v.until.IsZero() || g.Expires.Before(v.until)) {
+			v.until = g.Expires
+		}
+		if grant, err := policy.NewGrant(g.ID, g.Host, g.Method, g.Path); err == nil && !usedUp(g) {
+			v.Subject.Grants = append(v.Subject.Grants, grant)
+		}
+	}
+	return v
+}
+
+// withTerms finds a policy's terms, which may wait for a secret's source, and
+// then calls use while they are still those of the rules in force.
+func (r *Registry) withTerms(ctx context.Context, lineage, name string, use func(terms) error) error {
+	for ctx.Err() == nil {
+		rules := r.Rules()
+		p, err := rules.Policy(name)
+		if err != nil {
+			return mistake{err, ErrInvalid}
+		}
+		wallet, err := r.cfg.Broker.Wallet(ctx, lineage, p.Credentials)
+		if err != nil {
+			return err
+		}
+		r.changing.RLock()
+		current := r.Rules() == rules
+		if current {
+			err = use(terms{rules, p, wallet})
+		}
+		r.changing.RUnlock()
+		if current {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// standingTerms are those of a tenant that exists. If its policy has left the
+// rules, it is allowed nothing until that comes back or it is given another.
+func (r *Registry) standingTerms(ctx context.Context, rules *policy.Rules, rec record) (terms, error) {
+	from := rules
+	if !slices.Contains(rules.Names(), rec.Policy) {
+		var err error
+		if from, err = policy.Parse("missing.hcl", fmt.Appendf(nil, "policy %q {}\n", rec.Policy)); err != nil {
+			return terms{}, err
+		}
+	}
+	p, err := from.Policy(rec.Policy)
+	if err != nil {
+		return terms{}, err
+	}
+	wallet, err := r.cfg.Broker.Wallet(ctx, rec.Lineage, p.Credentials)
+	return terms{rules, p, wallet}, err
+}
+
+var errCutOff = refusal.New(api.ReasonCutOff, "this sandbox has been cut off from the network; only an operator can undo that")
+
+// decide is the policy's decision, with what else refuses a query outright.
+func (v *View) decide(s *policy.Subject, q *policy.Query) policy.Decision {
+	if v.record.CutOff {
+		return policy.Decision{Refusal: errCutOff}
+	}
+	return v.Policy.Decide(s, q)
+}
+
+func byRule(rule *policy.Rule, reason api.Reason, format string, args ...any) *refusal.Error {
+	e := refusal.New(reason, format, args...)
+	e.Rule, e.RuleAt = rule.Name, rule.At
+	return e
+}
+
+func (v *View) credential(name string) broker.Credential {
+	for _, c := range v.Policy.Credentials {
+		if c.Name() == name {
+			return c
+		}
+	}
+	return nil
+}
+
+func (v *View) revoked(name string) bool {
+	return slices.Contains(v.record.Revoked, name) || slices.Contains(v.withheld.names, name)
+}
+
+// mayUse says why credentials that were claimed for a host, under this view or
+// an earlier one, cannot be used.
+func (v *View) mayUse(names []string, host string, claimed *View) *refusal.Error {
+	for _, name := range names {
+		now, then := v.credential(name), claimed.credential(name)
+		switch {
+		case v.revoked(name):
+			return refusal.New(api.ReasonRevoked, "the credential %q has been revoked; only an operator can restore it", name)
+		case v.withheld.all != "":
+			return refusal.New(api.ReasonRevoked, "the credential %q is withheld: %s", name, v.withheld.all)
+		case now == nil:
+			return refusal.New(api.ReasonCredentialScope, "the policy %q does not have the credential %q", v.Policy.Name, name)
+		case v != claimed && then != nil && then.Hosts().Match(host) && !now.Hosts().Match(host):
+			return refusal.New(api.ReasonCredentialScope, "the credential %q no longer goes to this host", name)
+		}
+	}
+	return nil
+}
+
+// Describe fills in what the rules know of a sandbox.
+func (t *Tenant) Describe(s *api.Sandbox) {
+	v := t.View()
+	s.Policy, s.Labels, s.CutOff = v.Policy.Name, v.record.Labels, v.record.CutOff
+	s.Grants, s.Budgets, s.Credentials = v.grants(), t.budgets(v), nil
+	for _, c := range v.Policy.Credentials {
+		s.Credentials = append(s.Credentials, api.Credential{Name: c.Name(), Type: c.Type(), Revoked: v.revoked(c.Name())})
+	}
+}

@@ -1,0 +1,92 @@
+package httpproxy
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/secrets/redact"
+	"github.com/weirproject/weir/pkg/internal/wire/llm"
+)
+
+// events is a reply's body that shows each of its events to a meter. Unless it
+// has a restorer, it passes every byte on as it comes.
+type events struct {
+	body     io.ReadCloser
+	tenant   *enforce.Tenant
+	meter    *meter
+	splitter *llm.Splitter
+	restorer *redact.Restorer
+	restored bytes.Buffer
+	err      error
+
+	// mu keeps Close apart from the work on what was read, which the scrubber may do ahead.
+	mu       sync.Mutex
+	reserved int
+	closed   bool
+}
+
+// readEvents has a reply's body metered, and its markers restored.
+func (x *exchange) readEvents(resp *http.Response) {
+	e := &events{body: resp.Body, tenant: x.conn.tenant, meter: x.meter, splitter: llm.NewSplitter(x.endpoint.API, resp.Header.Get("Content-Type"))}
+	if x.endpoint.API != llm.None && x.redaction != nil && x.redaction.Table.Restores() && resp.Header["Content-Encoding"] == nil {
+		e.restorer, resp.ContentLength = redact.NewRestorer(x.redaction.Table), -1
+		for _, name := range []string{"Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
+			delete(resp.Header, name)
+		}
+	}
+	resp.Body = e
+}
+
+func (e *events) Read(p []byte) (n int, err error) {
+	if e.restorer == nil {
+		return e.fill(p)
+	}
+	for e.restored.Len() == 0 && e.err == nil && len(p) > 0 {
+		_, e.err = e.fill(p)
+	}
+	if n, _ = e.restored.Read(p); e.restored.Len() > 0 {
+		return n, nil
+	}
+	return n, e.err
+}
+
+func (e *events) fill(p []byte) (int, error) {
+	n, err := e.body.Read(p)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	e.splitter.Split(p[:n], err != nil, func(event llm.Event) {
+		if e.meter.read(event.Doc); e.restorer != nil {
+			e.pass(e.restorer.Event(event))
+		}
+	})
+	if err != nil && e.restorer != nil {
+		e.pass(e.restorer.Flush())
+	}
+	if more := e.splitter.Held() - e.reserved; more > 0 {
+		if refused := e.tenant.Reserve(int64(more)); refused != nil {
+			return 0, refused
+		}
+		e.reserved += more
+	}
+	return n, err
+}
+
+func (e *events) pass(ready [][]byte) {
+	for _, event := range ready {
+		e.restored.Write(event)
+	}
+}
+
+func (e *events) Close() error {
+	e.mu.Lock()
+	e.tenant.Release(int64(e.reserved))
+	e.reserved, e.closed = 0, true
+	e.mu.Unlock()
+	return e.body.Close()
+}

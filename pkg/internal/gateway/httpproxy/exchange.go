@@ -1,0 +1,312 @@
+package httpproxy
+
+// A request takes one path, and this file follows it:
+//
+//	name the host → decide → claim → inspect → hold and charge → swap and sign → forward → scrub → log
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/origin"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+	"github.com/weirproject/weir/pkg/internal/wire/llm"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
+)
+
+// detachedTimeout is how long an exchange whose reply Weir needs outlives its client.
+const detachedTimeout = 10 * time.Minute
+
+// client is the guest's side of an exchange, in either version of HTTP.
+type client interface {
+	// interim sends a 1xx reply, from any goroutine, unless begin has been called.
+	interim(status int, header http.Header)
+	// begin, write and end give the reply. What goes wrong shows in flush or end.
+	begin(resp *http.Response, trailers []string)
+	write(p []byte)
+	flush() error
+	end(trailer http.Header) error
+	// abort breaks off a reply that has begun, with these trailers if it can.
+	abort(trailer http.Header)
+	// interrupt frees whoever waits for the client, from any goroutine.
+	interrupt()
+	// watch has left called if the client goes away, and gone asks whether it has.
+	watch(left func())
+	gone() bool
+}
+
+// exchange is one request and its reply.
+type exchange struct {
+	conn   *conn
+	client client
+	// request is as the guest sent it and the rules judge it. Call has its own copy.
+	request request.Request
+	query   policy.Query
+	call    origin.Call
+	body    inbound
+	flow    *enforce.Flow
+	use     *broker.Use
+	watch   scan.Watch
+	// endpoint is the model API that is called, if one is. Meter is nil unless
+	// the reply is read, and redaction unless the body was.
+	endpoint  llm.Endpoint
+	meter     *meter
+	redaction *enforce.Redaction
+	// guard scans a body that is streamed.
+	guard io.ReadCloser
+	// bareQuery says that the target ends in a question mark.
+	bareQuery bool
+	// sent and begun say that the request and the reply are on their way, and
+	// complete that nothing more is to be said to the client.
+	sent, begun, complete bool
+	logged                bool
+	// detached says that the exchange goes on without its client.
+	detached atomic.Bool
+}
+
+// exchange serves one request, and logs it.
+func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
+	client, body = watchPush(client, req, body)
+	c.served.Store(true)
+	x, ev := &exchange{conn: c, client: client}, c.event
+	if refused := x.read(req, body, &ev); refused != nil {
+		c.reject(client, req, ev, refused)
+		return
+	}
+
+	if x.endpoint = llm.Recognize(x.request.Method, x.request.Path); x.endpoint.Socket && !x.call.Upgrade {
+		x.endpoint = llm.Endpoint{}
+	}
+	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
+	f, err := c.tenant.Open(context.Background(), &x.query, ev)
+	x.flow = f
+	defer f.DropBody()
+	defer func() {
+		if !x.logged { // a panic is on its way up
+			x.finish(errFault)
+		}
+	}()
+	if scan.DoH(&x.request) {
+		err = errDoH
+	}
+	if err == nil {
+		client.watch(x.left)
+		f.OnEnd(client.interrupt)
+		err = x.run()
+	}
+	x.finish(err)
+}
+
+func (x *exchange) run() (err error) {
+	f := x.flow
+	if x.use, err = f.View().Wallet.Claim(&x.request); err == nil {
+		err = f.Use(x.use.Names()...)
+	}
+	if err == nil {
+		err = x.inspect()
+	}
+	if err == nil {
+		err = x.commit()
+	}
+	if err != nil {
+		return err
+	}
+	reply, err := x.forward()
+	if err != nil {
+		if !x.sent {
+			f.Refund()
+		}
+		return err
+	}
+	return x.deliver(reply)
+}
+
+func (x *exchange) commit() error {
+	_, scanned := x.request.Body.Buffered()
+	if err := x.flow.Commit(); err != nil {
+		return err
+	}
+	err := x.request.Body.Err()
+	if _, whole := x.request.Body.Buffered(); whole && !scanned {
+		err = x.inspect() // it has been read since, for an approver or by a new rule
+	}
+	if err == nil && len(x.flow.Decision().Asks) > 0 && x.client.gone() {
+		err = errLeft
+	}
+	if err != nil {
+		x.flow.Refund()
+	}
+	return err
+}
+
+// forward makes the request that leaves, and sends it.
+func (x *exchange) forward() (*origin.Reply, error) {
+	f, out := x.flow, x.request
+	out.Header = out.Header.Clone()
+	if _, whole := out.Body.Buffered(); !whole {
+		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
+		out.Body = out.Body.Through(&ending{x.guard, x.checkTrailer}, out.Body.Len())
+	}
+	scan.Readable(out.Header)
+	if x.endpoint.API != llm.None || f.Metered() {
+		x.meter = &meter{flow: f, endpoint: x.endpoint}
+		out.Header.Set("Accept-Encoding", "identity")
+	}
+	if err := f.Expect(headSize(&out) + max(0, out.Body.Len())); err != nil {
+		return nil, err
+	}
+	if err := x.use.Apply(f.Context(), &out); err != nil {
+		return nil, err
+	}
+
+	call := &x.call
+	call.Request, call.Target, call.Exchange = &out, out.Path, x
+	if out.Query != "" || x.bareQuery {
+		call.Target += "?" + out.Query
+	}
+	call.Via = x.conn.tenant.View().Rules.Upstream(out.Host)
+	return x.conn.share.pool.Do(f.Context(), call)
+}
+
+// Sending is the moment from which a change of policy has a connection to cut.
+func (x *exchange) Sending(server netip.Addr, abort func()) error {
+	f := x.flow
+	f.OnEnd(func() {
+		abort()
+		x.client.interrupt()
+	})
+	if server.IsValid() {
+		f.Note(func(ev *api.Event) { ev.DstIP = server.String() })
+	}
+	if x.sent {
+		return f.Err()
+	}
+	size := headSize(x.call.Request)
+	body, whole := x.call.Body.Buffered()
+	if whole {
+		size += int64(len(body))
+	}
+	if err := f.Send(int(size)); err != nil {
+		return err
+	}
+	if x.sent = true; x.meter != nil && !x.call.Upgrade && !x.endpoint.Free {
+		x.meter.ask(x.model(), max(int64(len(body)), x.call.Body.Len()))
+	}
+	x.detached.Store(x.use.Detached() || f.Metered())
+	return nil
+}
+
+// Sent counts a piece of a streamed body, and ends the flow if it may not leave.
+func (x *exchange) Sent(n int, err error) error {
+	if err == nil || err == io.EOF {
+		err = x.flow.Send(n)
+	}
+	if err != nil {
+		x.flow.End(err)
+	}
+	return err
+}
+
+// Interim passes on a reply such as 103 Early Hints.
+func (x *exchange) Interim(status int, header http.Header) {
+	dropHopByHop(header)
+	x.conn.tenant.Scrubber().Header(header, x.flow.Scrubbed)
+	x.client.interim(status, header)
+}
+
+// left ends the flow with its client, unless Weir itself needs the reply.
+func (x *exchange) left() {
+	if !x.detached.Load() {
+		x.flow.End(errLeft)
+		return
+	}
+	go func() {
+		select {
+		case <-x.flow.Context().Done():
+			return
+		case <-x.conn.ctx.Done():
+		case <-time.After(detachedTimeout):
+		}
+		x.flow.End(errLeft)
+	}()
+}
+
+// finish logs the exchange, and tells the client if err ended it.
+func (x *exchange) finish(err error) {
+	f := x.flow
+	if x.logged = true; x.guard != nil {
+		_ = x.guard.Close()
+	}
+	if x.use != nil {
+		x.use.Close()
+	}
+	if x.redaction != nil {
+		x.redaction.Close()
+	}
+	if x.meter != nil {
+		x.meter.close()
+	}
+	if x.endpoint.API != llm.None {
+		f.Note(func(ev *api.Event) { ev.Model = cmp.Or(ev.Model, x.model()) })
+	}
+	if cause := f.Err(); err != nil && cause != nil {
+		err = cause
+	}
+	var answer *answer
+	if refused := refusal.As(err); refused != nil {
+		answer = newAnswer(refused, f.ID(), &x.request)
+	}
+	if answer != nil && !x.begun {
+		f.Note(func(ev *api.Event) { ev.Status = answer.status })
+	}
+	f.Close(err)
+	switch {
+	case err == nil || x.complete:
+	case answer != nil && !x.begun:
+		answer.send(x.conn.tenant, x.client)
+	case answer != nil:
+		x.client.abort(answer.trailer)
+	default:
+		x.client.abort(nil)
+	}
+}
+
+// model returns the model that the request names, as far as its body is in memory.
+func (x *exchange) model() string {
+	if x.endpoint.API == llm.None || x.endpoint.Model != "" {
+		return x.endpoint.Model
+	}
+	body, _ := x.request.Body.Buffered()
+	return llm.ModelOf(body)
+}
+
+// headSize is about what a request's line and headers take on the wire.
+func headSize(r *request.Request) int64 {
+	n := len(r.Method) + len(r.Path) + len(r.Query) + len(r.Authority) + len("  HTTP/1.1\r\nHost: \r\n\r\n")
+	for name, values := range r.Header {
+		for _, value := range values {
+			n += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return int64(n)
+}
+
+// unaddressed is a network's error without the addresses, which the record has already.
+func unaddressed(err error) error {
+	if err == nil || refusal.As(err) != nil {
+		return err
+	}
+	return errors.New(dial.Cause(err))
+}

@@ -1,0 +1,196 @@
+package httpproxy
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/http1"
+)
+
+const (
+	// MaxStreams is how many requests one HTTP/2 connection may carry at once.
+	MaxStreams = 250
+	// A sandbox's first connections may each send a wide window of bodies ahead of
+	// Weir's reading, and the others a narrow one.
+	wideConnections, wideWindow, narrowWindow = 64, 1 << 20, 64 << 10
+)
+
+// serveHTTP2 runs the standard library's server on one connection, so that what
+// it finds wrong can be logged as this guest's doing.
+func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
+	if preface, _ := in.Peek(len(h2Preface)); string(preface) != h2Preface {
+		c.log(refusal.New(api.ReasonProtocol, "the connection does not start as HTTP/2 does"))
+		return
+	}
+	_ = c.raw.SetReadDeadline(time.Time{})
+	window := wideWindow
+	if c.share.http2.Add(1) > wideConnections {
+		window = narrowWindow
+	}
+	defer c.share.http2.Add(-1)
+	var handlers sync.RWMutex
+	var complained sync.Once
+	listener := newSingle(stream, in)
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if !handlers.TryRLock() {
+				return
+			}
+			defer handlers.RUnlock()
+			defer c.survive()
+			growStack(0)
+			client := &client2{w: w, req: req, body: upload2{w: w, req: req}}
+			if !client.gone() {
+				c.exchange(client, req, &client.body)
+			}
+			if client.gone() {
+				// The handler keeps its place meanwhile, which slows the client's next ones.
+				pause, err := c.tenant.Pace(1)
+				if time.Sleep(pause); err != nil {
+					complained.Do(func() { c.refuse(err) })
+					_ = c.Close()
+				}
+			}
+			client.finish()
+		}),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: MaxStreams, MaxReadFrameSize: 16 << 10,
+			MaxReceiveBufferPerConnection: window, MaxReceiveBufferPerStream: window / 2,
+			CountError: func(kind string) {
+				reason := api.ReasonProtocol
+				if strings.Contains(kind, "ENHANCE_YOUR_CALM") {
+					reason = api.ReasonLimit
+					for range 4 { // the library gives up after four times as many streams as may run
+						_, _ = c.tenant.Pace(MaxStreams)
+					}
+				}
+				if strings.HasPrefix(kind, "conn_") {
+					listener.deaf.Store(true)
+				}
+				// These two come of ordinary races between the ends.
+				if !strings.Contains(kind, "STREAM_CLOSED") && !strings.Contains(kind, "REFUSED_STREAM") {
+					complained.Do(func() { c.log(refusal.New(reason, "the client broke the rules of HTTP/2 (%s)", kind)) })
+				}
+			},
+		},
+		Protocols: new(http.Protocols), MaxHeaderBytes: http1.MaxHead, IdleTimeout: IdleTimeout,
+		DisableGeneralOptionsHandler: true, ErrorLog: silence,
+	}
+	server.Protocols.SetUnencryptedHTTP2(true) // TLS, if any, is beneath stream
+	_ = server.Serve(listener)
+	handlers.Lock() // and so wait for the last of them
+}
+
+var silence = log.New(io.Discard, "", 0)
+
+// growStack has a new goroutine's stack grow once, while there is little on it
+// to move, and not three times on the way down a request's path.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [12 << 10]byte
+	room[i] = 1
+	return room[i/2]
+}
+
+// client2 is the guest's side of one exchange over HTTP/2.
+type client2 struct {
+	w       http.ResponseWriter
+	req     *http.Request
+	body    upload2
+	unwatch func() bool
+	early   bool
+	aborted bool
+	err     error
+
+	// mu keeps an interim reply, from any goroutine, ahead of the final one.
+	mu       sync.Mutex
+	answered bool
+}
+
+func (c *client2) interim(status int, header http.Header) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.answered {
+		maps.Copy(c.w.Header(), header)
+		c.w.WriteHeader(status)
+		clear(c.w.Header())
+	}
+}
+
+// answer ends the time for interim replies, and reports whether it was over.
+func (c *client2) answer() (already bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	already, c.answered = c.answered, true
+	return already
+}
+
+func (c *client2) begin(resp *http.Response, trailers []string) {
+	c.answer()
+	c.early = c.body.overtakenBy(resp)
+	header := c.w.Header()
+	// A key with no value keeps the library from adding its own.
+	header["Date"], header["Content-Type"], header["Content-Length"], header["Trailer"] = nil, nil, nil, trailers
+	maps.Copy(header, resp.Header)
+	c.w.WriteHeader(resp.StatusCode)
+}
+
+func (c *client2) write(p []byte) {
+	if len(p) > 0 && c.err == nil {
+		_, c.err = c.w.Write(p)
+	}
+}
+
+func (c *client2) flush() error {
+	if c.err == nil {
+		c.err = http.NewResponseController(c.w).Flush()
+	}
+	return c.err
+}
+
+// end leaves the last frames to the handler's return, which can then mark them as such.
+func (c *client2) end(trailer http.Header) error {
+	for name, values := range trailer {
+		delete(c.w.Header(), name) // or a header of that name would be repeated
+		c.w.Header()[http.TrailerPrefix+name] = values
+	}
+	return c.err
+}
+
+func (c *client2) abort(trailer http.Header) {
+	if c.aborted = trailer == nil; !c.aborted {
+		_ = c.end(trailer)
+	}
+}
+
+func (c *client2) interrupt() {
+	control := http.NewResponseController(c.w)
+	_ = control.SetReadDeadline(past)
+	_ = control.SetWriteDeadline(time.Now().Add(lastWords))
+}
+
+func (c *client2) watch(left func()) { c.unwatch = context.AfterFunc(c.req.Context(), left) }
+func (c *client2) gone() bool        { return c.req.Context().Err() != nil }
+
+func (c *client2) finish() {
+	if c.unwatch != nil {
+		c.unwatch()
+	}
+	if !c.answer() || c.aborted {
+		panic(http.ErrAbortHandler)
+	}
+	if c.early && c.flush() == nil {
+		c.body.linger()
+	}
+}

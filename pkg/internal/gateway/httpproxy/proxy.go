@@ -1,0 +1,207 @@
+// Package httpproxy serves every TCP connection that a guest opens. It terminates
+// TLS, and takes each request down one straight path (see exchange.go).
+//
+// It is given a listener, and must not know of VMs, eBPF or the command line.
+package httpproxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/origin"
+	"github.com/weirproject/weir/pkg/internal/policy"
+)
+
+const (
+	// HeadTimeout bounds a handshake, and the arrival of a request's headers.
+	HeadTimeout = 30 * time.Second
+	// IdleTimeout is how long a connection may wait for its next request.
+	IdleTimeout = 10 * time.Minute
+	// MaxLargeHeads is how many heads past http1.LargeHead one sandbox may be sending at once.
+	MaxLargeHeads = 128
+	// sweepEvery is how often Weir looks for clients that have left.
+	sweepEvery = 250 * time.Millisecond
+)
+
+// Handler serves a connection in a protocol other than HTTP, and logs it. The
+// event has the connection's id, its addresses and its host. Ctx ends when the
+// guest has left.
+type Handler = func(ctx context.Context, conn net.Conn, t *enforce.Tenant, ev api.Event)
+
+// Config is what a Server needs.
+type Config struct {
+	Tenants *enforce.Registry
+	Dialer  *dial.Dialer
+	// Leaf returns a certificate for one name, which the tenant's guest trusts.
+	Leaf     func(t *enforce.Tenant, name string) (*tls.Certificate, error)
+	Handlers map[policy.Protocol]Handler
+	Log      hclog.Logger
+}
+
+// Server is the proxy.
+type Server struct {
+	Config
+	tls     *tls.Config
+	serving sync.WaitGroup
+
+	mu     sync.Mutex
+	conns  map[*conn]struct{}
+	shares map[*enforce.Tenant]*share
+}
+
+// share is what one sandbox's connections have in common.
+type share struct {
+	pool *origin.Pool
+	// largeHeads has a token for each large head that is still arriving.
+	largeHeads chan struct{}
+	// http2 counts its connections in that version.
+	http2 atomic.Int32
+}
+
+// New returns a proxy that is ready to Serve.
+func New(cfg Config) *Server {
+	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, shares: map[*enforce.Tenant]*share{}}
+}
+
+// Serve accepts connections on which RemoteAddr is a guest, and LocalAddr the
+// address that it dialled. It returns once ctx has ended and every flow is logged.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	sweeping := make(chan struct{})
+	defer func() {
+		cancel()
+		for _, c := range s.connections() {
+			_ = c.Close()
+		}
+		s.serving.Wait()
+		<-sweeping
+		s.sweepPools(true)
+	}()
+	go func() {
+		defer close(sweeping)
+		s.sweep(ctx)
+	}()
+
+	for {
+		raw, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.accept(ctx, raw)
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			// Most likely out of descriptors, which a closing connection mends.
+			s.Log.Error("cannot accept a guest's connection", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func (s *Server) accept(ctx context.Context, raw net.Conn) {
+	tcp, ok := raw.(*net.TCPConn)
+	var t *enforce.Tenant
+	if ok {
+		t = s.Tenants.At(endpoint(raw.RemoteAddr()).Addr())
+	}
+	if t == nil {
+		_ = raw.Close()
+		return
+	}
+	c := newConn(ctx, s, t, tcp)
+	pause, err := t.Connect(c)
+	if err != nil {
+		c.refuse(err)
+		_ = c.Close()
+		return
+	}
+	s.mu.Lock()
+	s.conns[c] = struct{}{}
+	if s.shares[t] == nil {
+		s.shares[t] = &share{pool: origin.NewPool(s.Dialer), largeHeads: make(chan struct{}, MaxLargeHeads)}
+	}
+	c.share = s.shares[t]
+	s.mu.Unlock()
+
+	s.run(c, func() {
+		time.Sleep(pause)
+		growStack(0)
+		c.serve()
+	})
+}
+
+// run serves a connection on a new goroutine, until it ends or is parked.
+func (s *Server) run(c *conn, serve func()) {
+	s.serving.Go(func() {
+		defer func() {
+			if next := c.parked; next != nil {
+				c.parked = nil
+				s.run(c, next)
+				return
+			}
+			_ = c.Close()
+			c.tenant.Disconnect(c)
+			s.mu.Lock()
+			delete(s.conns, c)
+			s.mu.Unlock()
+		}()
+		defer c.survive()
+		serve()
+	})
+}
+
+func (s *Server) connections() []*conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.conns))
+}
+
+// sweep notices clients that have left while Weir waits on something else. To
+// watch each with a read of its own would cost a goroutine for every request.
+func (s *Server) sweep(ctx context.Context) {
+	tick := time.NewTicker(sweepEvery)
+	defer tick.Stop()
+	for round := 0; ; round++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		for _, c := range s.connections() {
+			c.look()
+		}
+		if round%4 == 0 {
+			s.sweepPools(false)
+		}
+	}
+}
+
+func (s *Server) sweepPools(all bool) {
+	s.mu.Lock()
+	shares := maps.Clone(s.shares)
+	s.mu.Unlock()
+	for t, share := range shares {
+		if !all && s.Tenants.Get(t.ID) == t {
+			share.pool.Sweep()
+			continue
+		}
+		share.pool.Close()
+		s.mu.Lock()
+		delete(s.shares, t)
+		s.mu.Unlock()
+	}
+}

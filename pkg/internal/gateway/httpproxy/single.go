@@ -1,0 +1,86 @@
+package httpproxy
+
+import (
+	"bufio"
+	"encoding/binary"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// single is a listener that yields one connection, which is itself, and then
+// waits for that to be closed.
+type single struct {
+	net.Conn
+	in       *bufio.Reader
+	accepted bool
+	closing  sync.Once
+	closed   chan struct{}
+	// deaf is set after a fatal error. The library would go on reading for a second,
+	// as fast as the client can write.
+	deaf atomic.Bool
+
+	mu   sync.Mutex
+	held []byte
+	due  *time.Timer
+}
+
+func newSingle(stream net.Conn, in *bufio.Reader) *single {
+	s := &single{Conn: stream, in: in, closed: make(chan struct{})}
+	s.due = time.AfterFunc(time.Hour, func() { _, _ = s.Write(nil) })
+	s.due.Stop()
+	return s
+}
+
+func (s *single) Accept() (net.Conn, error) {
+	if !s.accepted {
+		s.accepted = true
+		return s, nil
+	}
+	<-s.closed
+	return nil, net.ErrClosed
+}
+
+func (s *single) Addr() net.Addr { return s.LocalAddr() }
+
+func (s *single) Read(p []byte) (int, error) {
+	if s.deaf.Load() {
+		<-s.closed
+		return 0, net.ErrClosed
+	}
+	return s.in.Read(p)
+}
+
+// Write lets a reply's head wait a moment for its body. The library writes the
+// two apart, and a write is the dearest part of a small exchange.
+func (s *single) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case len(s.held) > 0:
+		s.due.Stop()
+		_, err := s.Conn.Write(append(s.held, p...))
+		s.held = nil
+		return len(p), err
+	case isOpenHead(p):
+		s.held = append(make([]byte, 0, len(p)+2<<10), p...)
+		s.due.Reset(headPatience)
+		return len(p), nil
+	}
+	return s.Conn.Write(p)
+}
+
+// isOpenHead reports whether p is one HEADERS frame that does not end its stream.
+func isOpenHead(p []byte) bool {
+	const frameHeader, headers, endStream = 9, 1, 1
+	return len(p) > frameHeader && int(binary.BigEndian.Uint32(p)>>8) == len(p)-frameHeader && p[3] == headers && p[4]&endStream == 0
+}
+
+func (s *single) Close() error {
+	s.closing.Do(func() {
+		_ = s.Conn.Close()
+		close(s.closed)
+	})
+	return nil
+}

@@ -1,0 +1,270 @@
+package sshproxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+)
+
+// command is one fetch or push. A push is two flows: its opening, in which the
+// guest is shown the forge's refs, and then the change that it asks for.
+type command struct {
+	*conn
+	guest                  ssh.Channel
+	service, path, version string
+	holding                *broker.Holding
+	flow                   *enforce.Flow
+	// pushed is the second flow of a push, or over once the forge has ended the command.
+	pushed atomic.Pointer[push]
+}
+
+var over = new(push)
+
+// run returns the command's exit status, and what the client is to be told.
+func (c *command) run(ctx context.Context) (status uint32, complaint string) {
+	facts := &git.Facts{Repo: git.RepoName(c.path), Operation: git.Fetch}
+	if c.service == "receive-pack" {
+		facts.Operation, facts.Pending = git.Push, true
+	}
+	var err error
+	if c.flow, err = c.admit(ctx, facts, []byte(c.path)); err == nil {
+		err = c.carry(facts)
+	}
+	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
+		status, err = uint32(exit.ExitStatus()), nil
+	}
+	if refused := c.flow.Close(err); refused != nil {
+		return 1, wording(refused, c.flow.ID())
+	} else if err != nil {
+		return 1, ""
+	}
+	return status, ""
+}
+
+// admit judges one step, and scans the first words of it. Its flow is never nil.
+func (c *command) admit(ctx context.Context, facts *git.Facts, words []byte) (*enforce.Flow, error) {
+	ev := c.event
+	ev.Method, ev.Path = facts.Operation, facts.Repo
+	for _, ref := range facts.Refs[:min(len(facts.Refs), 32)] {
+		ev.Args = append(ev.Args, c.tenant.Scanner().Mask(ref))
+	}
+	f, err := c.tenant.Open(ctx, c.query(facts), ev)
+	if err != nil {
+		return f, err
+	}
+	holdings := f.View().Wallet.Holdings("ssh", ev.DstHost)
+	i := slices.IndexFunc(holdings, func(h *broker.Holding) bool { return h.Credential.(*broker.SSH).User == c.user })
+	if i < 0 {
+		return f, refusal.New(api.ReasonForeignCredential, "no ssh credential of this sandbox is for that user of this host")
+	}
+	c.holding = holdings[i]
+	if err = f.Use(c.holding.Name()); err == nil {
+		err = f.Scan(func(s *scan.Scanner) error { return s.Whole(words, nil, f.Watch(nil)) })
+	}
+	if err == nil {
+		err = f.Commit()
+	}
+	if err == nil {
+		err = f.Send(len(words))
+	}
+	return f, err
+}
+
+func (c *command) carry(facts *git.Facts) error {
+	f, host := c.flow, c.event.DstHost
+	raw, err := c.dialer.Dial(f.Context(), "tcp", host, c.event.DstPort, f.View().Rules.Upstream(host))
+	if err != nil {
+		f.Refund()
+		return err
+	}
+	hangUp := func() { _ = raw.Close() }
+	defer hangUp()
+	f.OnEnd(hangUp)
+	defer context.AfterFunc(f.Context(), hangUp)()
+
+	forge, err := login(f.Context(), raw, host, c.holding)
+	if err != nil {
+		f.Refund()
+		return err
+	}
+	session, err := forge.NewSession()
+	if err != nil {
+		return refusal.New(api.ReasonUpstream, "%s opened no session: %s", host, dial.Cause(err))
+	}
+	if c.version != "" {
+		_ = session.Setenv("GIT_PROTOCOL", c.version) // a server that declines speaks version 0
+	}
+	// These fail only on a session that has started.
+	stdin, _ := session.StdinPipe()
+	stdout, _ := session.StdoutPipe()
+	stderr, _ := session.StderrPipe()
+	if err := session.Start(fmt.Sprintf("git-%s '%s'", c.service, c.path)); err != nil {
+		return refusal.New(api.ReasonUpstream, "%s would not run git-%s", host, c.service)
+	}
+
+	answered := make(chan struct{}, 2)
+	for to, from := range map[io.Writer]io.Reader{c.guest: stdout, c.guest.Stderr(): stderr} {
+		go func() {
+			_, _ = io.Copy(counted{to, f.Received}, c.tenant.Scrubber().Reader(from, f.Scrubbed))
+			answered <- struct{}{}
+		}()
+	}
+	go func() {
+		var err error
+		if facts.Operation == git.Push {
+			err = c.push(*facts, stdin)
+		} else {
+			err = c.converse(f, stdin)
+		}
+		if _ = stdin.Close(); err != nil && !errors.Is(err, io.EOF) {
+			f.End(err)
+		}
+	}()
+	<-answered
+	<-answered
+	err = session.Wait()
+	if p := c.pushed.Swap(over); p != nil {
+		return p.finish(c, err)
+	}
+	return err
+}
+
+// converse passes on a dialogue, in which nothing can be kept back for later.
+func (c *command) converse(f *enforce.Flow, forge io.Writer) error {
+	stream := c.tenant.Scanner().Stream(f.Watch(nil))
+	_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
+		if err := f.Scan(func(*scan.Scanner) error { return stream.Message(p) }); err != nil {
+			return 0, err
+		}
+		return counted{forge, f.Send}.Write(p)
+	}), c.guest)
+	return err
+}
+
+// push is the second step of one.
+type push struct {
+	flow     *enforce.Flow
+	facts    git.Facts
+	commands *git.Commands
+	// refused is set if the commands never left.
+	refused error
+	// cut is set if the pack was refused on its way.
+	cut atomic.Bool
+	// drained is closed once the client of a refused push has sent all that it had.
+	drained chan struct{}
+}
+
+// drainTime is how long the rest of a refused pack may take to arrive.
+const drainTime = 15 * time.Second
+
+// drain throws the rest of the pack away, since git reads a report only after sending that.
+func (p *push) drain(guest io.Reader) {
+	_, _ = io.Copy(io.Discard, guest)
+	close(p.drained)
+}
+
+func (c *command) push(facts git.Facts, forge io.Writer) error {
+	commands, err := facts.ReadCommands(c.guest)
+	if errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return refusal.New(api.ReasonProtocol, "%v", err)
+	}
+	if len(facts.Refs) == 0 {
+		_, err := io.WriteString(forge, "0000") // nothing to push
+		return err
+	}
+	p := &push{facts: facts, commands: commands, drained: make(chan struct{})}
+	p.flow, p.refused = c.admit(c.flow.Context(), &p.facts, commands.Raw)
+	if !c.pushed.CompareAndSwap(nil, p) {
+		p.flow.Refund()
+		p.flow.Close(cmp.Or(p.refused, io.ErrClosedPipe))
+		return nil
+	}
+	if p.refused != nil {
+		_, _ = io.WriteString(forge, "0000")
+		go p.drain(c.guest)
+		return nil
+	}
+	p.flow.OnEnd(func() { c.flow.End(p.flow.Err()) })
+	if _, err := forge.Write(commands.Raw); err != nil {
+		return err
+	}
+	if len(facts.Deletes) == len(facts.Refs) {
+		return c.converse(p.flow, forge)
+	}
+	pack := p.flow.Guard(c.guest, http.Header{}, p.flow.Watch(nil))
+	_, err = io.Copy(counted{forge, p.flow.Send}, pack)
+	if _ = pack.Close(); refusal.As(err) != nil {
+		p.cut.Store(true)
+		p.flow.End(err) // hangs up, before the forge can report on half a pack
+		go p.drain(c.guest)
+	}
+	return err
+}
+
+// finish logs the push, and reports a refusal as git's server would.
+func (p *push) finish(c *command, err error) error {
+	cause := p.refused
+	if p.cut.Load() {
+		cause = cmp.Or(p.flow.Err(), err)
+	}
+	if cause == nil {
+		if _, exited := errors.AsType[*ssh.ExitError](err); exited {
+			p.flow.Close(nil)
+		} else {
+			p.flow.Close(err)
+		}
+		return err
+	}
+	refused := p.flow.Close(cause)
+	if refused == nil {
+		return cause
+	}
+	why := wording(refused, p.flow.ID())
+	report, ok := git.Rejection(p.facts.Refs, p.commands.Capabilities, why)
+	if !ok {
+		_, _ = fmt.Fprintln(c.guest.Stderr(), why)
+		return io.ErrUnexpectedEOF
+	}
+	if _, err = c.guest.Write(report); err == nil {
+		select {
+		case <-p.drained:
+		case <-time.After(drainTime):
+		}
+	}
+	return err
+}
+
+// counted is a writer whose bytes a flow may refuse.
+type counted struct {
+	to    io.Writer
+	count func(int) error
+}
+
+func (c counted) Write(p []byte) (int, error) {
+	if err := c.count(len(p)); err != nil {
+		return 0, err
+	}
+	return c.to.Write(p)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (w writerFunc) Write(p []byte) (int, error) { return w(p) }

@@ -1,0 +1,177 @@
+// Package sshproxy lets a guest fetch and push over SSH with a key that it never
+// sees. Weir is the guest's server and the forge's client, and runs nothing
+// there but git's two services. It must not know how a connection came to it.
+package sshproxy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/wire/git"
+)
+
+const (
+	// LoginTimeout bounds the handshake on each side.
+	LoginTimeout = 30 * time.Second
+	// MaxSessions is how many commands one connection may run at once.
+	MaxSessions = 10
+)
+
+var errOnlyGit = refusal.New(api.ReasonProtocol, "only git's fetch and push are carried over SSH")
+
+// Server serves guests' connections. It is safe for concurrent use.
+type Server struct{ dialer *dial.Dialer }
+
+// New returns a server that reaches forges through dialer.
+func New(dialer *dial.Dialer) *Server { return &Server{dialer} }
+
+// conn is one connection from a guest.
+type conn struct {
+	*Server
+	tenant *enforce.Tenant
+	event  api.Event
+	user   string
+}
+
+// Serve serves one connection, which ev describes, and logs what it is asked for.
+func (srv *Server) Serve(ctx context.Context, raw net.Conn, t *enforce.Tenant, ev api.Event) {
+	ev.Kind = api.KindSSH
+	c := &conn{Server: srv, tenant: t, event: ev}
+	config, refused := c.config()
+	if refused != nil {
+		_, _ = fmt.Fprintf(raw, "%s\r\n", c.refuse(refused)) // RFC 4253 lets text come before the version
+		return
+	}
+	_ = raw.SetDeadline(time.Now().Add(LoginTimeout))
+	guest, channels, requests, err := ssh.NewServerConn(raw, config)
+	if err != nil {
+		c.refuse(refusal.New(api.ReasonProtocol, "the SSH handshake failed; the client has to trust the key in /etc/ssh/ssh_known_hosts"))
+		return
+	}
+	_ = raw.SetDeadline(time.Time{})
+	c.user = guest.User()
+
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = guest.Close() })
+	var sessions sync.WaitGroup
+	defer sessions.Wait()
+	defer cancel()
+	go ssh.DiscardRequests(requests)
+	room := make(chan struct{}, MaxSessions)
+	for asked := range channels {
+		switch {
+		case asked.ChannelType() != "session":
+			_ = asked.Reject(ssh.Prohibited, c.refuse(errOnlyGit))
+		case len(room) == MaxSessions:
+			_ = asked.Reject(ssh.ResourceShortage, c.refuse(refusal.New(api.ReasonLimit, "the connection has %d sessions, which is the limit", MaxSessions)))
+		default:
+			if channel, requests, err := asked.Accept(); err == nil {
+				room <- struct{}{}
+				sessions.Go(func() {
+					c.session(ctx, channel, requests)
+					<-room
+				})
+			}
+		}
+	}
+}
+
+func (c *conn) config() (*ssh.ServerConfig, *refusal.Error) {
+	v := c.tenant.View()
+	holdings := v.Wallet.Holdings("ssh", c.event.DstHost)
+	if len(holdings) == 0 {
+		return nil, cmp.Or(v.Policy.Decide(&v.Subject, c.query(nil)).Refusal,
+			refusal.New(api.ReasonCredentialScope, "no ssh credential of the policy %q is for this host", v.Policy.Name))
+	}
+	key, err := holdings[0].Credential.(*broker.SSH).HostKey(holdings[0])
+	if err != nil {
+		return nil, refusal.New(api.ReasonUpstream, "%v", err)
+	}
+	// The guard on the sandbox's port has already said who this is.
+	config := &ssh.ServerConfig{NoClientAuth: true, ServerVersion: "SSH-2.0-Weir"}
+	config.AddHostKey(key)
+	return config, nil
+}
+
+func (c *conn) query(facts *git.Facts) *policy.Query {
+	return &policy.Query{Protocol: policy.SSH, Host: c.event.DstHost, Port: c.event.DstPort, Git: facts}
+}
+
+// refuse logs what got no flow of its own, and words it for the client.
+func (c *conn) refuse(refused *refusal.Error) string {
+	ev := c.event
+	ev.ID = flowlog.NewID()
+	refused.Describe(&ev)
+	c.tenant.Log(&ev)
+	return wording(refused, ev.ID)
+}
+
+func wording(refused *refusal.Error, id string) string {
+	return "refused by " + refused.Line(id)
+}
+
+var (
+	gitCommand = regexp.MustCompile(`^git[- ](upload-pack|receive-pack) '([\w/~.][\w/~.@+-]*)'$`)
+	gitVersion = regexp.MustCompile(`^version=[012]$`)
+)
+
+// session waits for a channel's command, and runs it.
+func (c *conn) session(ctx context.Context, channel ssh.Channel, requests <-chan *ssh.Request) {
+	defer func() {
+		_ = channel.Close()
+		ssh.DiscardRequests(requests)
+	}()
+	cmd := &command{conn: c, guest: channel}
+	for r := range requests {
+		var env struct{ Name, Value string }
+		var exec struct{ Command string }
+		switch r.Type {
+		case "env":
+			if ssh.Unmarshal(r.Payload, &env) == nil && env.Name == "GIT_PROTOCOL" && gitVersion.MatchString(env.Value) {
+				cmd.version = env.Value
+			}
+			_ = r.Reply(true, nil)
+			continue
+		case "exec":
+			_ = ssh.Unmarshal(r.Payload, &exec)
+		case "shell", "subsystem":
+		default:
+			_ = r.Reply(false, nil)
+			continue
+		}
+		_ = r.Reply(true, nil)
+		ctx, cancel := context.WithCancel(ctx)
+		go func() {
+			ssh.DiscardRequests(requests)
+			cancel() // the guest has closed the channel
+		}()
+		status, complaint := uint32(1), ""
+		if m := gitCommand.FindStringSubmatch(exec.Command); m == nil || slices.Contains(strings.Split(m[2], "/"), "..") {
+			complaint = c.refuse(errOnlyGit)
+		} else {
+			cmd.service, cmd.path = m[1], m[2]
+			status, complaint = cmd.run(ctx)
+		}
+		if complaint != "" {
+			_, _ = fmt.Fprintln(channel.Stderr(), complaint)
+		}
+		_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
+		return
+	}
+}

@@ -1,7 +1,0 @@
-//go:build !amd64 || purego
-
-package inspect
-
-func sift(s *sieve, b []byte, out []marks) { siftPortable(s, b, out) }
-
-func skipNoise([]byte) int { return 0 }

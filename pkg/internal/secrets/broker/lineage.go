@@ -1,0 +1,203 @@
+package broker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// stateVersion is the format of what the broker stores.
+	stateVersion = 1
+	// maxMinted is how many minted secrets a lineage keeps for each credential.
+	// The oldest gives way.
+	maxMinted = 128
+	// maxDraws bounds the search for a placeholder that is not taken.
+	maxDraws = 100
+)
+
+// A lineage is what a sandbox shares with its forks and restores.
+type lineage struct {
+	id     string
+	broker *Broker
+	minted atomic.Pointer[[]*minted] // replaced, never changed
+	// accepted are the tokens that are not foreign, and seen those that only
+	// inspection lets pass. Any host can fill the second, so they are apart.
+	accepted, seen jar
+
+	mu           sync.Mutex
+	loaded, gone bool
+	unsaved      bool              // one of the maps has changed
+	placeholders map[string]string // by credential and field
+	facts        map[string]string // likewise: what the guest is told as it is
+}
+
+// minted is a secret that a service made: one token, or the parts of a key.
+type minted struct {
+	Credential   string   `json:"credential"`
+	Name         string   `json:"name"`
+	Secrets      []string `json:"secrets"`
+	Placeholders []string `json:"placeholders"`
+}
+
+type lineageRecord struct {
+	Version      int               `json:"version"`
+	Placeholders map[string]string `json:"placeholders"`
+	Facts        map[string]string `json:"facts,omitempty"`
+	Minted       []byte            `json:"minted,omitempty"` // sealed
+	Accepted     []byte            `json:"accepted,omitempty"`
+}
+
+func lineageKey(id string) string { return "lineage/" + id }
+
+func (b *Broker) lineage(id string) *lineage {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.lineages[id] == nil {
+		b.lineages[id] = &lineage{id: id, broker: b, placeholders: map[string]string{}, facts: map[string]string{}}
+	}
+	return b.lineages[id]
+}
+
+// load reads the stored record, once. The caller holds l.mu.
+func (l *lineage) load() error {
+	if l.loaded {
+		return nil
+	}
+	stored, err := l.broker.store.Get(lineageKey(l.id))
+	if err != nil {
+		return err
+	}
+	record := lineageRecord{Version: stateVersion}
+	if stored != nil {
+		if err := json.Unmarshal(stored, &record); err != nil {
+			return errors.New("the stored placeholders are damaged")
+		}
+	}
+	if record.Version != stateVersion {
+		return fmt.Errorf("the stored placeholders have format %d, and this Weir reads %d", record.Version, stateVersion)
+	}
+	// Under another key the minted secrets are lost, and clients mint new ones.
+	var list []*minted
+	if plain, ok := l.broker.unseal(lineageKey(l.id), record.Minted); ok && json.Unmarshal(plain, &list) == nil {
+		l.minted.Store(&list)
+		l.broker.version.Add(1)
+	}
+	maps.Copy(l.placeholders, record.Placeholders)
+	maps.Copy(l.facts, record.Facts)
+	for _, placeholder := range l.allPlaceholders() {
+		l.broker.reserve(l, placeholder)
+	}
+	l.accepted.restore(record.Accepted)
+	l.loaded = true
+	return nil
+}
+
+// save stores the lineage with the given minted secrets. The caller holds l.mu.
+func (l *lineage) save(list []*minted) error {
+	if l.gone {
+		return errors.New("the sandbox is gone")
+	}
+	record := lineageRecord{Version: stateVersion, Placeholders: l.placeholders, Facts: l.facts, Accepted: l.accepted.dump()}
+	if len(list) > 0 {
+		plain, err := json.Marshal(list)
+		if err != nil {
+			return err
+		}
+		record.Minted = l.broker.seal(lineageKey(l.id), plain)
+	}
+	stored, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	return l.broker.store.Put(lineageKey(l.id), stored)
+}
+
+func (l *lineage) mintedNow() []*minted {
+	if list := l.minted.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+func (l *lineage) allPlaceholders() []string {
+	all := slices.Collect(maps.Values(l.placeholders))
+	for _, m := range l.mintedNow() {
+		all = append(all, m.Placeholders...)
+	}
+	return all
+}
+
+// draw returns the first result of generate that no sandbox has yet.
+func (l *lineage) draw(generate func() (string, error)) (string, error) {
+	for range maxDraws {
+		placeholder, err := generate()
+		if err != nil || l.broker.reserve(l, placeholder) {
+			return placeholder, err
+		}
+	}
+	return "", errors.New("every placeholder of its shape is taken")
+}
+
+// mint keeps what a service made, and returns placeholders once it is stored.
+func (l *lineage) mint(c *common, secrets ...string) ([]string, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	list := slices.Clone(l.mintedNow())
+	var own []int
+	for i, m := range list {
+		if m.Credential != c.id() {
+			continue
+		} else if slices.Equal(m.Secrets, secrets) {
+			return m.Placeholders, nil
+		}
+		own = append(own, i)
+	}
+	m := &minted{Credential: c.id(), Name: c.name, Secrets: secrets}
+	for _, secret := range secrets {
+		placeholder, err := l.draw(func() (string, error) { return imitate(secret), nil })
+		if err != nil {
+			return nil, err
+		}
+		m.Placeholders = append(m.Placeholders, placeholder)
+	}
+	var evicted []string
+	if len(own) >= maxMinted {
+		evicted = list[own[0]].Placeholders
+		list = slices.Delete(list, own[0], own[0]+1)
+	}
+	list = append(list, m)
+	if err := l.save(list); err != nil {
+		l.broker.release(m.Placeholders)
+		return nil, err
+	}
+	l.minted.Store(&list)
+	l.broker.release(evicted)
+	l.broker.version.Add(1)
+	return m.Placeholders, nil
+}
+
+// accept stores that a token is not foreign within a scope.
+func (l *lineage) accept(scope, token string) error {
+	if !l.accepted.add(scope, token) {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.save(l.mintedNow())
+}
+
+func (l *lineage) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.gone = true
+	l.broker.release(l.allPlaceholders())
+	if len(l.mintedNow()) > 0 {
+		l.minted.Store(nil)
+		l.broker.version.Add(1)
+	}
+}

@@ -1,0 +1,129 @@
+package scan
+
+import (
+	"io"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// inflow is a reply's body, with a read that can be given up on and collected
+// later.
+type inflow struct {
+	r io.ReadCloser
+	// ahead has been read and not yet returned. err follows it.
+	ahead   []byte
+	err     error
+	pending chan arrival
+}
+
+type arrival struct {
+	buf *[chunkSize]byte
+	n   int
+	err error
+}
+
+// await reads ahead, and reports whether that was done before the deadline.
+func (f *inflow) await(deadline <-chan time.Time) bool {
+	if f.pending == nil {
+		done := make(chan arrival, 1)
+		f.pending = done
+		go func() {
+			buf := buffers.Get().(*[chunkSize]byte)
+			n, err := f.r.Read(buf[:])
+			done <- arrival{buf, n, err}
+		}()
+	}
+	select {
+	case a := <-f.pending:
+		f.ahead, f.err, f.pending = append(f.ahead, a.buf[:a.n]...), a.err, nil
+		buffers.Put(a.buf)
+		return true
+	case <-deadline:
+		return false
+	}
+}
+
+// gather reads ahead, and reports whether that got the whole body. A body of
+// unknown length gets only a moment, since it may be a stream.
+func (f *inflow) gather(sized bool) bool {
+	wait := patience
+	if sized {
+		wait = maxGather
+	}
+	deadline := time.After(wait)
+	for f.err == nil && len(f.ahead) <= maxWholeReply && f.await(deadline) {
+		continue
+	}
+	return f.err == io.EOF
+}
+
+func (f *inflow) Read(p []byte) (int, error) {
+	if len(f.ahead) == 0 && f.pending != nil {
+		f.await(nil)
+	}
+	if len(f.ahead) == 0 && f.err == nil {
+		return f.r.Read(p)
+	}
+	n := copy(p, f.ahead)
+	if f.ahead = f.ahead[n:]; len(f.ahead) > 0 {
+		return n, nil
+	}
+	return n, f.err
+}
+
+// filtered is a reply's body behind a filter. Close may be called beside Read.
+type filtered struct {
+	in    *inflow
+	ready []byte
+	err   error
+
+	mu     sync.Mutex
+	filter filter
+	closed bool
+}
+
+func (f *filtered) Read(p []byte) (int, error) {
+	for len(f.ready) == 0 && f.err == nil && len(p) > 0 {
+		f.fill(p)
+	}
+	n := min(len(p), len(f.ready))
+	// Clean bytes are usually in place already.
+	if n > 0 && &p[0] != &f.ready[0] {
+		copy(p, f.ready)
+	}
+	if f.ready = f.ready[n:]; len(f.ready) > 0 {
+		return n, nil
+	}
+	return n, f.err
+}
+
+func (f *filtered) fill(p []byte) {
+	// A sender that pauses may be waiting for its last letters to arrive.
+	if text, ok := f.filter.(*plain); ok && text.brief() &&
+		len(f.in.ahead) == 0 && f.in.err == nil && !f.in.await(time.After(patience)) {
+		f.ready = text.release()
+		return
+	}
+	n, err := f.in.Read(p)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		f.err = http.ErrBodyReadAfterClose
+		return
+	}
+	if f.ready, f.err = f.filter.filter(p[:n], err == io.EOF); f.err == nil {
+		f.err = err
+	}
+	if f.err != nil {
+		f.filter.stop()
+	}
+}
+
+func (f *filtered) Close() error {
+	f.mu.Lock()
+	f.closed = true
+	f.filter.stop()
+	f.mu.Unlock()
+	return f.in.r.Close()
+}
