@@ -16,8 +16,8 @@ import (
 //
 // A request is judged as it is written, and again in every other way that a
 // server might read its path and method. All the verdicts must agree.
-func (p *Policy) Decide(s *Subject, q *Query) Decision {
-	v := &view{facts: &facts{policy: p, subject: s, query: q}}
+func (p *Policy) Decide(s *Sandbox, q *Query) Decision {
+	v := &view{facts: &facts{policy: p, sandbox: s, query: q}}
 	shelves := p.index.shelves(make([]*shelf, 0, 8), q.Host)
 	if q.stdio {
 		shelves = stdioShelves(shelves)

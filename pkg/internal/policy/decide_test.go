@@ -59,7 +59,7 @@ func word(d Decision) string {
 	return outcome
 }
 
-func expect(t *testing.T, p *Policy, s *Subject, want string, queries ...string) {
+func expect(t *testing.T, p *Policy, s *Sandbox, want string, queries ...string) {
 	t.Helper()
 	for _, text := range queries {
 		if d := p.Try(s, query(text)); word(d) != want {
@@ -68,7 +68,7 @@ func expect(t *testing.T, p *Policy, s *Subject, want string, queries ...string)
 	}
 }
 
-var nobody = &Subject{}
+var nobody = &Sandbox{}
 
 const open = `allow "open" {; hosts = ["a.example"]; }; `
 
@@ -98,7 +98,7 @@ func TestAsksGrantsAndMonitors(t *testing.T) {
 	if d := p.Decide(nobody, query("https://a.example/soon")); word(d) != "allow" || len(d.Monitored) != 2 {
 		t.Errorf("monitors: %+v", d)
 	}
-	granted := &Subject{Grants: []*Grant{must(NewGrant("g", "A.example", "post", "/risky/**")), must(NewGrant("h", "b.example:81", "", ""))}}
+	granted := &Sandbox{Grants: []*Grant{must(NewGrant("g", "A.example", "post", "/risky/**")), must(NewGrant("h", "b.example:81", "", ""))}}
 	expect(t, p, granted, "ask", "POST https://a.example/risky/x", "POST https://a.example:8443/risky/x")
 	expect(t, p, granted, "rule", "POST https://a.example/risky/never")
 	expect(t, p, granted, "allow", "PUT http://b.example:81/")
@@ -329,9 +329,9 @@ func TestReachAndRoute(t *testing.T) {
 		deny "d" {; hosts = ["deny.example", "www.cdn.example"]; when = request.json.x == 1; }
 		ask "a" {; hosts = ["ask.example"]; }
 		budget "b" {; hosts = ["budget.example"]; limit = 1; }`)
-	marked := &Subject{Labels: []string{"pii", "trusted"}, Grants: []*Grant{must(NewGrant("g", "*.g.example", "", "")), must(NewGrant("h", "a.big.example", "", ""))}}
+	marked := &Sandbox{Labels: []string{"pii", "trusted"}, Grants: []*Grant{must(NewGrant("g", "*.g.example", "", "")), must(NewGrant("h", "a.big.example", "", ""))}}
 	for _, c := range []struct {
-		s          *Subject
+		s          *Sandbox
 		host, want string
 	}{
 		{nobody, "a.b.cdn.example", "**.cdn.example a.b 1000 false []"}, {nobody, "www.cdn.example", "  0 false []"}, {nobody, "db.cdn.example", "  0 true []"},

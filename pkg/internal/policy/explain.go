@@ -25,9 +25,9 @@ type Miss struct {
 
 // NearMisses lists the rules that were closest to changing a decision: those
 // for the query's host, and those that differ only by a similar host.
-func (p *Policy) NearMisses(s *Subject, q *Query, d Decision) (misses []Miss) {
+func (p *Policy) NearMisses(s *Sandbox, q *Query, d Decision) (misses []Miss) {
 	q = p.routed(s, q)
-	v := &view{facts: &facts{policy: p, subject: s, query: q}}
+	v := &view{facts: &facts{policy: p, sandbox: s, query: q}}
 	if q.HTTP != nil {
 		v.method, v.path = q.HTTP.Method, match.Escaped(q.HTTP.Path)
 	}
@@ -100,7 +100,7 @@ func (r *Rule) differences(v *view) (why []string) {
 
 // Logged returns the sandbox and the query of a flow that the rules judged, as
 // far as the log has them. It returns false for any other event.
-func Logged(ev *api.Event) (*Subject, *Query, bool) {
+func Logged(ev *api.Event) (*Sandbox, *Query, bool) {
 	host, err := match.NormalHost(ev.DstHost)
 	if ev.DstHost == "" {
 		host, err = match.NormalHost(ev.DstIP)
@@ -126,5 +126,5 @@ func Logged(ev *api.Event) (*Subject, *Query, bool) {
 	if err != nil || q.Port == 0 || slices.Contains(early, ev.Reason) {
 		return nil, nil, false
 	}
-	return &Subject{ID: ev.Sandbox, Labels: ev.Labels, Tags: ev.Tags}, q, true
+	return &Sandbox{ID: ev.Sandbox, Labels: ev.Labels, Tags: ev.Tags}, q, true
 }

@@ -47,7 +47,7 @@ var amountFields = func() map[string]expr.Type {
 // facts works out what conditions ask about one query, each thing at most once.
 type facts struct {
 	policy  *Policy
-	subject *Subject
+	sandbox *Sandbox
 	query   *Query
 
 	known map[string]expr.Value
@@ -141,15 +141,15 @@ func (f *facts) standing(field string) (expr.Value, bool) {
 	case "request.host":
 		return present(f.query.Host), true
 	case "sandbox.id":
-		return f.subject.ID, true
+		return f.sandbox.ID, true
 	case "sandbox.policy":
 		return f.policy.Name, true
 	case "sandbox.labels":
-		return expr.Strings(f.subject.Labels), true
+		return expr.Strings(f.sandbox.Labels), true
 	case "sandbox.tags":
 		tags := &expr.Object{Alias: expr.Exact}
-		for _, key := range slices.Sorted(maps.Keys(f.subject.Tags)) {
-			tags.Add(key, f.subject.Tags[key])
+		for _, key := range slices.Sorted(maps.Keys(f.sandbox.Tags)) {
+			tags.Add(key, f.sandbox.Tags[key])
 		}
 		return tags, true
 	}

@@ -61,7 +61,7 @@ func (g *Grant) ports() ports {
 // covers the ports on which the policy speaks HTTP to that host.
 func (p *Policy) granted(shelves []*shelf, v *view) *Grant {
 	q := v.query
-	for _, g := range v.subject.Grants {
+	for _, g := range v.sandbox.Grants {
 		if q.HTTP == nil || !g.host.Match(q.Host) || cmp.Or(g.method, v.method) != v.method || g.paths != nil && !g.paths.MatchReading(v.path) {
 			continue
 		}

@@ -52,19 +52,19 @@ func randomQuery(r *rand.Rand, odd bool) *Query {
 		pick(r, "80", "81", "443"), path, pick(r, "", "n=1", "n=9", "n=1&n=9")))
 }
 
-func randomPolicies(t *testing.T, each func(r *rand.Rand, rules []string, p *Policy, s *Subject)) {
+func randomPolicies(t *testing.T, each func(r *rand.Rand, rules []string, p *Policy, s *Sandbox)) {
 	r := rand.New(rand.NewPCG(5, 5))
 	for range 200 {
 		rules := make([]string, 1+r.IntN(12))
 		for i := range rules {
 			rules[i] = randomRule(r, i)
 		}
-		each(r, rules, compile(t, strings.Join(rules, "\n")), &Subject{Labels: []string{pick(r, "l", "m")}})
+		each(r, rules, compile(t, strings.Join(rules, "\n")), &Sandbox{Labels: []string{pick(r, "l", "m")}})
 	}
 }
 
 func TestOrderNeverChangesAVerdict(t *testing.T) {
-	all := func(p *Policy, s *Subject, q *Query) string {
+	all := func(p *Policy, s *Sandbox, q *Query) string {
 		d, reach := p.Decide(s, q), p.Reach(s, q.Host)
 		text := fmt.Sprint(word(d), d.Rule, d.Labels, d.Asks, d.Monitored, d.Inspect, reach, p.Route(s, q.Host, q.Port), reach.Rule)
 		for _, c := range d.Charges {
@@ -73,7 +73,7 @@ func TestOrderNeverChangesAVerdict(t *testing.T) {
 		return text
 	}
 	seen := map[string]int{}
-	randomPolicies(t, func(r *rand.Rand, rules []string, p *Policy, s *Subject) {
+	randomPolicies(t, func(r *rand.Rand, rules []string, p *Policy, s *Sandbox) {
 		r.Shuffle(len(rules), func(i, j int) { rules[i], rules[j] = rules[j], rules[i] })
 		shuffled := compile(t, strings.Join(rules, "\n"))
 		for range 50 {
@@ -90,8 +90,8 @@ func TestOrderNeverChangesAVerdict(t *testing.T) {
 }
 
 // slowWord judges a plain request by going through all the rules.
-func slowWord(p *Policy, s *Subject, q *Query) string {
-	v := &view{facts: &facts{policy: p, subject: s, query: q}, method: q.HTTP.Method, path: q.HTTP.Path}
+func slowWord(p *Policy, s *Sandbox, q *Query) string {
+	v := &view{facts: &facts{policy: p, sandbox: s, query: q}, method: q.HTTP.Method, path: q.HTTP.Path}
 	matches := func(kind string) bool {
 		return slices.ContainsFunc(p.rules, func(r *Rule) bool {
 			if r.Kind != kind || r.Monitor || !r.ports.has(q.Port) || r.methods != nil && !slices.Contains(r.methods, v.method) {
@@ -115,7 +115,7 @@ func slowWord(p *Policy, s *Subject, q *Query) string {
 }
 
 func TestIndexAgainstTwin(t *testing.T) {
-	randomPolicies(t, func(r *rand.Rand, rules []string, p *Policy, s *Subject) {
+	randomPolicies(t, func(r *rand.Rand, rules []string, p *Policy, s *Sandbox) {
 		for range 100 {
 			q := randomQuery(r, false)
 			d := p.Decide(s, q)

@@ -6,8 +6,8 @@ import (
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
-// Subject is the sandbox that asks, as it stands at this moment.
-type Subject struct {
+// Sandbox is the sandbox that asks, as it stands at this moment.
+type Sandbox struct {
 	ID     string
 	Labels []string
 	Tags   map[string]string

@@ -24,8 +24,8 @@ func (f prospect) Fact(field string) expr.Value {
 
 // Reach says whether anything could be sent to a host. Only an allow or a grant
 // makes it so, and a deny that would refuse all of it undoes that.
-func (p *Policy) Reach(s *Subject, host string) Reach {
-	f := prospect{&facts{policy: p, subject: s, query: &Query{Host: host}}}
+func (p *Policy) Reach(s *Sandbox, host string) Reach {
+	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host}}}
 	shelves := p.index.shelves(make([]*shelf, 0, 8), host)
 	var walls []*Rule
 	for _, shelf := range shelves {
@@ -110,8 +110,8 @@ func shutBy(walls []*Rule, protocol Protocol, open ports) (first *Rule) {
 
 // Route says which protocol is spoken on a host's TCP port. Denies play no
 // part, so that their refusals can be given in that protocol.
-func (p *Policy) Route(s *Subject, host string, port uint16) (route Route) {
-	f := prospect{&facts{policy: p, subject: s, query: &Query{Host: host, Port: port}}}
+func (p *Policy) Route(s *Sandbox, host string, port uint16) (route Route) {
+	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host, Port: port}}}
 	for r := range gatesAt(p.index.shelves(make([]*shelf, 0, 8), host), host, port) {
 		if r.protocol != UDP {
 			route.Protocol = r.protocol

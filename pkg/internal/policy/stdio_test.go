@@ -26,7 +26,7 @@ func TestStdio(t *testing.T) {
 		}
 		p, _ := parsed.Policy("p")
 		q := Stdio([]byte(search))
-		d, name := p.Decide(&Subject{}, q), ""
+		d, name := p.Decide(&Sandbox{}, q), ""
 		if d.Rule != nil {
 			name = d.Rule.Name
 		}
@@ -34,7 +34,7 @@ func TestStdio(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", rules, got, want)
 		}
 		// A guest that writes the name into a request has no such favour.
-		if q.stdio = false; name == "stdio" && p.Decide(&Subject{}, q).Refusal == nil {
+		if q.stdio = false; name == "stdio" && p.Decide(&Sandbox{}, q).Refusal == nil {
 			t.Errorf("%s: a guest's request was let through", rules)
 		}
 	}

@@ -129,7 +129,7 @@ func (s Sample) fill(r *request.Request, method string) (err error) {
 // Try is Decide with the steps around it that need no running sandbox: a
 // connection may be passed through, and a budget that nothing has been spent
 // from may still refuse.
-func (p *Policy) Try(s *Subject, q *Query) Decision {
+func (p *Policy) Try(s *Sandbox, q *Query) Decision {
 	d := p.Decide(s, p.routed(s, q))
 	for _, c := range d.Charges {
 		if b := c.Budget; d.Refusal == nil && !b.Monitor && (c.Err != nil || c.Amount > b.Limit) {
@@ -140,7 +140,7 @@ func (p *Policy) Try(s *Subject, q *Query) Decision {
 	return d
 }
 
-func (p *Policy) routed(s *Subject, q *Query) *Query {
+func (p *Policy) routed(s *Sandbox, q *Query) *Query {
 	if q.HTTP != nil && q.HTTP.TLS && p.Route(s, q.Host, q.Port).Passthrough {
 		return &Query{Protocol: HTTP, Host: q.Host, Port: q.Port}
 	}
@@ -164,7 +164,7 @@ type Test struct {
 	Name, At string
 
 	policy               *Policy
-	subject              Subject
+	sandbox              Sandbox
 	query                *Query
 	expect, rule, reason string
 }
@@ -172,7 +172,7 @@ type Test struct {
 func (l *loader) test(b *hclfile.Reader) *Test {
 	t := &Test{
 		Name: b.Name(), At: b.At(),
-		subject: Subject{ID: "test", Labels: b.Strings("labels"), Tags: b.StringMap("tags")},
+		sandbox: Sandbox{ID: "test", Labels: b.Strings("labels"), Tags: b.StringMap("tags")},
 		expect:  b.OneOf("expect", "", KindAllow, KindAsk, KindDeny),
 		rule:    b.String("rule"),
 		reason:  b.OneOf("reason", "", texts([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous, api.ReasonBudget, api.ReasonTooLarge})...),
@@ -206,7 +206,7 @@ func (l *loader) test(b *hclfile.Reader) *Test {
 
 // Run returns nil if the test passes, and else what happened instead.
 func (t *Test) Run() error {
-	d := t.policy.Try(&t.subject, t.query)
+	d := t.policy.Try(&t.sandbox, t.query)
 	got, rule := d.Outcome()
 	var name, reason string
 	how := got

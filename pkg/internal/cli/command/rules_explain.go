@@ -105,7 +105,7 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 	if err != nil {
 		return nil, err
 	}
-	subject := &policy.Subject{Labels: f.labels, Tags: map[string]string{}}
+	subject := &policy.Sandbox{Labels: f.labels, Tags: map[string]string{}}
 	f.sample.Request, f.sample.Header = text, http.Header{}
 	for _, header := range f.headers {
 		name, value, ok := strings.Cut(header, ":")
@@ -179,7 +179,7 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 	return e, nil
 }
 
-func explainQuery(p *policy.Policy, subject *policy.Subject, q *policy.Query) *explanation {
+func explainQuery(p *policy.Policy, subject *policy.Sandbox, q *policy.Query) *explanation {
 	d := p.Try(subject, q)
 	e := &explanation{Request: learn.Describe(q), Policy: p.Name, allowing: d.Rule, inspect: d.Inspect}
 	if e.Verdict, e.deciding = learn.Outcome(d); e.deciding != nil {

@@ -53,7 +53,7 @@ func (p *Pool) setClock(theirs time.Time) { p.clock.Store(&clock{theirs, time.No
 
 func (c *clock) at(ours time.Time) time.Time { return c.theirs.Add(ours.Sub(c.ours)) }
 
-// Account implements tenant.Pool.
+// Account implements sandbox.Pool.
 func (p *Pool) Account(policyName string, b *policy.Budget) enforce.Account {
 	return p.account(policyName, b)
 }

@@ -22,42 +22,42 @@ func (n *Node) adopt(ctx context.Context) error {
 	if err := n.loadSnapshots(); err != nil {
 		return err
 	}
-	err := n.db.Bucket(boxBucket).Each(func(id string, value []byte) error {
+	err := n.db.Bucket(sandboxBucket).Each(func(id string, value []byte) error {
 		var rec record
 		if err := json.Unmarshal(value, &rec); err != nil {
 			return fmt.Errorf("the record of sandbox %s: %w", id, err)
 		}
-		n.boxes[id] = newBox(rec)
+		n.sandboxes[id] = newSandbox(rec)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	for _, b := range n.allBoxes() {
-		switch err := n.adoptBox(ctx, b); {
+	for _, sb := range n.allSandboxes() {
+		switch err := n.adoptSandbox(ctx, sb); {
 		case errors.Is(err, errLost):
-			n.discard(b, err.Error())
+			n.discard(sb, err.Error())
 		case err != nil:
 			// It may work at the next start, so the sandbox is not given up.
-			return fmt.Errorf("cannot take over sandbox %s: %w", b.id, err)
+			return fmt.Errorf("cannot take over sandbox %s: %w", sb.id, err)
 		default:
-			n.note(b, selfActor, "adopt", "it is "+string(b.record().State))
+			n.note(sb, selfActor, "adopt", "it is "+string(sb.record().State))
 		}
 	}
 	if err := n.sweepStrays(); err != nil {
 		n.log.Error("cannot clean up after an earlier start", "error", err)
 	}
-	for _, b := range n.allBoxes() {
-		n.background(func() { n.watch(b) })
-		n.background(func() { n.settle(b) })
+	for _, sb := range n.allSandboxes() {
+		n.background(func() { n.watch(sb) })
+		n.background(func() { n.settle(sb) })
 	}
 	return nil
 }
 
-func (n *Node) adoptBox(ctx context.Context, b *box) error {
-	rec := b.record()
+func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox) error {
+	rec := sb.record()
 	drv := n.drivers[rec.Driver]
-	b.tenant = n.tenants.Get(b.id)
+	sb.enforced = n.registry.Get(sb.id)
 	switch {
 	case drv == nil:
 		return fmt.Errorf("this Weir has no driver %q", rec.Driver)
@@ -67,51 +67,51 @@ func (n *Node) adoptBox(ctx context.Context, b *box) error {
 		return errorf(errLost, "its client left")
 	case !rec.Expires.IsZero() && time.Now().After(rec.Expires):
 		return errorf(errLost, whyExpired)
-	case b.tenant == nil:
+	case sb.enforced == nil:
 		return errorf(errLost, "its policy's state is missing")
 	case rec.State == api.StateAsleep:
 		// Weir may have stopped with the machine not yet gone, or half woken.
-		return n.halt(b)
+		return n.halt(sb)
 	}
 
-	machine, err := drv.Adopt(ctx, machineDir(n.dir, rec.Driver, b.id))
+	machine, err := drv.Adopt(ctx, machineDir(n.dir, rec.Driver, sb.id))
 	if errors.Is(err, driver.ErrGone) {
 		return errorf(errLost, "it stopped while Weir was not running")
 	} else if err != nil {
 		return err
 	}
-	b.set(func() { b.machine = machine })
-	port := n.bridge.Port(b.id)
+	sb.set(func() { sb.machine = machine })
+	port := n.bridge.Port(sb.id)
 	if port == nil {
 		return errorf(errLost, "its network is gone")
 	}
-	b.plug(port)
-	n.followSyscalls(b)
+	sb.plug(port)
+	n.followSyscalls(sb)
 	return nil
 }
 
 // settle makes an adopted machine agree with its record, since Weir may have
 // stopped between changing the one and the other.
-func (n *Node) settle(b *box) {
-	err := n.withTurn(n.ctx, b, func(ctx context.Context) error {
-		switch b.record().State {
+func (n *Node) settle(sb *sandbox) {
+	err := n.withTurn(n.ctx, sb, func(ctx context.Context) error {
+		switch sb.record().State {
 		case api.StatePaused:
-			return b.currentMachine().Pause(ctx)
+			return sb.currentMachine().Pause(ctx)
 		case api.StateRunning:
-			return b.currentMachine().Resume(ctx)
+			return sb.currentMachine().Resume(ctx)
 		}
 		return nil
 	})
-	if err != nil && n.ctx.Err() == nil && b.ctx.Err() == nil {
-		n.log.Warn("an adopted sandbox does not answer", "sandbox", b.id, "error", err)
+	if err != nil && n.ctx.Err() == nil && sb.ctx.Err() == nil {
+		n.log.Warn("an adopted sandbox does not answer", "sandbox", sb.id, "error", err)
 	}
 }
 
 // sweepStrays removes whatever belongs to no record.
 func (n *Node) sweepStrays() error {
 	states := map[string]api.State{}
-	for _, b := range n.allBoxes() {
-		states[b.id] = b.record().State
+	for _, sb := range n.allSandboxes() {
+		states[sb.id] = sb.record().State
 	}
 	awake := func(id string) bool { return states[id] == api.StateRunning || states[id] == api.StatePaused }
 	errs := []error{
@@ -119,9 +119,9 @@ func (n *Node) sweepStrays() error {
 		sweepDir(n.sleepDir(""), func(id string) bool { return states[id] == api.StateAsleep }),
 		sweepDir(n.snapshotDir(""), func(id string) bool { return n.snapshots[id] != nil }),
 	}
-	for _, t := range n.tenants.All() {
-		if states[t.ID] == "" && n.snapshots[t.ID] == nil {
-			errs = append(errs, n.tenants.Remove(t.ID))
+	for _, enforced := range n.registry.All() {
+		if states[enforced.ID] == "" && n.snapshots[enforced.ID] == nil {
+			errs = append(errs, n.registry.Remove(enforced.ID))
 		}
 	}
 	for _, port := range n.bridge.Ports() {

@@ -30,11 +30,11 @@ func (n *Node) Attach(ctx context.Context, actor string, a api.AttachSpec) (api.
 		return api.Attachment{}, err
 	}
 	s := shape{Driver: api.AttachedDriver, Link: &a.Link, Bandwidth: a.Bandwidth, Syscalls: api.SyscallsOff}
-	b, err := n.create(ctx, actor, newID("sb"), spec, origin{shape: s}, false)
+	sb, err := n.create(ctx, actor, newID("sb"), spec, origin{shape: s}, false)
 	if err != nil {
 		return api.Attachment{}, err
 	}
-	return n.Attachment(ctx, b.id)
+	return n.Attachment(ctx, sb.id)
 }
 
 func checkLink(l api.Link) error {
@@ -58,24 +58,24 @@ func checkLink(l api.Link) error {
 
 // Attachment returns what an attached sandbox must be given.
 func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err error) {
-	_, err = n.change(ctx, id, func(_ context.Context, b *box) error {
-		link, ok := b.currentMachine().(*attachedMachine)
+	_, err = n.change(ctx, id, func(_ context.Context, sb *sandbox) error {
+		link, ok := sb.currentMachine().(*attachedMachine)
 		if !ok {
 			return errorf(ErrConflict, "sandbox %s is not attached: Weir runs it", id)
 		}
 		if !link.port.Plugged() {
 			return notFound(id)
 		}
-		told := n.identity(b)
-		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorityOf(b).PEM())}
+		told := n.identity(sb)
+		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorityOf(sb).PEM())}
 		return nil
 	})
 	return a, err
 }
 
 // bootAttached is boot for a sandbox that has a Link.
-func (n *Node) bootAttached(b *box, port *bridge.Port) (err error) {
-	if l := b.record().Link; l.Tap != "" {
+func (n *Node) bootAttached(sb *sandbox, port *bridge.Port) (err error) {
+	if l := sb.record().Link; l.Tap != "" {
 		mac, _ := net.ParseMAC(l.MAC) // nil if none is given
 		err = port.BorrowTap(l.Tap, mac)
 	} else {
@@ -85,7 +85,7 @@ func (n *Node) bootAttached(b *box, port *bridge.Port) (err error) {
 		return as(ErrInvalid, err)
 	}
 	machine := n.followPort(port)
-	b.set(func() { b.machine = machine })
+	sb.set(func() { sb.machine = machine })
 	return nil
 }
 

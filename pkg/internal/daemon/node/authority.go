@@ -30,13 +30,13 @@ func (n *Node) openAuthorities(own *ca.CA) (err error) {
 }
 
 // authorityOf returns the authority that a sandbox was told to trust.
-func (n *Node) authorityOf(b *box) *ca.CA { return n.authorities.Find(b.record().Authority) }
+func (n *Node) authorityOf(sb *sandbox) *ca.CA { return n.authorities.Find(sb.record().Authority) }
 
 // trusters counts the sandboxes and snapshots by authority. The caller holds n.mu.
 func (n *Node) trusters() map[string]int {
 	users := map[string]int{}
-	for _, b := range n.boxes {
-		users[b.record().Authority]++
+	for _, sb := range n.sandboxes {
+		users[sb.record().Authority]++
 	}
 	for _, s := range n.snapshots {
 		users[s.Shape.Authority]++

@@ -33,8 +33,8 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
 // origin is where a new sandbox's memory, labels and revocations come from.
 // The zero value is a cold start.
 type origin struct {
-	// tenant is the id of the parent, a sandbox or a snapshot.
-	tenant string
+	// parent is the id of a sandbox or a snapshot.
+	parent string
 	// memory is the folder that Machine.Snapshot filled.
 	memory string
 	shape  shape
@@ -42,31 +42,31 @@ type origin struct {
 
 // Create starts a sandbox, and returns once it can run commands.
 func (n *Node) Create(ctx context.Context, actor string, spec api.SandboxSpec) (api.Sandbox, error) {
-	b, err := n.createFromSpec(ctx, actor, spec, false)
+	sb, err := n.createFromSpec(ctx, actor, spec, false)
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	return n.describe(b), nil
+	return n.describe(sb), nil
 }
 
 // Lease starts a sandbox, tells started, and returns when the sandbox is gone.
 // It removes the sandbox when ctx ends.
 func (n *Node) Lease(ctx context.Context, actor string, spec api.SandboxSpec, started func(api.Sandbox)) error {
-	b, err := n.createFromSpec(ctx, actor, spec, true)
+	sb, err := n.createFromSpec(ctx, actor, spec, true)
 	if err != nil {
 		return err
 	}
-	started(n.describe(b))
+	started(n.describe(sb))
 	select {
-	case <-b.ctx.Done():
+	case <-sb.ctx.Done():
 		return nil
 	case <-ctx.Done():
-		n.discard(b, "its client left")
+		n.discard(sb, "its client left")
 		return nil
 	}
 }
 
-func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*box, error) {
+func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*sandbox, error) {
 	if err := checkSpec(spec); err != nil {
 		return nil, as(ErrInvalid, err)
 	}
@@ -156,7 +156,7 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	return s, err
 }
 
-func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, leased bool) (*box, error) {
+func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, leased bool) (*sandbox, error) {
 	rec := record{
 		ID: id, State: api.StateStarting, shape: from.shape,
 		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), Leased: leased,
@@ -178,27 +178,27 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		return nil, err
 	}
 	defer n.leave()
-	b := newBox(rec)
-	if err := n.add(b); err != nil {
+	sb := newSandbox(rec)
+	if err := n.add(sb); err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() {
-		if b.record().State == api.StateStarting {
-			b.end(context.Cause(ctx))
+		if sb.record().State == api.StateStarting {
+			sb.end(context.Cause(ctx))
 		}
 	})()
-	err := n.withTurn(ctx, b, func(ctx context.Context) error {
-		if err := n.saveState(b, api.StateStarting); err != nil {
+	err := n.withTurn(ctx, sb, func(ctx context.Context) error {
+		if err := n.saveState(sb, api.StateStarting); err != nil {
 			return err
 		}
 		var err error
-		if b.tenant, err = n.tenants.Add(ctx, enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.tenant}); err != nil {
+		if sb.enforced, err = n.registry.Add(ctx, enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent}); err != nil {
 			return err
 		}
-		if err := n.boot(ctx, b, from.memory); err != nil {
+		if err := n.boot(ctx, sb, from.memory); err != nil {
 			return err
 		}
-		return n.save(b, func(r *record) {
+		return n.save(sb, func(r *record) {
 			// The time that it took to start is not taken from its life.
 			if r.State = api.StateRunning; ttl > 0 {
 				r.Expires = time.Now().UTC().Add(ttl)
@@ -207,27 +207,27 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 	})
 	// A client that has left would never learn the id.
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-		return nil, errors.Join(err, n.destroy(b, actor, "it did not start"))
+		return nil, errors.Join(err, n.destroy(sb, actor, "it did not start"))
 	}
 	detail := fmt.Sprintf("driver %s, image %s", rec.Driver, rec.imageName())
-	if from.tenant != "" {
-		detail += ", from " + from.tenant
+	if from.parent != "" {
+		detail += ", from " + from.parent
 	}
-	n.note(b, actor, "create", detail)
+	n.note(sb, actor, "create", detail)
 	n.meter.Started(rec.Driver, time.Since(rec.Created).Seconds())
-	n.background(func() { n.watch(b) })
-	return b, nil
+	n.background(func() { n.watch(sb) })
+	return sb, nil
 }
 
-func (n *Node) add(b *box) error {
+func (n *Node) add(sb *sandbox) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.boxes) >= n.cfg.MaxSandboxes {
-		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.boxes)),
+	if len(n.sandboxes) >= n.cfg.MaxSandboxes {
+		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.sandboxes)),
 			"remove one, or raise max_sandboxes in the settings")
 	}
-	b.rec.Authority = cmp.Or(b.rec.Authority, n.authorities.Current().ID())
-	n.boxes[b.id] = b
+	sb.rec.Authority = cmp.Or(sb.rec.Authority, n.authorities.Current().ID())
+	n.sandboxes[sb.id] = sb
 	return nil
 }
 
@@ -241,15 +241,15 @@ func (n *Node) machineSpec(rec record) driver.Spec {
 
 // boot gives a sandbox a port and a machine: a new one, or the one that was
 // saved in the folder memory. After an error, the caller halts it.
-func (n *Node) boot(ctx context.Context, b *box, memory string) error {
-	rec := b.record()
-	port, err := n.bridge.NewPort(b.id, rec.Bandwidth)
+func (n *Node) boot(ctx context.Context, sb *sandbox, memory string) error {
+	rec := sb.record()
+	port, err := n.bridge.NewPort(sb.id, rec.Bandwidth)
 	if err != nil {
 		return err
 	}
-	b.plug(port)
+	sb.plug(port)
 	if rec.Link != nil {
-		return n.bootAttached(b, port)
+		return n.bootAttached(sb, port)
 	}
 	spec, drv := n.machineSpec(rec), n.drivers[rec.Driver]
 	if spec.Network, err = n.networkOf(rec.Driver, port); err != nil {
@@ -265,22 +265,22 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 	if err != nil {
 		return err
 	}
-	b.set(func() { b.machine, b.lastUsed = machine, time.Now() })
+	sb.set(func() { sb.machine, sb.lastUsed = machine, time.Now() })
 
 	if memory != "" {
-		err = initclient.New(machine.Dial).Refresh(ctx, n.identity(b))
+		err = initclient.New(machine.Dial).Refresh(ctx, n.identity(sb))
 	} else {
-		syscalls := b.tenant.View().Policy.Syscalls
+		syscalls := sb.enforced.View().Policy.Syscalls
 		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
-		b.set(func() { b.rec.Syscalls = syscalls.Mode }) // stored when it runs
+		sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
 		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
-			CA: n.authorityOf(b).PEM(), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
-			Syscalls: syscalls, Identity: n.identity(b),
+			CA: n.authorityOf(sb).PEM(), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
+			Syscalls: syscalls, Identity: n.identity(sb),
 		})
 	}
 	if err == nil {
 		port.AwaitLink()
-		n.followSyscalls(b)
+		n.followSyscalls(sb)
 	}
 	return err
 }
@@ -288,13 +288,13 @@ func (n *Node) boot(ctx context.Context, b *box, memory string) error {
 // identity is what a guest is told about itself. Placeholders come last, so
 // that a stray --env cannot put a real key in the place of one. The caller
 // holds the turn.
-func (n *Node) identity(b *box) api.GuestIdentity {
-	b.mu.Lock()
-	rec, network := b.rec, b.port.Guest()
-	b.mu.Unlock()
-	b.told = b.tenant.View().Wallet
-	id := api.GuestIdentity{Hostname: b.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, b.told.Env())}
-	for _, f := range b.told.Files() {
+func (n *Node) identity(sb *sandbox) api.GuestIdentity {
+	sb.mu.Lock()
+	rec, network := sb.rec, sb.port.Guest()
+	sb.mu.Unlock()
+	sb.told = sb.enforced.View().Wallet
+	id := api.GuestIdentity{Hostname: sb.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, sb.told.Env())}
+	for _, f := range sb.told.Files() {
 		id.Files = append(id.Files, api.GuestFile{Path: f.Path, Mode: uint32(f.Mode), Data: f.Content})
 	}
 	return id
@@ -302,15 +302,15 @@ func (n *Node) identity(b *box) api.GuestIdentity {
 
 // refresh tells a running guest its placeholders and the time. It leaves out
 // the network, since setting that up again would disturb connections.
-func (n *Node) refresh(ctx context.Context, b *box) error {
-	if b.record().Link != nil {
+func (n *Node) refresh(ctx context.Context, sb *sandbox) error {
+	if sb.record().Link != nil {
 		return nil // its owner asks with Attachment
 	}
-	id := n.identity(b)
+	id := n.identity(sb)
 	id.Hostname, id.Network = "", nil
-	err := initclient.New(b.currentMachine().Dial).Refresh(ctx, id)
+	err := initclient.New(sb.currentMachine().Dial).Refresh(ctx, id)
 	if err != nil {
-		b.told = nil
+		sb.told = nil
 	}
 	return err
 }

@@ -65,15 +65,15 @@ func (s shape) imageName() string {
 }
 
 // followSyscalls starts the syscall log of a sandbox's machine. The caller holds the turn.
-func (n *Node) followSyscalls(b *box) {
-	if b.record().Syscalls != api.SyscallsOff {
-		log := initclient.New(b.currentMachine().Dial).FollowSyscalls(context.Background(), n.mask, b.tenant.Log)
-		b.set(func() { b.syscalls = log })
+func (n *Node) followSyscalls(sb *sandbox) {
+	if sb.record().Syscalls != api.SyscallsOff {
+		log := initclient.New(sb.currentMachine().Dial).FollowSyscalls(context.Background(), n.mask, sb.enforced.Log)
+		sb.set(func() { sb.syscalls = log })
 	}
 }
 
-func (b *box) stopSyscalls() {
+func (sb *sandbox) stopSyscalls() {
 	var log *initclient.SyscallLog
-	b.set(func() { log, b.syscalls = b.syscalls, nil })
+	sb.set(func() { log, sb.syscalls = sb.syscalls, nil })
 	log.Close()
 }

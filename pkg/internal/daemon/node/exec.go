@@ -33,7 +33,7 @@ func (p *Process) Wait() (api.ExecExit, error) {
 // Exec starts a command, first waking the sandbox if it sleeps. The sandbox is
 // not idle while the command runs. If ctx ends, the command gets SIGHUP.
 func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand, streams initclient.Streams) (*Process, error) {
-	b, err := n.find(id)
+	sb, err := n.find(id)
 	if err != nil {
 		return nil, err
 	}
@@ -43,20 +43,20 @@ func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand,
 	if err := checkEnv(cmd.Env); err != nil {
 		return nil, as(ErrInvalid, err)
 	}
-	machine, err := n.use(ctx, b, actor)
+	machine, err := n.use(ctx, sb, actor)
 	if err != nil {
 		return nil, err
 	}
-	release := func() { b.set(func() { b.users, b.lastUsed = b.users-1, time.Now() }) }
-	refused := n.refusals.collect(b.id)
+	release := func() { sb.set(func() { sb.users, sb.lastUsed = sb.users-1, time.Now() }) }
+	refused := n.refusals.collect(sb.id)
 	started, err := initclient.New(machine.Dial).Exec(ctx, cmd, streams)
 	if err != nil {
 		refused()
 		release()
-		return nil, b.explain(ctx, err)
+		return nil, sb.explain(ctx, err)
 	}
 	// Arguments may be confidential. The syscall log has them, masked.
-	n.note(b, actor, "exec", initclient.Printable(cmd.Args[0], 200))
+	n.note(sb, actor, "exec", initclient.Printable(cmd.Args[0], 200))
 
 	p := &Process{Process: started, done: make(chan struct{})}
 	go func() {
@@ -64,47 +64,47 @@ func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand,
 		defer release()
 		defer func() { p.refused = refused() }()
 		if p.exit, p.err = started.Wait(); p.err != nil {
-			p.err = b.explain(ctx, p.err)
+			p.err = sb.explain(ctx, p.err)
 			return
 		}
-		b.mu.Lock()
-		syscalls := b.syscalls
-		b.mu.Unlock()
+		sb.mu.Lock()
+		syscalls := sb.syscalls
+		sb.mu.Unlock()
 		syscalls.Drain(ctx, p.exit.Syscalls)
 	}()
 	return p, nil
 }
 
 // use returns the sandbox's machine, running, and counts one more user of it.
-func (n *Node) use(ctx context.Context, b *box, actor string) (machine driver.Machine, err error) {
-	err = n.withTurn(ctx, b, func(ctx context.Context) error {
-		switch b.record().State {
+func (n *Node) use(ctx context.Context, sb *sandbox, actor string) (machine driver.Machine, err error) {
+	err = n.withTurn(ctx, sb, func(ctx context.Context) error {
+		switch sb.record().State {
 		case api.StatePaused:
-			return hint.With(errorf(ErrConflict, "sandbox %s is paused", b.id), "let it run with `weir resume %s`", b.id)
+			return hint.With(errorf(ErrConflict, "sandbox %s is paused", sb.id), "let it run with `weir resume %s`", sb.id)
 		case api.StateAsleep:
-			if err := n.wake(ctx, b, actor); err != nil {
+			if err := n.wake(ctx, sb, actor); err != nil {
 				return err
 			}
 		}
 		// A change of policy or rules may have brought other credentials.
-		if b.told != b.tenant.View().Wallet {
-			if err := n.refresh(ctx, b); err != nil {
-				return b.explain(ctx, err)
+		if sb.told != sb.enforced.View().Wallet {
+			if err := n.refresh(ctx, sb); err != nil {
+				return sb.explain(ctx, err)
 			}
 		}
-		b.set(func() { machine, b.users = b.machine, b.users+1 })
+		sb.set(func() { machine, sb.users = sb.machine, sb.users+1 })
 		return nil
 	})
 	return machine, err
 }
 
 // explain prefers the reason why the sandbox ended to the broken connection that it caused.
-func (b *box) explain(ctx context.Context, err error) error {
+func (sb *sandbox) explain(ctx context.Context, err error) error {
 	select {
-	case <-b.ctx.Done():
-		return as(ErrConflict, context.Cause(b.ctx))
+	case <-sb.ctx.Done():
+		return as(ErrConflict, context.Cause(sb.ctx))
 	case <-ctx.Done():
 	case <-time.After(deathNotice):
 	}
-	return fmt.Errorf("sandbox %s: %w", b.id, err)
+	return fmt.Errorf("sandbox %s: %w", sb.id, err)
 }

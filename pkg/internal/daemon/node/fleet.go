@@ -58,12 +58,12 @@ func (n *Node) leaseBudgets(ctx context.Context, p *policy.Policy) {
 // fleetHost is a node as its fleet sees it.
 type fleetHost struct{ *Node }
 
-func (h fleetHost) Withhold(whyAll string, names []string) { h.tenants.Withhold(whyAll, names) }
+func (h fleetHost) Withhold(whyAll string, names []string) { h.registry.Withhold(whyAll, names) }
 func (h fleetHost) Audit(actor, action, detail string)     { h.audit(nil, actor, action, detail) }
 
 func (h fleetHost) Policies() (used []*policy.Policy) {
-	for _, t := range h.tenants.All() {
-		if p := t.View().Policy; !slices.Contains(used, p) {
+	for _, enforced := range h.registry.All() {
+		if p := enforced.View().Policy; !slices.Contains(used, p) {
 			used = append(used, p)
 		}
 	}

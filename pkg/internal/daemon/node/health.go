@@ -27,8 +27,8 @@ func (n *Node) Ready() error {
 
 func (n *Node) addGauges() {
 	m := n.Metrics()
-	flag := func(b bool) float64 {
-		if b {
+	flag := func(sb bool) float64 {
+		if sb {
 			return 1
 		}
 		return 0
@@ -44,12 +44,12 @@ func (n *Node) addGauges() {
 		return float64(first)
 	})
 	m.Gauge("weir_sandboxes_limit", "The setting max_sandboxes.", func() float64 { return float64(n.cfg.MaxSandboxes) })
-	m.Gauge("weir_approvals_held", "Requests that wait for an approver.", func() float64 { return float64(len(n.tenants.Approvals())) })
+	m.Gauge("weir_approvals_held", "Requests that wait for an approver.", func() float64 { return float64(len(n.registry.Approvals())) })
 	m.Gauge("weir_snapshots", "Snapshots on disk.", func() float64 { return float64(len(n.Snapshots())) })
 	for _, state := range []api.State{api.StateStarting, api.StateRunning, api.StatePaused, api.StateAsleep} {
 		m.Gauge("weir_sandboxes", "Sandboxes, by state.", func() (count float64) {
-			for _, b := range n.allBoxes() {
-				count += flag(b.record().State == state)
+			for _, sb := range n.allSandboxes() {
+				count += flag(sb.record().State == state)
 			}
 			return count
 		}, "state", string(state))

@@ -21,18 +21,18 @@ const (
 
 // watch removes a sandbox when its time is up or its machine dies, and puts it
 // to sleep when it is idle.
-func (n *Node) watch(b *box) {
+func (n *Node) watch(sb *sandbox) {
 	for {
-		rec, machine := b.record(), b.currentMachine()
+		rec, machine := sb.record(), sb.currentMachine()
 		wait := recheck
 		if !rec.Expires.IsZero() {
 			if wait = min(wait, time.Until(rec.Expires)); wait <= 0 {
-				n.discard(b, whyExpired)
+				n.discard(sb, whyExpired)
 				return
 			}
 		}
-		if left, ok := b.untilIdle(); ok && left <= 0 {
-			n.doze(b)
+		if left, ok := sb.untilIdle(); ok && left <= 0 {
+			n.doze(sb)
 		} else if ok {
 			wait = min(wait, left)
 		}
@@ -43,49 +43,49 @@ func (n *Node) watch(b *box) {
 		select {
 		case <-n.ctx.Done():
 			return
-		case <-b.ctx.Done():
+		case <-sb.ctx.Done():
 			return
 		case <-died:
-			if b.currentMachine() == machine { // or else Weir halted it
-				n.log.Warn("a sandbox has died", "sandbox", b.id, "error", machine.Err())
-				n.discard(b, fmt.Sprintf("its machine stopped: %v", machine.Err()))
+			if sb.currentMachine() == machine { // or else Weir halted it
+				n.log.Warn("a sandbox has died", "sandbox", sb.id, "error", machine.Err())
+				n.discard(sb, fmt.Sprintf("its machine stopped: %v", machine.Err()))
 				return
 			}
-		case <-b.changed:
+		case <-sb.changed:
 		case <-time.After(wait):
 		}
 	}
 }
 
 // untilIdle says how soon the sandbox should sleep, if it should.
-func (b *box) untilIdle() (time.Duration, bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.rec.Idle == 0 || b.rec.State != api.StateRunning || b.users > 0 {
+func (sb *sandbox) untilIdle() (time.Duration, bool) {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if sb.rec.Idle == 0 || sb.rec.State != api.StateRunning || sb.users > 0 {
 		return 0, false
 	}
-	return b.rec.Idle - min(time.Since(b.lastUsed), b.tenant.Quiet()), true
+	return sb.rec.Idle - min(time.Since(sb.lastUsed), sb.enforced.Quiet()), true
 }
 
-func (n *Node) doze(b *box) {
-	err := n.withTurn(n.ctx, b, func(ctx context.Context) error {
-		if left, ok := b.untilIdle(); !ok || left > 0 {
+func (n *Node) doze(sb *sandbox) {
+	err := n.withTurn(n.ctx, sb, func(ctx context.Context) error {
+		if left, ok := sb.untilIdle(); !ok || left > 0 {
 			return nil
 		}
-		return n.sleep(ctx, b, selfActor)
+		return n.sleep(ctx, sb, selfActor)
 	})
-	if err != nil && n.ctx.Err() == nil && b.ctx.Err() == nil {
-		n.log.Error("cannot put an idle sandbox to sleep; it runs on", "sandbox", b.id, "error", err)
-		b.set(func() { b.lastUsed = time.Now().Add(recheck) })
+	if err != nil && n.ctx.Err() == nil && sb.ctx.Err() == nil {
+		n.log.Error("cannot put an idle sandbox to sleep; it runs on", "sandbox", sb.id, "error", err)
+		sb.set(func() { sb.lastUsed = time.Now().Add(recheck) })
 	}
 }
 
 // Extend moves a sandbox's end, or takes it away.
 func (n *Node) Extend(ctx context.Context, actor, id string, e api.Extension) (api.Sandbox, error) {
-	return n.change(ctx, id, func(_ context.Context, b *box) error {
+	return n.change(ctx, id, func(_ context.Context, sb *sandbox) error {
 		var expires time.Time
 		detail := "it lives until it is removed"
-		by, from := time.Duration(e.By), b.record().Expires
+		by, from := time.Duration(e.By), sb.record().Expires
 		if e.FromNow {
 			from = time.Now().UTC()
 		}
@@ -100,49 +100,49 @@ func (n *Node) Extend(ctx context.Context, actor, id string, e api.Extension) (a
 			}
 			detail = "it expires at " + expires.Format(time.RFC3339)
 		}
-		if err := n.save(b, func(r *record) { r.Expires = expires }); err != nil {
+		if err := n.save(sb, func(r *record) { r.Expires = expires }); err != nil {
 			return err
 		}
-		n.audit(b, actor, "extend", detail)
+		n.audit(sb, actor, "extend", detail)
 		return nil
 	})
 }
 
 // Pause stops a sandbox's CPUs until Resume. One that sleeps stays asleep.
 func (n *Node) Pause(ctx context.Context, actor, id string) (api.Sandbox, error) {
-	return n.change(ctx, id, func(ctx context.Context, b *box) error {
-		if b.record().State != api.StateRunning {
+	return n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
+		if sb.record().State != api.StateRunning {
 			return nil
 		}
-		machine := b.currentMachine()
+		machine := sb.currentMachine()
 		err := machine.Pause(ctx)
 		if err == nil {
-			err = n.saveState(b, api.StatePaused)
+			err = n.saveState(sb, api.StatePaused)
 		}
 		if err != nil {
-			return errors.Join(err, n.carryOn(b))
+			return errors.Join(err, n.carryOn(sb))
 		}
-		n.audit(b, actor, "pause", "")
+		n.audit(sb, actor, "pause", "")
 		return nil
 	})
 }
 
 // Resume lets a sandbox run that is paused or asleep.
 func (n *Node) Resume(ctx context.Context, actor, id string) (api.Sandbox, error) {
-	return n.change(ctx, id, func(ctx context.Context, b *box) error {
-		switch b.record().State {
+	return n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
+		switch sb.record().State {
 		case api.StateAsleep:
-			return n.wake(ctx, b, actor)
+			return n.wake(ctx, sb, actor)
 		case api.StatePaused:
-			if err := b.currentMachine().Resume(ctx); err != nil {
+			if err := sb.currentMachine().Resume(ctx); err != nil {
 				return err
 			}
-			if err := n.saveState(b, api.StateRunning); err != nil {
-				return errors.Join(err, b.currentMachine().Pause(ctx))
+			if err := n.saveState(sb, api.StateRunning); err != nil {
+				return errors.Join(err, sb.currentMachine().Pause(ctx))
 			}
-			b.set(func() { b.lastUsed = time.Now() })
-			n.audit(b, actor, "resume", "")
-			return n.refresh(ctx, b)
+			sb.set(func() { sb.lastUsed = time.Now() })
+			n.audit(sb, actor, "resume", "")
+			return n.refresh(ctx, sb)
 		}
 		return nil
 	})
@@ -150,64 +150,64 @@ func (n *Node) Resume(ctx context.Context, actor, id string) (api.Sandbox, error
 
 // Sleep saves a sandbox to disk and frees its memory, until its next command.
 func (n *Node) Sleep(ctx context.Context, actor, id string) (api.Sandbox, error) {
-	return n.change(ctx, id, func(ctx context.Context, b *box) error {
-		if err := canSnapshot(b.record().Driver, "sleeping"); err != nil || b.record().State == api.StateAsleep {
+	return n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
+		if err := canSnapshot(sb.record().Driver, "sleeping"); err != nil || sb.record().State == api.StateAsleep {
 			return err
 		}
-		if err := b.checkUnused(); err != nil {
+		if err := sb.checkUnused(); err != nil {
 			return err
 		}
-		return n.sleep(ctx, b, actor)
+		return n.sleep(ctx, sb, actor)
 	})
 }
 
 // checkUnused refuses to save a machine from under a command's streams.
-func (b *box) checkUnused() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.users > 0 {
-		return hint.With(errorf(ErrConflict, "sandbox %s has a `weir exec` under way, whose streams would be lost", b.id),
+func (sb *sandbox) checkUnused() error {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if sb.users > 0 {
+		return hint.With(errorf(ErrConflict, "sandbox %s has a `weir exec` under way, whose streams would be lost", sb.id),
 			"wait for it; a process that it has left in the background is no obstacle")
 	}
 	return nil
 }
 
-func (n *Node) sleep(ctx context.Context, b *box, actor string) error {
-	dir := n.sleepDir(b.id)
-	err := n.saveMemory(ctx, b, dir)
+func (n *Node) sleep(ctx context.Context, sb *sandbox, actor string) error {
+	dir := n.sleepDir(sb.id)
+	err := n.saveMemory(ctx, sb, dir)
 	if err == nil {
-		err = n.saveState(b, api.StateAsleep)
+		err = n.saveState(sb, api.StateAsleep)
 	}
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(dir), n.carryOn(b))
+		return errors.Join(err, os.RemoveAll(dir), n.carryOn(sb))
 	}
-	n.audit(b, actor, "sleep", "")
-	return n.halt(b)
+	n.audit(sb, actor, "sleep", "")
+	return n.halt(sb)
 }
 
 // wake keeps the saved memory until the sandbox runs, so that a failure loses nothing.
-func (n *Node) wake(ctx context.Context, b *box, actor string) error {
-	err := n.boot(ctx, b, n.sleepDir(b.id))
+func (n *Node) wake(ctx context.Context, sb *sandbox, actor string) error {
+	err := n.boot(ctx, sb, n.sleepDir(sb.id))
 	if err == nil {
-		err = n.saveState(b, api.StateRunning)
+		err = n.saveState(sb, api.StateRunning)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("cannot wake sandbox %s: %w", b.id, err), n.halt(b))
+		return errors.Join(fmt.Errorf("cannot wake sandbox %s: %w", sb.id, err), n.halt(sb))
 	}
-	n.audit(b, actor, "wake", "")
-	return os.RemoveAll(n.sleepDir(b.id))
+	n.audit(sb, actor, "wake", "")
+	return os.RemoveAll(n.sleepDir(sb.id))
 }
 
 // carryOn lets a machine run again that was paused only to be saved. It has a
 // deadline of its own, since the saving may have used up the caller's.
-func (n *Node) carryOn(b *box) error {
-	if b.record().State != api.StateRunning || b.ctx.Err() != nil {
+func (n *Node) carryOn(sb *sandbox) error {
+	if sb.record().State != api.StateRunning || sb.ctx.Err() != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(b.ctx, recheck)
+	ctx, cancel := context.WithTimeout(sb.ctx, recheck)
 	defer cancel()
-	if err := b.currentMachine().Resume(ctx); err != nil {
+	if err := sb.currentMachine().Resume(ctx); err != nil {
 		return err
 	}
-	return n.refresh(ctx, b)
+	return n.refresh(ctx, sb)
 }

@@ -11,24 +11,24 @@ import (
 // None of the changes here takes a sandbox's turn or asks its guest anything, so
 // neither a snapshot under way nor a hostile guest can delay one.
 
-// Tenants returns the live policy, for what concerns no one sandbox.
-func (n *Node) Tenants() *enforce.Registry { return n.tenants }
+// Registry returns the live policy, for what concerns no one sandbox.
+func (n *Node) Registry() *enforce.Registry { return n.registry }
 
-// Tenant returns a sandbox's live policy.
-func (n *Node) Tenant(id string) (*enforce.Tenant, error) {
-	b, err := n.find(id)
+// Enforced returns a sandbox's live policy.
+func (n *Node) Enforced(id string) (*enforce.Sandbox, error) {
+	sb, err := n.find(id)
 	if err != nil {
 		return nil, err
 	}
-	return b.tenant, nil
+	return sb.enforced, nil
 }
 
 // Describe says what the node is and has.
 func (n *Node) Describe() api.Node {
-	rules := n.tenants.Rules()
+	rules := n.registry.Rules()
 	return api.Node{
 		Name: n.cfg.Node, Version: n.version, RulesHash: rules.Hash, Policies: append([]string{}, rules.Names()...),
-		Sandboxes: len(n.allBoxes()), Revoked: n.tenants.Revoked(),
+		Sandboxes: len(n.allSandboxes()), Revoked: n.registry.Revoked(),
 	}
 }
 
@@ -42,7 +42,7 @@ func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 	}
 	var stranded []string
 	if err == nil {
-		stranded, err = n.tenants.Reload(ctx, actor, rules)
+		stranded, err = n.registry.Reload(ctx, actor, rules)
 	}
 	if n.staleRules.Store(err != nil); err != nil {
 		n.log.Error("the rules were not reloaded; those in force stay", "actor", actor, "error", err)
@@ -50,7 +50,7 @@ func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		n.flows.Record(&api.Event{
 			Kind: api.KindControl, Verdict: api.VerdictError, Actor: actor, Action: "rules.reload",
-			RulesHash: n.tenants.Rules().Hash, Detail: n.mask(first),
+			RulesHash: n.registry.Rules().Hash, Detail: n.mask(first),
 		})
 		return api.Node{}, as(ErrConflict, err)
 	}
@@ -65,7 +65,7 @@ func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 
 // checkPolicy finds what would keep a sandbox from being put under a policy.
 func (n *Node) checkPolicy(ctx context.Context, name string) error {
-	p, err := n.tenants.Rules().Policy(name)
+	p, err := n.registry.Rules().Policy(name)
 	if err != nil {
 		return as(ErrInvalid, err)
 	}
@@ -75,34 +75,34 @@ func (n *Node) checkPolicy(ctx context.Context, name string) error {
 
 // SetPolicy puts a sandbox under another policy.
 func (n *Node) SetPolicy(ctx context.Context, actor, id, name string) error {
-	t, err := n.Tenant(id)
+	enforced, err := n.Enforced(id)
 	if err == nil {
-		err = t.SetPolicy(ctx, actor, name)
+		err = enforced.SetPolicy(ctx, actor, name)
 	}
 	if err == nil {
-		n.leaseBudgets(ctx, t.View().Policy)
+		n.leaseBudgets(ctx, enforced.View().Policy)
 	}
 	return err
 }
 
-func (n *Node) mask(s string) string { return n.tenants.Scanner().Mask(s) }
+func (n *Node) mask(s string) string { return n.registry.Scanner().Mask(s) }
 
 // audit logs what an actor did to a sandbox or, if b is nil, to the node, and
 // returns when that is on disk.
-func (n *Node) audit(b *box, actor, action, detail string) {
-	var t *enforce.Tenant
-	if b != nil {
-		t = b.tenant
+func (n *Node) audit(sb *sandbox, actor, action, detail string) {
+	var enforced *enforce.Sandbox
+	if sb != nil {
+		enforced = sb.enforced
 	}
-	n.tenants.Audit(t, actor, action, detail)
+	n.registry.Audit(enforced, actor, action, detail)
 }
 
 // note is audit for what is frequent and changes no right. It does not wait for the disk.
-func (n *Node) note(b *box, actor, action, detail string) {
-	ev := &api.Event{Kind: api.KindControl, Verdict: api.VerdictAllow, Sandbox: b.id, Actor: actor, Action: action, Detail: detail}
-	if b.tenant == nil { // its state was lost
+func (n *Node) note(sb *sandbox, actor, action, detail string) {
+	ev := &api.Event{Kind: api.KindControl, Verdict: api.VerdictAllow, Sandbox: sb.id, Actor: actor, Action: action, Detail: detail}
+	if sb.enforced == nil { // its state was lost
 		n.flows.Record(ev)
 	} else {
-		b.tenant.Log(ev)
+		sb.enforced.Log(ev)
 	}
 }

@@ -15,13 +15,13 @@ const maxMCPName = 200
 // JudgeMCP takes a message for an MCP server in a sandbox through its rules. It
 // calls held before it waits for an approver.
 func (n *Node) JudgeMCP(ctx context.Context, id string, message []byte, held func()) (api.MCPVerdict, error) {
-	b, err := n.find(id)
+	sb, err := n.find(id)
 	if err != nil {
 		return api.MCPVerdict{}, err
 	}
 	q := policy.Stdio(message)
-	name := initclient.Printable(b.tenant.Scanner().Mask(mcp.Name(message)), maxMCPName)
-	flow, err := b.tenant.Open(ctx, q, api.Event{Kind: api.KindHTTP, Protocol: "mcp", DstHost: q.Host, Method: q.HTTP.Method, Path: "/" + name})
+	name := initclient.Printable(sb.enforced.Scanner().Mask(mcp.Name(message)), maxMCPName)
+	flow, err := sb.enforced.Open(ctx, q, api.Event{Kind: api.KindHTTP, Protocol: "mcp", DstHost: q.Host, Method: q.HTTP.Method, Path: "/" + name})
 	if err == nil {
 		if len(flow.Decision().Asks) > 0 {
 			held()

@@ -70,7 +70,7 @@ type Node struct {
 	meter       *metrics.Meter
 	authorities *ca.Ring
 	tokens      *token.Set
-	tenants     *enforce.Registry
+	registry    *enforce.Registry
 	bridge      *bridge.Bridge
 	// member is nil for a node that stands alone.
 	member *fleet.Member
@@ -88,7 +88,7 @@ type Node struct {
 	reloading sync.Mutex
 
 	mu        sync.Mutex
-	boxes     map[string]*box
+	sandboxes map[string]*sandbox
 	snapshots map[string]*snapshot
 	// busy counts the operations and watchers that Close waits for.
 	busy sync.WaitGroup
@@ -120,7 +120,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	n := &Node{
 		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
 		drivers: Drivers(o.Config), meter: metrics.New(o.Version), failed: make(chan error, 1),
-		member: member, boxes: map[string]*box{}, snapshots: map[string]*snapshot{},
+		member: member, sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{},
 	}
 	if !o.Ephemeral {
 		// A private node has one sandbox, and needs only that policy's secrets.
@@ -220,11 +220,11 @@ func (n *Node) Close() error {
 	n.mu.Unlock()
 	n.busy.Wait()
 	var errs []error
-	for _, b := range n.allBoxes() {
-		if b.record().Leased || n.ephemeral {
-			errs = append(errs, n.destroy(b, selfActor, "Weir stopped"))
+	for _, sb := range n.allSandboxes() {
+		if sb.record().Leased || n.ephemeral {
+			errs = append(errs, n.destroy(sb, selfActor, "Weir stopped"))
 		}
-		b.stopSyscalls()
+		sb.stopSyscalls()
 	}
 	for _, f := range slices.Backward(n.closers) {
 		errs = append(errs, f())

@@ -24,29 +24,29 @@ type refusalTap struct {
 }
 
 // collect starts a list, and returns the function that ends it.
-func (t *refusalTap) collect(sandbox string) (end func() api.Refusals) {
+func (enforced *refusalTap) collect(sandbox string) (end func() api.Refusals) {
 	list := new(api.Refusals)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.running == nil {
-		t.running = map[string][]*api.Refusals{}
+	enforced.mu.Lock()
+	defer enforced.mu.Unlock()
+	if enforced.running == nil {
+		enforced.running = map[string][]*api.Refusals{}
 	}
-	t.running[sandbox] = append(t.running[sandbox], list)
+	enforced.running[sandbox] = append(enforced.running[sandbox], list)
 	return func() api.Refusals {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.running[sandbox] = slices.DeleteFunc(t.running[sandbox], func(l *api.Refusals) bool { return l == list })
-		if len(t.running[sandbox]) == 0 {
-			delete(t.running, sandbox)
+		enforced.mu.Lock()
+		defer enforced.mu.Unlock()
+		enforced.running[sandbox] = slices.DeleteFunc(enforced.running[sandbox], func(l *api.Refusals) bool { return l == list })
+		if len(enforced.running[sandbox]) == 0 {
+			delete(enforced.running, sandbox)
 		}
 		return *list
 	}
 }
 
-// Record implements tenant.Log.
-func (t *refusalTap) Record(ev *api.Event) {
+// Record implements sandbox.Log.
+func (enforced *refusalTap) Record(ev *api.Event) {
 	if !listed(ev) {
-		t.Log.Record(ev)
+		enforced.Log.Record(ev)
 		return
 	}
 	if ev.ID == "" {
@@ -54,10 +54,10 @@ func (t *refusalTap) Record(ev *api.Event) {
 		named.ID = flowlog.NewID()
 		ev = &named
 	}
-	t.Log.Record(ev)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if lists := t.running[ev.Sandbox]; lists != nil {
+	enforced.Log.Record(ev)
+	enforced.mu.Lock()
+	defer enforced.mu.Unlock()
+	if lists := enforced.running[ev.Sandbox]; lists != nil {
 		refusal := summarize(ev)
 		for _, list := range lists {
 			addRefusal(list, refusal)

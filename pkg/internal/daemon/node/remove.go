@@ -15,68 +15,68 @@ func (n *Node) Remove(actor, id string) error {
 	}
 	defer n.leave()
 	n.mu.Lock()
-	b := n.boxes[id] // one whose removal has failed may be tried again
+	sb := n.sandboxes[id] // one whose removal has failed may be tried again
 	n.mu.Unlock()
-	if b == nil {
+	if sb == nil {
 		return notFound(id)
 	}
-	return n.destroy(b, actor, "it was removed")
+	return n.destroy(sb, actor, "it was removed")
 }
 
 // discard is a removal that nobody waits for.
-func (n *Node) discard(b *box, why string) {
+func (n *Node) discard(sb *sandbox, why string) {
 	if n.enter() != nil {
 		return // Close or the next node does it
 	}
 	defer n.leave()
-	if err := n.destroy(b, selfActor, why); err != nil {
-		n.log.Error("cannot remove a sandbox", "sandbox", b.id, "why", why, "error", err)
+	if err := n.destroy(sb, selfActor, why); err != nil {
+		n.log.Error("cannot remove a sandbox", "sandbox", sb.id, "why", why, "error", err)
 	}
 }
 
 // destroy may be called at any point of a sandbox's life, and again.
-func (n *Node) destroy(b *box, actor, why string) error {
-	b.end(fmt.Errorf("sandbox %s has ended: %s", b.id, why))
-	b.turn <- struct{}{}
-	defer func() { <-b.turn }()
-	if b.gone {
+func (n *Node) destroy(sb *sandbox, actor, why string) error {
+	sb.end(fmt.Errorf("sandbox %s has ended: %s", sb.id, why))
+	sb.turn <- struct{}{}
+	defer func() { <-sb.turn }()
+	if sb.gone {
 		return nil
 	}
-	started := b.record().State != api.StateStarting
+	started := sb.record().State != api.StateStarting
 	// A full disk must not stop a removal, which is how space is freed. A
 	// machine that is gone tells the next node as much.
-	_ = n.saveState(b, stateRemoving)
-	if err := errors.Join(n.halt(b), os.RemoveAll(n.sleepDir(b.id))); err != nil {
-		return fmt.Errorf("cannot remove sandbox %s: %w", b.id, err)
+	_ = n.saveState(sb, stateRemoving)
+	if err := errors.Join(n.halt(sb), os.RemoveAll(n.sleepDir(sb.id))); err != nil {
+		return fmt.Errorf("cannot remove sandbox %s: %w", sb.id, err)
 	}
 	if started {
-		n.note(b, actor, "remove", why)
+		n.note(sb, actor, "remove", why)
 	}
-	if err := n.tenants.Remove(b.id); err != nil {
+	if err := n.registry.Remove(sb.id); err != nil {
 		return err
 	}
-	if err := n.db.Bucket(boxBucket).Delete(b.id); err != nil {
+	if err := n.db.Bucket(sandboxBucket).Delete(sb.id); err != nil {
 		return err
 	}
-	b.gone = true
+	sb.gone = true
 	n.mu.Lock()
-	delete(n.boxes, b.id)
+	delete(n.sandboxes, sb.id)
 	n.mu.Unlock()
 	n.pruneAuthorities()
 	return nil
 }
 
 // halt takes away a sandbox's way out, and then its machine. The caller holds the turn.
-func (n *Node) halt(b *box) error {
-	machine, rec := b.currentMachine(), b.record()
-	b.set(func() { b.machine = nil })
-	err := b.unplug()
-	b.stopSyscalls()
+func (n *Node) halt(sb *sandbox) error {
+	machine, rec := sb.currentMachine(), sb.record()
+	sb.set(func() { sb.machine = nil })
+	err := sb.unplug()
+	sb.stopSyscalls()
 	if machine != nil {
 		return errors.Join(err, machine.Destroy())
 	}
 	if driver := n.drivers[rec.Driver]; driver != nil {
-		err = errors.Join(err, driver.Sweep(machineDir(n.dir, rec.Driver, b.id)))
+		err = errors.Join(err, driver.Sweep(machineDir(n.dir, rec.Driver, sb.id)))
 	}
 	return err
 }

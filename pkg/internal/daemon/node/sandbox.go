@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	boxBucket = "sandboxes"
+	sandboxBucket = "sandboxes"
 	// stateRemoving is stored first, so that the next node finishes a removal.
 	stateRemoving api.State = "removing"
 )
@@ -51,7 +51,7 @@ type shape struct {
 }
 
 // record is all that the next node needs to take a sandbox over. Its version
-// is that of the state file. What the rules know of it is the tenant's.
+// is that of the state file. What the rules know of it is the sandbox's.
 type record struct {
 	ID    string    `json:"id"`
 	State api.State `json:"state"`
@@ -63,10 +63,10 @@ type record struct {
 	Leased bool `json:"leased,omitempty"`
 }
 
-// box is a live sandbox.
-type box struct {
-	id     string
-	tenant *enforce.Tenant
+// sandbox is a live sandbox.
+type sandbox struct {
+	id       string
+	enforced *enforce.Sandbox
 	// ctx ends, with the reason, when the sandbox is to be removed.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -89,10 +89,10 @@ type box struct {
 	lastUsed time.Time
 }
 
-func newBox(rec record) *box {
-	b := &box{id: rec.ID, rec: rec, lastUsed: time.Now(), turn: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
-	b.ctx, b.end = context.WithCancelCause(context.Background())
-	return b
+func newSandbox(rec record) *sandbox {
+	sb := &sandbox{id: rec.ID, rec: rec, lastUsed: time.Now(), turn: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+	sb.ctx, sb.end = context.WithCancelCause(context.Background())
+	return sb
 }
 
 // newID returns an id that is also a valid host name.
@@ -102,42 +102,42 @@ func newID(prefix string) string {
 	return prefix + "-" + hex.EncodeToString(raw[:])
 }
 
-func (b *box) record() record {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.rec
+func (sb *sandbox) record() record {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	return sb.rec
 }
 
-func (b *box) currentMachine() driver.Machine {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.machine
+func (sb *sandbox) currentMachine() driver.Machine {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	return sb.machine
 }
 
 // set changes the fields that mu guards, and tells the watcher.
-func (b *box) set(change func()) {
-	b.mu.Lock()
+func (sb *sandbox) set(change func()) {
+	sb.mu.Lock()
 	change()
-	b.mu.Unlock()
+	sb.mu.Unlock()
 	select {
-	case b.changed <- struct{}{}:
+	case sb.changed <- struct{}{}:
 	default:
 	}
 }
 
 // save changes the record, on disk first. The caller holds the turn.
-func (n *Node) save(b *box, change func(*record)) error {
-	rec := b.record()
+func (n *Node) save(sb *sandbox, change func(*record)) error {
+	rec := sb.record()
 	change(&rec)
-	if err := n.db.Bucket(boxBucket).PutJSON(b.id, rec); err != nil {
+	if err := n.db.Bucket(sandboxBucket).PutJSON(sb.id, rec); err != nil {
 		return err
 	}
-	b.set(func() { b.rec = rec })
+	sb.set(func() { sb.rec = rec })
 	return nil
 }
 
-func (n *Node) saveState(b *box, state api.State) error {
-	return n.save(b, func(r *record) { r.State = state })
+func (n *Node) saveState(sb *sandbox, state api.State) error {
+	return n.save(sb, func(r *record) { r.State = state })
 }
 
 // sleepDir holds a sleeping sandbox's memory.
@@ -148,42 +148,44 @@ func notFound(id string) error {
 }
 
 // find returns a sandbox that has started, and is not being removed.
-func (n *Node) find(id string) (*box, error) {
+func (n *Node) find(id string) (*sandbox, error) {
 	n.mu.Lock()
-	b := n.boxes[id]
+	sb := n.sandboxes[id]
 	n.mu.Unlock()
-	if b == nil || !b.visible() {
+	if sb == nil || !sb.visible() {
 		return nil, notFound(id)
 	}
-	return b, nil
+	return sb, nil
 }
 
-func (b *box) visible() bool { return b.ctx.Err() == nil && b.record().State != api.StateStarting }
+func (sb *sandbox) visible() bool {
+	return sb.ctx.Err() == nil && sb.record().State != api.StateStarting
+}
 
-func (n *Node) allBoxes() []*box {
+func (n *Node) allSandboxes() []*sandbox {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return slices.Collect(maps.Values(n.boxes))
+	return slices.Collect(maps.Values(n.sandboxes))
 }
 
 // withTurn runs one change of a sandbox's state, after those before it. The
 // change's context ends with the sandbox or the node, but not with ctx: a client
 // that leaves must not leave a sandbox half changed.
-func (n *Node) withTurn(ctx context.Context, b *box, change func(context.Context) error) error {
+func (n *Node) withTurn(ctx context.Context, sb *sandbox, change func(context.Context) error) error {
 	if err := n.enter(); err != nil {
 		return err
 	}
 	defer n.leave()
 	select {
-	case b.turn <- struct{}{}:
-		defer func() { <-b.turn }()
+	case sb.turn <- struct{}{}:
+		defer func() { <-sb.turn }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if b.ctx.Err() != nil {
-		return notFound(b.id)
+	if sb.ctx.Err() != nil {
+		return notFound(sb.id)
 	}
-	ctx, cancel := context.WithTimeout(b.ctx, changeTimeout)
+	ctx, cancel := context.WithTimeout(sb.ctx, changeTimeout)
 	defer cancel()
 	defer context.AfterFunc(n.ctx, cancel)()
 	return change(ctx)
@@ -193,42 +195,42 @@ func (n *Node) withTurn(ctx context.Context, b *box, change func(context.Context
 const changeTimeout = 10 * time.Minute
 
 // change is withTurn for the sandbox with that id. It returns what became of it.
-func (n *Node) change(ctx context.Context, id string, change func(context.Context, *box) error) (api.Sandbox, error) {
-	b, err := n.find(id)
+func (n *Node) change(ctx context.Context, id string, change func(context.Context, *sandbox) error) (api.Sandbox, error) {
+	sb, err := n.find(id)
 	if err == nil {
-		err = n.withTurn(ctx, b, func(ctx context.Context) error { return change(ctx, b) })
+		err = n.withTurn(ctx, sb, func(ctx context.Context) error { return change(ctx, sb) })
 	}
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	return n.describe(b), nil
+	return n.describe(sb), nil
 }
 
 // Sandbox describes one sandbox.
 func (n *Node) Sandbox(id string) (api.Sandbox, error) {
-	b, err := n.find(id)
+	sb, err := n.find(id)
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	return n.describe(b), nil
+	return n.describe(sb), nil
 }
 
 // Sandboxes describes every sandbox that has started, oldest first.
 func (n *Node) Sandboxes() []api.Sandbox {
 	list := []api.Sandbox{}
-	for _, b := range n.allBoxes() {
-		if b.visible() {
-			list = append(list, n.describe(b))
+	for _, sb := range n.allSandboxes() {
+		if sb.visible() {
+			list = append(list, n.describe(sb))
 		}
 	}
-	slices.SortFunc(list, func(a, b api.Sandbox) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(list, func(a, sb api.Sandbox) int { return cmp.Or(a.Created.Compare(sb.Created), cmp.Compare(a.ID, sb.ID)) })
 	return list
 }
 
-func (n *Node) describe(b *box) api.Sandbox {
-	b.mu.Lock()
-	rec, machine, port := b.rec, b.machine, b.port
-	b.mu.Unlock()
+func (n *Node) describe(sb *sandbox) api.Sandbox {
+	sb.mu.Lock()
+	rec, machine, port := sb.rec, sb.machine, sb.port
+	sb.mu.Unlock()
 	s := api.Sandbox{
 		ID: rec.ID, State: rec.State, Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
 		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd,
@@ -243,6 +245,6 @@ func (n *Node) describe(b *box) api.Sandbox {
 	if port != nil {
 		s.Address = port.Addr.String()
 	}
-	b.tenant.Describe(&s)
+	sb.enforced.Describe(&s)
 	return s
 }

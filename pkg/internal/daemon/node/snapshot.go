@@ -29,7 +29,7 @@ const (
 	MaxSnapshots = 1000
 )
 
-// snapshot is a stored snapshot. It has a tenant of its own, which keeps the
+// snapshot is a stored snapshot. It has a sandbox of its own, which keeps the
 // lineage's placeholders and budgets when every sandbox of it is gone.
 type snapshot struct {
 	About api.Snapshot `json:"about"`
@@ -62,21 +62,21 @@ func (n *Node) loadSnapshots() error {
 
 // saveMemory fills dir with a sandbox's memory and scratch space, and returns
 // once they would survive a power cut. It leaves the machine paused.
-func (n *Node) saveMemory(ctx context.Context, b *box, dir string) error {
+func (n *Node) saveMemory(ctx context.Context, sb *sandbox, dir string) error {
 	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
 	var err error
-	if machine := b.currentMachine(); machine != nil {
+	if machine := sb.currentMachine(); machine != nil {
 		err = machine.Snapshot(ctx, dir)
 	} else {
-		err = linkTree(n.sleepDir(b.id), dir)
+		err = linkTree(n.sleepDir(sb.id), dir)
 	}
 	if err == nil {
 		err = errors.Join(syncTree(dir), syncPath(filepath.Dir(dir)), syncPath(n.dir))
 	}
 	if err != nil {
-		return fmt.Errorf("cannot save sandbox %s: %w", b.id, err)
+		return fmt.Errorf("cannot save sandbox %s: %w", sb.id, err)
 	}
 	return nil
 }
@@ -125,15 +125,15 @@ func diskUsage(dir string) (size int64) {
 
 // capture saves a sandbox into the folder of the snapshot id, lets it carry on,
 // and calls keep before anything else can change it.
-func (n *Node) capture(ctx context.Context, id, snapshotID, feature string, keep func(context.Context, *box) error) error {
-	_, err := n.change(ctx, id, func(ctx context.Context, b *box) error {
-		if err := cmp.Or(canSnapshot(b.record().Driver, feature), b.checkUnused()); err != nil {
+func (n *Node) capture(ctx context.Context, id, snapshotID, feature string, keep func(context.Context, *sandbox) error) error {
+	_, err := n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
+		if err := cmp.Or(canSnapshot(sb.record().Driver, feature), sb.checkUnused()); err != nil {
 			return err
 		}
-		if err := errors.Join(n.saveMemory(ctx, b, n.snapshotDir(snapshotID)), n.carryOn(b)); err != nil {
+		if err := errors.Join(n.saveMemory(ctx, sb, n.snapshotDir(snapshotID)), n.carryOn(sb)); err != nil {
 			return err
 		}
-		return keep(ctx, b)
+		return keep(ctx, sb)
 	})
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(n.snapshotDir(snapshotID)))
@@ -153,18 +153,18 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 	if err != nil {
 		return api.Snapshot{}, err
 	}
-	err = n.capture(ctx, id, s.About.ID, "snapshots", func(ctx context.Context, b *box) error {
-		about := n.describe(b)
-		s.Shape = b.record().shape
+	err = n.capture(ctx, id, s.About.ID, "snapshots", func(ctx context.Context, sb *sandbox) error {
+		about := n.describe(sb)
+		s.Shape = sb.record().shape
 		s.About.Policy, s.About.Driver, s.About.Image = about.Policy, about.Driver, about.Image
 		s.About.Size = diskUsage(n.snapshotDir(s.About.ID))
-		if _, err := n.tenants.Add(ctx, enforce.Spec{ID: s.About.ID, Parent: b.id, Snapshot: true}); err != nil {
+		if _, err := n.registry.Add(ctx, enforce.Spec{ID: s.About.ID, Parent: sb.id, Snapshot: true}); err != nil {
 			return err
 		}
 		if err := n.keepSnapshot(s); err != nil {
-			return errors.Join(err, n.tenants.Remove(s.About.ID))
+			return errors.Join(err, n.registry.Remove(s.About.ID))
 		}
-		n.audit(b, actor, "snapshot", s.About.ID)
+		n.audit(sb, actor, "snapshot", s.About.ID)
 		return nil
 	})
 	return s.About, err
@@ -225,7 +225,7 @@ func (n *Node) Snapshots() []api.Snapshot {
 	for _, s := range n.snapshots {
 		list = append(list, s.About)
 	}
-	slices.SortFunc(list, func(a, b api.Snapshot) int { return a.Created.Compare(b.Created) })
+	slices.SortFunc(list, func(a, sb api.Snapshot) int { return a.Created.Compare(sb.Created) })
 	return list
 }
 
@@ -255,7 +255,7 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 	n.mu.Unlock()
 	n.pruneAuthorities()
 	n.audit(nil, actor, "snapshot.remove", id)
-	return n.tenants.Remove(id)
+	return n.registry.Remove(id)
 }
 
 // checkInherited refuses what a guest's saved memory has settled already.
@@ -274,7 +274,7 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 	return nil
 }
 
-func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*box, error) {
+func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*sandbox, error) {
 	s, err := n.findSnapshot(spec.From)
 	if err != nil {
 		return nil, err
@@ -287,7 +287,7 @@ func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, 
 	if s.removed {
 		return nil, noSnapshot(spec.From)
 	}
-	return n.create(ctx, actor, newID("sb"), spec, origin{tenant: s.About.ID, memory: n.snapshotDir(s.About.ID), shape: s.Shape}, leased)
+	return n.create(ctx, actor, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshotDir(s.About.ID), shape: s.Shape}, leased)
 }
 
 // Fork starts a copy of a sandbox beside it.
@@ -296,7 +296,7 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	from := origin{tenant: id, shape: parent.record().shape}
+	from := origin{parent: id, shape: parent.record().shape}
 	if spec.From != "" {
 		return api.Sandbox{}, errorf(ErrInvalid, "a fork comes from its parent, not from a snapshot")
 	}
@@ -306,13 +306,13 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 	// With no record, the folder is swept at the next start if Weir is killed.
 	passing := newID("fork")
 	from.memory = n.snapshotDir(passing)
-	if err := n.capture(ctx, id, passing, "forks", func(context.Context, *box) error { return nil }); err != nil {
+	if err := n.capture(ctx, id, passing, "forks", func(context.Context, *sandbox) error { return nil }); err != nil {
 		return api.Sandbox{}, err
 	}
 	defer os.RemoveAll(from.memory)
-	b, err := n.create(ctx, actor, newID("sb"), spec, from, false)
+	sb, err := n.create(ctx, actor, newID("sb"), spec, from, false)
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	return n.describe(b), nil
+	return n.describe(sb), nil
 }

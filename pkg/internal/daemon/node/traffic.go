@@ -33,19 +33,19 @@ func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error)
 		sealing = append(sealing, broker.WithKey(key))
 	}
 	notifier := webhook.Start(n.cfg.Node, n.cfg.Webhooks, func(id string) bool {
-		_, err := n.tenants.Approval(id)
+		_, err := n.registry.Approval(id)
 		return err == nil
 	}, n.log)
 	n.atClose(func() error { notifier.Close(); return nil })
 
-	n.tenants, err = enforce.Open(ctx, enforce.Config{
+	n.registry, err = enforce.Open(ctx, enforce.Config{
 		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Pool: n.sharedBudgets(),
 		Broker: broker.NewBroker(n.db.Bucket("credentials"), sealing...),
 	})
 	if err != nil {
 		return err
 	}
-	n.atClose(n.tenants.Close)
+	n.atClose(n.registry.Close)
 
 	cfg := bridge.Config{Log: n.log}
 	if !n.ephemeral {
@@ -67,19 +67,19 @@ func (n *Node) serveTraffic() error {
 	if err != nil {
 		return err
 	}
-	udp := tunnel.New(n.tenants, dialer)
+	udp := tunnel.New(n.registry, dialer)
 	n.atClose(udp.Close)
 	if err := n.bridge.Watch(udp.Find); err != nil {
 		return err
 	}
-	names := dnsproxy.New(dialer, func(addr netip.Addr) dnsproxy.Guest {
-		if t := n.tenants.At(addr); t != nil {
-			return t
+	names := dnsproxy.New(dialer, func(addr netip.Addr) dnsproxy.Sandbox {
+		if enforced := n.registry.At(addr); enforced != nil {
+			return enforced
 		}
 		return nil
 	}, n.log)
 
-	web := httpproxy.New(httpproxy.Config{Tenants: n.tenants, Dialer: dialer, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]httpproxy.Handler{
+	web := httpproxy.New(httpproxy.Config{Sandboxes: n.registry, Dialer: dialer, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]httpproxy.Handler{
 		policy.Postgres: pgproxy.New(dialer, n.leaf).Serve,
 		policy.SSH:      sshproxy.New(dialer).Serve,
 	}})
@@ -103,38 +103,38 @@ func (n *Node) serveTraffic() error {
 // refusedNameCost is what a certificate for a refused name counts for, in new connections.
 const refusedNameCost = 4
 
-// leaf signs for a name with the authority that the tenant's guest trusts.
-func (n *Node) leaf(t *enforce.Tenant, name string) (*tls.Certificate, error) {
+// leaf signs for a name with the authority that the sandbox's guest trusts.
+func (n *Node) leaf(enforced *enforce.Sandbox, name string) (*tls.Certificate, error) {
 	n.mu.Lock()
-	b := n.boxes[t.ID]
+	sb := n.sandboxes[enforced.ID]
 	n.mu.Unlock()
-	if b == nil {
-		return nil, notFound(t.ID)
+	if sb == nil {
+		return nil, notFound(enforced.ID)
 	}
 	// A guest can make up refused names without end.
-	if v := t.View(); !v.Policy.Reach(&v.Subject, name).Allowed {
+	if v := enforced.View(); !v.Policy.Reach(&v.Sandbox, name).Allowed {
 		// Its next connections do the waiting, since this one holds a turn.
-		if _, err := t.Pace(refusedNameCost); err != nil {
+		if _, err := enforced.Pace(refusedNameCost); err != nil {
 			return nil, err
 		}
-		return n.authorityOf(b).Uncached(name)
+		return n.authorityOf(sb).Uncached(name)
 	}
-	return n.authorityOf(b).Leaf(name)
+	return n.authorityOf(sb).Leaf(name)
 }
 
 // plug makes a sandbox answer for the traffic from a port.
-func (b *box) plug(port *bridge.Port) {
-	b.set(func() { b.port = port })
-	b.tenant.Bind(port.Addr)
+func (sb *sandbox) plug(port *bridge.Port) {
+	sb.set(func() { sb.port = port })
+	sb.enforced.Bind(port.Addr)
 }
 
 // unplug ends a sandbox's traffic. The port goes first, since closing it logs
-// the last packets, for which the tenant must still answer.
-func (b *box) unplug() error {
+// the last packets, for which the sandbox must still answer.
+func (sb *sandbox) unplug() error {
 	var port *bridge.Port
-	if b.set(func() { port, b.port = b.port, nil }); port == nil {
+	if sb.set(func() { port, sb.port = sb.port, nil }); port == nil {
 		return nil
 	}
-	defer b.tenant.Unbind()
+	defer sb.enforced.Unbind()
 	return port.Close()
 }

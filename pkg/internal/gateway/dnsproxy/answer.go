@@ -111,7 +111,7 @@ func explain(reply *dns.Msg, refused *refusal.Error) {
 
 // answer fills in the reply to a well-formed question. An error says why the
 // reply is not the true one.
-func (r *Resolver) answer(ctx context.Context, guest Guest, reply *dns.Msg, ev *api.Event) error {
+func (r *Resolver) answer(ctx context.Context, guest Sandbox, reply *dns.Msg, ev *api.Event) error {
 	q := reply.Question[0]
 	asked := strings.TrimSuffix(q.Name, ".")
 	// The guest's spelling, in which a secret can be recognised and masked.
@@ -166,7 +166,7 @@ func (r *Resolver) answer(ctx context.Context, guest Guest, reply *dns.Msg, ev *
 
 // addresses gives the real ones where they are public and the protocol will
 // name its host, and a stand-in otherwise.
-func (r *Resolver) addresses(ctx context.Context, guest Guest, host string, reach policy.Reach, via *policy.Upstream, reply *dns.Msg) error {
+func (r *Resolver) addresses(ctx context.Context, guest Sandbox, host string, reach policy.Reach, via *policy.Upstream, reply *dns.Msg) error {
 	if via == nil || via.Proxy == nil {
 		all, ttl, err := r.lookups.Lookup(ctx, host)
 		if err != nil {

@@ -1,6 +1,6 @@
 // Package dnsproxy answers the guests' DNS queries, to whichever server they
 // are addressed. It forwards no query: a name that the rules allow is looked up
-// afresh, and all else is answered on the spot. It takes sockets and a Guest
+// afresh, and all else is answered on the spot. It takes sockets and a Sandbox
 // for each address, and must not know VMs, the bridge or the CLI.
 //
 // A query is admitted (quota.go), read (this file) and answered (answer.go).
@@ -34,8 +34,8 @@ const (
 	IdleTimeout = 10 * time.Second
 )
 
-// Guest is the sandbox that asks.
-type Guest interface {
+// Sandbox is the sandbox that asks.
+type Sandbox interface {
 	// JudgeName says how a host may be reached, or refuses it. Asked is the
 	// same name in the guest's spelling.
 	JudgeName(host, asked string) (policy.Reach, *policy.Upstream, error)
@@ -57,14 +57,14 @@ type Lookups interface {
 // Resolver serves all the guests of a bridge.
 type Resolver struct {
 	lookups Lookups
-	find    func(netip.Addr) Guest
+	find    func(netip.Addr) Sandbox
 	log     hclog.Logger
 	quotas  quotas
 	running sync.WaitGroup
 }
 
 // New returns a resolver. Find returns the guest at an address, or nil.
-func New(lookups Lookups, find func(netip.Addr) Guest, log hclog.Logger) *Resolver {
+func New(lookups Lookups, find func(netip.Addr) Sandbox, log hclog.Logger) *Resolver {
 	return &Resolver{lookups: lookups, find: find, log: log, quotas: quotas{of: map[netip.Addr]*quota{}}}
 }
 
@@ -94,7 +94,7 @@ func (r *Resolver) Serve(ctx context.Context, udp *net.UDPConn, tcp net.Listener
 
 // exchange is one query's way through the resolver.
 type exchange struct {
-	guest    Guest
+	guest    Sandbox
 	src, dst netip.AddrPort
 	stream   bool
 }

@@ -44,7 +44,7 @@ type world struct {
 
 func newWorld() (*world, *Resolver) {
 	w := &world{book: names.New()}
-	return w, New(w, func(netip.Addr) Guest { return w }, hclog.NewNullLogger())
+	return w, New(w, func(netip.Addr) Sandbox { return w }, hclog.NewNullLogger())
 }
 
 func (w *world) JudgeName(host, _ string) (reach policy.Reach, via *policy.Upstream, err error) {

@@ -17,23 +17,23 @@ import (
 // MaxLabels is how many labels an operator can give one sandbox.
 const MaxLabels = 256
 
-// lock begins a change to one tenant.
-func (t *Tenant) lock() (unlock func()) {
-	t.registry.changing.RLock()
-	t.changing.Lock()
+// lock begins a change to one sandbox.
+func (sb *Sandbox) lock() (unlock func()) {
+	sb.registry.changing.RLock()
+	sb.changing.Lock()
 	return func() {
-		t.changing.Unlock()
-		t.registry.changing.RUnlock()
+		sb.changing.Unlock()
+		sb.registry.changing.RUnlock()
 	}
 }
 
 // enforce replaces the view, and ends the running flows that it refuses.
-func (t *Tenant) enforce(rec record, terms terms) {
-	v := t.newView(rec, terms)
-	t.mu.Lock()
-	t.view.Store(v)
-	flows := slices.Collect(maps.Keys(t.flows))
-	t.mu.Unlock()
+func (sb *Sandbox) enforce(rec record, terms terms) {
+	v := sb.newView(rec, terms)
+	sb.mu.Lock()
+	sb.view.Store(v)
+	flows := slices.Collect(maps.Keys(sb.flows))
+	sb.mu.Unlock()
 	for _, f := range flows {
 		f.judgeAgain(v)
 	}
@@ -41,38 +41,38 @@ func (t *Tenant) enforce(rec record, terms terms) {
 
 // narrow makes a change that takes something away. It holds before it is
 // stored, and even if it cannot be.
-func (t *Tenant) narrow(edit func(*record)) error {
-	v := t.view.Load()
+func (sb *Sandbox) narrow(edit func(*record)) error {
+	v := sb.view.Load()
 	rec := v.record
 	edit(&rec)
-	t.enforce(rec, v.terms)
-	if err := t.registry.store(t.ID, rec); err != nil {
+	sb.enforce(rec, v.terms)
+	if err := sb.registry.store(sb.ID, rec); err != nil {
 		return fmt.Errorf("the change holds now, but would not outlast a restart: %w", err)
 	}
 	return nil
 }
 
 // widen makes a change that gives something. It holds only once it is stored.
-func (t *Tenant) widen(edit func(*record)) error {
-	v := t.view.Load()
+func (sb *Sandbox) widen(edit func(*record)) error {
+	v := sb.view.Load()
 	rec := v.record
 	edit(&rec)
-	err := t.registry.store(t.ID, rec)
+	err := sb.registry.store(sb.ID, rec)
 	if err == nil {
-		t.enforce(rec, v.terms)
+		sb.enforce(rec, v.terms)
 	}
 	return err
 }
 
-// change makes a change to a tenant and to the snapshots of it.
-func (t *Tenant) change(how func(*Tenant, func(*record)) error, edit func(*record)) error {
-	defer t.lock()()
-	if t.removed {
-		return noSandbox(t.ID)
+// change makes a change to a sandbox and to the snapshots of it.
+func (sb *Sandbox) change(how func(*Sandbox, func(*record)) error, edit func(*record)) error {
+	defer sb.lock()()
+	if sb.removed {
+		return noSandbox(sb.ID)
 	}
-	err := how(t, edit)
-	for _, s := range t.registry.All() {
-		if s.view.Load().record.Follows == t.ID {
+	err := how(sb, edit)
+	for _, s := range sb.registry.All() {
+		if s.view.Load().record.Follows == sb.ID {
 			s.changing.Lock()
 			if !s.removed {
 				err = errors.Join(err, how(s, edit))
@@ -84,15 +84,15 @@ func (t *Tenant) change(how func(*Tenant, func(*record)) error, edit func(*recor
 }
 
 // restrict and relax are change for an actor, who is logged.
-func (t *Tenant) restrict(actor, action, detail string, edit func(*record)) error {
-	defer t.registry.Audit(t, actor, action, detail)
-	return t.change((*Tenant).narrow, edit)
+func (sb *Sandbox) restrict(actor, action, detail string, edit func(*record)) error {
+	defer sb.registry.Audit(sb, actor, action, detail)
+	return sb.change((*Sandbox).narrow, edit)
 }
 
-func (t *Tenant) relax(actor, action, detail string, edit func(*record)) error {
-	err := t.change((*Tenant).widen, edit)
+func (sb *Sandbox) relax(actor, action, detail string, edit func(*record)) error {
+	err := sb.change((*Sandbox).widen, edit)
 	if err == nil {
-		t.registry.Audit(t, actor, action, detail)
+		sb.registry.Audit(sb, actor, action, detail)
 	}
 	return err
 }
@@ -109,78 +109,78 @@ func labelling(labels ...string) func(*record) {
 	return func(rec *record) { rec.Labels = with(rec.Labels, labels...) }
 }
 
-// Revoke refuses the tenant's use of a credential.
-func (t *Tenant) Revoke(actor, name string) error {
-	if err := t.knows(name); err != nil {
+// Revoke refuses the sandbox's use of a credential.
+func (sb *Sandbox) Revoke(actor, name string) error {
+	if err := sb.knows(name); err != nil {
 		return err
 	}
-	return t.restrict(actor, "credential.revoke", name, revoking(name))
+	return sb.restrict(actor, "credential.revoke", name, revoking(name))
 }
 
-// Restore undoes Revoke, and RevokeAll for this tenant.
-func (t *Tenant) Restore(actor, name string) error {
-	if err := t.knows(name); err != nil {
+// Restore undoes Revoke, and RevokeAll for this sandbox.
+func (sb *Sandbox) Restore(actor, name string) error {
+	if err := sb.knows(name); err != nil {
 		return err
 	}
-	return t.relax(actor, "credential.restore", name, restoring(name))
+	return sb.relax(actor, "credential.restore", name, restoring(name))
 }
 
-func (t *Tenant) knows(name string) error {
-	v := t.View()
+func (sb *Sandbox) knows(name string) error {
+	v := sb.View()
 	known := slices.Clone(v.record.Revoked)
 	for _, c := range v.Policy.Credentials {
 		known = append(known, c.Name())
 	}
 	if !slices.Contains(known, name) {
-		return notFound("sandbox %s has no credential %q%s", t.ID, name, hclfile.Suggest(name, known))
+		return notFound("sandbox %s has no credential %q%s", sb.ID, name, hclfile.Suggest(name, known))
 	}
 	return nil
 }
 
-// AddLabel labels the tenant, for good.
-func (t *Tenant) AddLabel(actor, label string) error {
+// AddLabel labels the sandbox, for good.
+func (sb *Sandbox) AddLabel(actor, label string) error {
 	odd := func(r rune) bool { return !unicode.IsGraphic(r) || unicode.IsSpace(r) }
 	if label == "" || len(label) > policy.MaxName || !utf8.ValidString(label) || strings.ContainsFunc(label, odd) {
 		return invalid("a label is 1 to %d bytes of text, without spaces", policy.MaxName)
 	}
-	if have := t.View().record.Labels; len(have) >= MaxLabels && !slices.Contains(have, label) {
-		return invalid("sandbox %s has %d labels, which is the limit", t.ID, MaxLabels)
+	if have := sb.View().record.Labels; len(have) >= MaxLabels && !slices.Contains(have, label) {
+		return invalid("sandbox %s has %d labels, which is the limit", sb.ID, MaxLabels)
 	}
-	return t.restrict(actor, "label.add", label, labelling(label))
+	return sb.restrict(actor, "label.add", label, labelling(label))
 }
 
-// CutOff refuses all of the tenant's traffic.
-func (t *Tenant) CutOff(actor string) error {
-	return t.restrict(actor, "cut_off", "", func(rec *record) { rec.CutOff = true })
+// CutOff refuses all of the sandbox's traffic.
+func (sb *Sandbox) CutOff(actor string) error {
+	return sb.restrict(actor, "cut_off", "", func(rec *record) { rec.CutOff = true })
 }
 
 // Reconnect undoes CutOff.
-func (t *Tenant) Reconnect(actor string) error {
-	return t.relax(actor, "reconnect", "", func(rec *record) { rec.CutOff = false })
+func (sb *Sandbox) Reconnect(actor string) error {
+	return sb.relax(actor, "reconnect", "", func(rec *record) { rec.CutOff = false })
 }
 
-// SetPolicy puts the tenant under another policy. Its labels, revocations and
+// SetPolicy puts the sandbox under another policy. Its labels, revocations and
 // grants stay.
-func (t *Tenant) SetPolicy(ctx context.Context, actor, name string) error {
+func (sb *Sandbox) SetPolicy(ctx context.Context, actor, name string) error {
 	if name == "" {
 		return invalid("name the policy")
 	}
-	err := t.registry.withTerms(ctx, t.lineage.id, name, func(terms terms) error {
-		t.changing.Lock()
-		defer t.changing.Unlock()
-		if t.removed {
-			return noSandbox(t.ID)
+	err := sb.registry.withTerms(ctx, sb.lineage.id, name, func(terms terms) error {
+		sb.changing.Lock()
+		defer sb.changing.Unlock()
+		if sb.removed {
+			return noSandbox(sb.ID)
 		}
-		rec := t.view.Load().record
+		rec := sb.view.Load().record
 		rec.Policy = name
-		err := t.registry.store(t.ID, rec)
+		err := sb.registry.store(sb.ID, rec)
 		if err == nil {
-			t.enforce(rec, terms)
+			sb.enforce(rec, terms)
 		}
 		return err
 	})
 	if err == nil {
-		t.registry.Audit(t, actor, "policy.set", name)
+		sb.registry.Audit(sb, actor, "policy.set", name)
 	}
 	return err
 }

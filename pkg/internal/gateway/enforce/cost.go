@@ -30,10 +30,10 @@ type draw struct {
 	seen, flagged, unpriced bool
 }
 
-func (t *Tenant) account(v *View, b *policy.Budget) Account {
-	switch r := t.registry; {
+func (sb *Sandbox) account(v *View, b *policy.Budget) Account {
+	switch r := sb.registry; {
 	case !b.Shared:
-		return r.ledger.account(lineageKey(t.lineage.id), b)
+		return r.ledger.account(lineageKey(sb.lineage.id), b)
 	case r.cfg.Pool != nil:
 		return r.cfg.Pool.Account(v.Policy.Name, b)
 	default:
@@ -41,9 +41,9 @@ func (t *Tenant) account(v *View, b *policy.Budget) Account {
 	}
 }
 
-func (t *Tenant) budgets(v *View) (list []api.Budget) {
+func (sb *Sandbox) budgets(v *View) (list []api.Budget) {
 	for _, b := range v.Policy.Budgets() {
-		state := api.Budget{ID: b.Name, Limit: units(b.Limit), Spent: units(t.account(v, b).Spent(b)), Shared: b.Shared}
+		state := api.Budget{ID: b.Name, Limit: units(b.Limit), Spent: units(sb.account(v, b).Spent(b)), Shared: b.Shared}
 		if b.Per > 0 {
 			state.Per = b.Per.String()
 		}
@@ -91,7 +91,7 @@ func (f *Flow) drawOn(v *View, b *policy.Budget) *draw {
 		i, f.costs.draws = len(f.costs.draws), append(f.costs.draws, &draw{at: time.Now()})
 	}
 	d := f.costs.draws[i]
-	d.budget, d.account = b, f.tenant.account(v, b)
+	d.budget, d.account = b, f.sandbox.account(v, b)
 	return d
 }
 
@@ -99,7 +99,7 @@ func (f *Flow) drawOn(v *View, b *policy.Budget) *draw {
 func (f *Flow) take(draws []*draw, amounts []int64) error {
 	// One lock for the node, so that no request is refused over an amount that
 	// another is about to hand back.
-	taking := &f.tenant.registry.ledger.taking
+	taking := &f.sandbox.registry.ledger.taking
 	taking.Lock()
 	defer taking.Unlock()
 	now := time.Now()
@@ -149,7 +149,7 @@ func (f *Flow) overdrawn(d *draw, detail string) error {
 // Expect refuses a flow that says it will send more than Send would let it, so
 // that none of it leaves. It counts nothing.
 func (f *Flow) Expect(n int64) error {
-	if total, limit := f.tenant.lineage.sentTo(f.query.Host), f.settings().MaxTransfer; limit > 0 && n > limit-total {
+	if total, limit := f.sandbox.lineage.sentTo(f.query.Host), f.settings().MaxTransfer; limit > 0 && n > limit-total {
 		return tooMuch(limit, total)
 	}
 	f.costs.mu.Lock()
@@ -183,7 +183,7 @@ func (f *Flow) Send(n int) error {
 		ev := f.finding()
 		ev.Verdict, ev.Reason, ev.BytesOut = api.VerdictFlag, api.ReasonLargeTransfer, total
 		ev.Detail = fmt.Sprintf("the sandbox has sent %d bytes to this host", total)
-		f.tenant.Log(&ev)
+		f.sandbox.Log(&ev)
 	}
 	return f.Err()
 }
@@ -192,7 +192,7 @@ func (f *Flow) Send(n int) error {
 func (f *Flow) count(n, limit int64) (total int64, err error) {
 	f.costs.mu.Lock()
 	defer f.costs.mu.Unlock()
-	l := f.tenant.lineage
+	l := f.sandbox.lineage
 	total, ok := l.count(f.query.Host, n, limit)
 	if !ok {
 		return 0, tooMuch(limit, total)
@@ -232,7 +232,7 @@ func (f *Flow) Refund() {
 		d.account.Add(d.budget, -d.amount, d.at)
 	}
 	if sent := f.out.Swap(0); sent > 0 {
-		f.tenant.lineage.count(f.query.Host, -sent, 0)
+		f.sandbox.lineage.count(f.query.Host, -sent, 0)
 	}
 	f.costs.draws = nil
 }

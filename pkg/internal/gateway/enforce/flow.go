@@ -23,7 +23,7 @@ var (
 	errUnstored = refusal.New(api.ReasonUpstream, "Weir cannot write its state at present, which this request needs; try again later")
 )
 
-// Flow is one thing that a tenant sends, from its verdict to its record: a
+// Flow is one thing that a sandbox sends, from its verdict to its record: a
 // request, a connection, a statement. One goroutine takes it through
 //
 //	Open → Use → (scan, with Watch) → Commit → Send, Received → Close
@@ -31,11 +31,11 @@ var (
 // and sends nothing before Commit has returned nil. From then on any goroutine
 // may count bytes, and a change of policy may end the flow: see Context and OnEnd.
 type Flow struct {
-	tenant *Tenant
-	query  *policy.Query
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	start  time.Time
+	sandbox *Sandbox
+	query   *policy.Query
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	start   time.Time
 	// opened is the view that the flow began under, and view the one that made decision.
 	opened, view *View
 	decision     policy.Decision
@@ -74,26 +74,26 @@ type frozenQuery struct {
 
 // Open judges a query, of which ev is the record so far. The Flow is never nil,
 // and Close logs it, refused or not. It ends with ctx, if not before.
-func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow, error) {
-	v := t.View()
-	f := &Flow{tenant: t, query: q, start: time.Now(), opened: v, event: ev}
+func (sb *Sandbox) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow, error) {
+	v := sb.View()
+	f := &Flow{sandbox: sb, query: q, start: time.Now(), opened: v, event: ev}
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
 	f.event.ID, f.event.Verdict = flowlog.NewID(), api.VerdictAllow
-	t.registry.company.join(t.ID, f.start)
+	sb.registry.company.join(sb.ID, f.start)
 	if f.room = (room{turn: f.turn()}); q.HTTP != nil {
 		q.HTTP.Body.Lodge(&f.room)
 	}
 
-	t.mu.Lock()
-	full, held := len(t.flows) >= MaxFlows, t.held
+	sb.mu.Lock()
+	full, held := len(sb.flows) >= MaxFlows, sb.held
 	if !full {
-		t.flows[f] = struct{}{}
+		sb.flows[f] = struct{}{}
 	}
-	t.mu.Unlock()
+	sb.mu.Unlock()
 	if full {
 		return f, refusal.New(api.ReasonLimit, "the sandbox has %d requests under way, which is the limit", MaxFlows)
 	}
-	if err := t.logged(); err != nil {
+	if err := sb.logged(); err != nil {
 		return f, err
 	}
 	err := f.decide(v)
@@ -104,7 +104,7 @@ func (t *Tenant) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow
 }
 
 func (f *Flow) decide(v *View) error {
-	f.study(func() { f.view, f.decision = v, v.decide(&v.Subject, f.query) })
+	f.study(func() { f.view, f.decision = v, v.decide(&v.Sandbox, f.query) })
 	d := &f.decision
 	if d.Refusal != nil {
 		return d.Refusal
@@ -116,7 +116,7 @@ func (f *Flow) decide(v *View) error {
 		f.event.Rule, f.event.RuleAt = d.Grant.ID, ""
 	}
 	f.mu.Unlock()
-	chosen, err := f.tenant.admitName(v, f.query.Host)
+	chosen, err := f.sandbox.admitName(v, f.query.Host)
 	f.named = !chosen
 	return err
 }
@@ -190,7 +190,7 @@ func (f *Flow) Commit() error {
 	f.flagMonitored(f.decision.Monitored)
 	err := f.charge(f.view, f.decision.Charges)
 	if err == nil && f.decision.Grant != nil {
-		err = f.tenant.useGrant(f.decision.Grant.ID)
+		err = f.sandbox.useGrant(f.decision.Grant.ID)
 	}
 	if err == nil {
 		err = f.label(f.view, f.decision.Labels)
@@ -214,7 +214,7 @@ func (f *Flow) goLive() error {
 		if err := f.Err(); err != nil {
 			return err
 		}
-		if v := f.tenant.View(); v != f.view {
+		if v := f.sandbox.View(); v != f.view {
 			if err := f.decide(v); err != nil {
 				return err
 			}
@@ -229,7 +229,7 @@ func (f *Flow) goLive() error {
 			f.frozen.HTTP, f.frozen.request.Body = &f.frozen.request, &f.frozen.body
 		}
 		f.judging.Unlock()
-		if f.tenant.view.Load() == f.view {
+		if f.sandbox.view.Load() == f.view {
 			return nil
 		}
 	}
@@ -248,15 +248,15 @@ func (f *Flow) label(v *View, labels []string) error {
 	fresh := without(labels, v.record.Labels...)
 	if len(fresh) == 0 {
 		// The change that set them may not have reached the disk yet.
-		f.tenant.lock()()
+		f.sandbox.lock()()
 		return nil
 	}
 	f.judging.Lock()
 	f.ownLabels = append(f.ownLabels, fresh...)
 	f.judging.Unlock()
-	err := f.tenant.change((*Tenant).narrow, labelling(fresh...))
+	err := f.sandbox.change((*Sandbox).narrow, labelling(fresh...))
 	for _, label := range fresh {
-		f.tenant.registry.audit(f.tenant, &api.Event{Actor: "policy", Action: "label.add", Detail: label, Flow: f.ID()})
+		f.sandbox.registry.audit(f.sandbox, &api.Event{Actor: "policy", Action: "label.add", Detail: label, Flow: f.ID()})
 	}
 	if err != nil {
 		return errUnstored
@@ -272,7 +272,7 @@ func (f *Flow) judgeAgain(v *View) {
 	if !f.live {
 		return
 	}
-	subject := f.subjectUnder(v)
+	subject := f.sandboxUnder(v)
 	d := v.decide(&subject, &f.frozen.Query)
 	f.mu.Lock()
 	if d.Refusal == nil {
@@ -284,10 +284,10 @@ func (f *Flow) judgeAgain(v *View) {
 	}
 }
 
-// subjectUnder returns the sandbox as a running flow sees it: without the labels
+// sandboxUnder returns the sandbox as a running flow sees it: without the labels
 // that the flow set, and with the grant that it used. The caller holds judging.
-func (f *Flow) subjectUnder(v *View) policy.Subject {
-	subject := v.Subject
+func (f *Flow) sandboxUnder(v *View) policy.Sandbox {
+	subject := v.Sandbox
 	if f.ownLabels != nil {
 		subject.Labels = without(subject.Labels, f.ownLabels...)
 	}
@@ -336,7 +336,7 @@ func (f *Flow) Close(err error) *refusal.Error {
 	f.judging.Unlock()
 	f.settle()
 
-	t := f.tenant
+	sb := f.sandbox
 	f.mu.Lock()
 	f.onEnd, f.reported = nil, true
 	ev, committed := records.Get().(*api.Event), f.committed
@@ -352,12 +352,12 @@ func (f *Flow) Close(err error) *refusal.Error {
 	case err != nil:
 		ev.Detail = "cut short: " + err.Error()
 	}
-	t.record(ev, !f.named)
-	t.mu.Lock()
-	delete(t.flows, f)
-	t.active = time.Now()
-	t.mu.Unlock()
-	t.react(ev)
+	sb.record(ev, !f.named)
+	sb.mu.Lock()
+	delete(sb.flows, f)
+	sb.active = time.Now()
+	sb.mu.Unlock()
+	sb.react(ev)
 	return refused
 }
 
@@ -371,14 +371,14 @@ func (f *Flow) snapshot() api.Event {
 	return ev
 }
 
-func (t *Tenant) logOpenFlows() {
-	for _, f := range t.running() {
+func (sb *Sandbox) logOpenFlows() {
+	for _, f := range sb.running() {
 		// Under the lock, so that the flow's last record is its final one.
 		f.mu.Lock()
 		if f.committed && !f.reported && time.Since(f.start) >= openAfter {
 			ev := f.snapshot()
 			ev.Open, f.reported = true, true
-			t.record(&ev, true)
+			sb.record(&ev, true)
 		}
 		f.mu.Unlock()
 	}

@@ -26,10 +26,10 @@ func dropping(which func(api.Grant) bool) func(*record) {
 	return func(rec *record) { rec.Grants = slices.DeleteFunc(slices.Clone(rec.Grants), which) }
 }
 
-// AddGrant lets the tenant make requests that its policy has no rule for.
-func (t *Tenant) AddGrant(actor string, spec api.GrantSpec) (api.Grant, error) {
+// AddGrant lets the sandbox make requests that its policy has no rule for.
+func (sb *Sandbox) AddGrant(actor string, spec api.GrantSpec) (api.Grant, error) {
 	g := api.Grant{
-		ID: "grant-" + flowlog.NewID()[:12], Sandbox: t.ID, Actor: actor,
+		ID: "grant-" + flowlog.NewID()[:12], Sandbox: sb.ID, Actor: actor,
 		Host: spec.Host, Method: strings.ToUpper(spec.Method), Path: spec.Path, Uses: spec.Uses,
 	}
 	if spec.For < 0 || spec.Uses < 0 {
@@ -46,26 +46,26 @@ func (t *Tenant) AddGrant(actor string, spec api.GrantSpec) (api.Grant, error) {
 	if g.Uses > 0 {
 		detail += fmt.Sprintf(", uses %d", g.Uses)
 	}
-	err := t.addGrant(g)
+	err := sb.addGrant(g)
 	if err == nil {
-		t.registry.Audit(t, actor, "grant.add", detail)
+		sb.registry.Audit(sb, actor, "grant.add", detail)
 	}
 	return g, err
 }
 
-func (t *Tenant) addGrant(g api.Grant) error {
-	defer t.lock()()
+func (sb *Sandbox) addGrant(g api.Grant) error {
+	defer sb.lock()()
 	switch {
-	case t.removed:
-		return noSandbox(t.ID)
-	case len(t.view.Load().Subject.Grants) >= MaxGrants:
-		return invalid("sandbox %s has %d grants, which is the limit", t.ID, MaxGrants)
+	case sb.removed:
+		return noSandbox(sb.ID)
+	case len(sb.view.Load().Sandbox.Grants) >= MaxGrants:
+		return invalid("sandbox %s has %d grants, which is the limit", sb.ID, MaxGrants)
 	}
-	flows := t.running()
+	flows := sb.running()
 	spent := func(old api.Grant) bool {
 		return usedUp(old) && !slices.ContainsFunc(flows, func(f *Flow) bool { return f.runsUnder(old.ID) })
 	}
-	return t.widen(func(rec *record) {
+	return sb.widen(func(rec *record) {
 		dropping(spent)(rec)
 		rec.Grants = append(rec.Grants, g)
 	})
@@ -73,9 +73,9 @@ func (t *Tenant) addGrant(g api.Grant) error {
 
 // RemoveGrant ends a grant, and the flows that nothing else allows.
 func (r *Registry) RemoveGrant(actor, id string) error {
-	for _, t := range r.All() {
-		if slices.ContainsFunc(t.View().record.Grants, grantID(id)) {
-			return t.restrict(actor, "grant.remove", id, dropping(grantID(id)))
+	for _, sb := range r.All() {
+		if slices.ContainsFunc(sb.View().record.Grants, grantID(id)) {
+			return sb.restrict(actor, "grant.remove", id, dropping(grantID(id)))
 		}
 	}
 	return notFound("there is no grant %q", id)
@@ -84,8 +84,8 @@ func (r *Registry) RemoveGrant(actor, id string) error {
 // Grants lists the grants that can still be used, by sandbox and then by age.
 func (r *Registry) Grants() []api.Grant {
 	list := []api.Grant{}
-	for _, t := range r.All() {
-		list = append(list, t.View().grants()...)
+	for _, sb := range r.All() {
+		list = append(list, sb.View().grants()...)
 	}
 	slices.SortStableFunc(list, func(a, b api.Grant) int { return cmp.Compare(a.Sandbox, b.Sandbox) })
 	return list
@@ -93,25 +93,25 @@ func (r *Registry) Grants() []api.Grant {
 
 func (v *View) grants() []api.Grant { return slices.DeleteFunc(slices.Clone(v.record.Grants), usedUp) }
 
-func (t *Tenant) expireGrants() {
-	defer t.lock()()
+func (sb *Sandbox) expireGrants() {
+	defer sb.lock()()
 	now := time.Now()
 	expired := func(g api.Grant) bool { return !g.Expires.IsZero() && !now.Before(g.Expires) }
-	if !t.removed && slices.ContainsFunc(t.view.Load().record.Grants, expired) {
-		_ = t.narrow(dropping(expired)) // if it is not stored, it expires again after a restart
+	if !sb.removed && slices.ContainsFunc(sb.view.Load().record.Grants, expired) {
+		_ = sb.narrow(dropping(expired)) // if it is not stored, it expires again after a restart
 	}
 }
 
 // useGrant counts one use, on disk, or refuses it if none is left.
-func (t *Tenant) useGrant(id string) error {
-	defer t.lock()()
-	grants := slices.Clone(t.view.Load().record.Grants)
+func (sb *Sandbox) useGrant(id string) error {
+	defer sb.lock()()
+	grants := slices.Clone(sb.view.Load().record.Grants)
 	i := slices.IndexFunc(grants, grantID(id))
-	if t.removed || i < 0 || usedUp(grants[i]) {
+	if sb.removed || i < 0 || usedUp(grants[i]) {
 		return refusal.New(api.ReasonNoRule, "the grant that allowed this has ended")
 	}
 	grants[i].Used++
-	if t.widen(func(rec *record) { rec.Grants = grants }) != nil {
+	if sb.widen(func(rec *record) { rec.Grants = grants }) != nil {
 		return errUnstored
 	}
 	return nil

@@ -26,15 +26,15 @@ type hold struct {
 // hold waits for one approval, which answers all of asks, for as long as the
 // least patient of them.
 func (f *Flow) hold(asks []*policy.Rule, q *policy.Query) error {
-	t, r := f.tenant, f.tenant.registry
-	t.mu.Lock()
-	t.held++
-	full := t.held > MaxHeld
-	t.mu.Unlock()
+	sb, r := f.sandbox, f.sandbox.registry
+	sb.mu.Lock()
+	sb.held++
+	full := sb.held > MaxHeld
+	sb.mu.Unlock()
 	defer func() {
-		t.mu.Lock()
-		t.held--
-		t.mu.Unlock()
+		sb.mu.Lock()
+		sb.held--
+		sb.mu.Unlock()
 	}()
 	if full {
 		return errHeldFull
@@ -56,7 +56,7 @@ func (f *Flow) hold(asks []*policy.Rule, q *policy.Query) error {
 	ev := f.snapshot()
 	f.mu.Unlock()
 	ev.Verdict, ev.Reason, ev.Rule, ev.RuleAt = api.VerdictHold, api.ReasonRule, rule.Name, rule.At
-	t.record(&ev, true)
+	sb.record(&ev, true)
 	r.mu.Lock()
 	r.held[approval.ID] = h
 	r.mu.Unlock()
@@ -129,7 +129,7 @@ func (r *Registry) Answer(actor, id string, approve bool) error {
 		action = "approval.approve"
 	}
 	a := h.approval
-	r.audit(h.flow.tenant, &api.Event{Actor: actor, Action: action, Flow: id, Rule: a.Rule, RuleAt: a.RuleAt, Detail: a.Summary})
+	r.audit(h.flow.sandbox, &api.Event{Actor: actor, Action: action, Flow: id, Rule: a.Rule, RuleAt: a.RuleAt, Detail: a.Summary})
 	h.answer <- approve
 	return nil
 }

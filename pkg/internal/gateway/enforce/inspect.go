@@ -51,7 +51,7 @@ func (r *Registry) Scanner() *scan.Scanner {
 }
 
 // Scanner is the registry's.
-func (t *Tenant) Scanner() *scan.Scanner { return t.registry.Scanner() }
+func (sb *Sandbox) Scanner() *scan.Scanner { return sb.registry.Scanner() }
 
 type cachedScrubber struct {
 	*scan.Scrubber
@@ -59,11 +59,11 @@ type cachedScrubber struct {
 	version uint64
 }
 
-// Scrubber replaces every secret that the node holds by what this tenant knows
+// Scrubber replaces every secret that the node holds by what this sandbox knows
 // it as. Ask for it after credentials were applied, which may read a new one.
-func (t *Tenant) Scrubber() *scan.Scrubber {
-	broker, wallet := t.registry.cfg.Broker, t.view.Load().Wallet
-	if s := t.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
+func (sb *Sandbox) Scrubber() *scan.Scrubber {
+	broker, wallet := sb.registry.cfg.Broker, sb.view.Load().Wallet
+	if s := sb.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
 		return s.Scrubber
 	}
 	secrets, version := broker.Held()
@@ -72,7 +72,7 @@ func (t *Tenant) Scrubber() *scan.Scrubber {
 		pairs[i] = scan.Pair{Name: s.Name, Secret: s.Secret, StandIn: wallet.StandIn(s)}
 	}
 	s := &cachedScrubber{scan.NewScrubber(pairs), wallet, version}
-	t.scrubber.Store(s)
+	sb.scrubber.Store(s)
 	return s.Scrubber
 }
 
@@ -90,7 +90,7 @@ func modeFor(found scan.Finding, settings policy.Inspect) policy.Mode {
 }
 
 func (f *Flow) modeFor(found scan.Finding) policy.Mode {
-	if f.tenant.lineage.remembers(writtenBy, f.query.Host, found.Fingerprint) {
+	if f.sandbox.lineage.remembers(writtenBy, f.query.Host, found.Fingerprint) {
 		return policy.Off
 	}
 	return modeFor(found, f.settings())
@@ -98,7 +98,7 @@ func (f *Flow) modeFor(found scan.Finding) policy.Mode {
 
 // answerFinding logs a finding that was made in the traffic that ev describes,
 // and returns a refusal if the mode calls for one.
-func (t *Tenant) answerFinding(found scan.Finding, mode policy.Mode, ev api.Event) error {
+func (sb *Sandbox) answerFinding(found scan.Finding, mode policy.Mode, ev api.Event) error {
 	if mode == policy.Off {
 		return nil
 	}
@@ -108,23 +108,23 @@ func (t *Tenant) answerFinding(found scan.Finding, mode policy.Mode, ev api.Even
 	}
 	ev.Kind = api.KindFinding
 	if refused.Describe(&ev); mode != policy.Flag {
-		t.logFinding(&ev, found)
+		sb.logFinding(&ev, found)
 		return refused
 	}
 	ev.Verdict = api.VerdictFlag
-	t.logFinding(&ev, found)
-	t.reactTo(&ev, found.Reason == api.ReasonSecret && !found.Precise)
+	sb.logFinding(&ev, found)
+	sb.reactTo(&ev, found.Reason == api.ReasonSecret && !found.Precise)
 	return nil
 }
 
 // logFinding logs a secret once for each host and each thing that is done about
 // it, since an agent sends its whole history on every turn.
-func (t *Tenant) logFinding(ev *api.Event, found scan.Finding) {
+func (sb *Sandbox) logFinding(ev *api.Event, found scan.Finding) {
 	if found.Held {
 		ev.Severity = api.SeverityCritical // the guest should never have had it
 	}
-	if found.Reason != api.ReasonSecret || t.lineage.remember(loggedFor, t.ID, ev.DstHost, found.Fingerprint, string(ev.Verdict), ev.Action) {
-		t.record(ev, true)
+	if found.Reason != api.ReasonSecret || sb.lineage.remember(loggedFor, sb.ID, ev.DstHost, found.Fingerprint, string(ev.Verdict), ev.Action) {
+		sb.record(ev, true)
 	}
 }
 
@@ -145,14 +145,14 @@ func (f *Flow) Watch(expected func([]byte) bool) scan.Watch {
 			if mode == policy.Flag && f.isNew(found) && f.findings.Add(1) > maxFindings {
 				return nil
 			}
-			return f.tenant.answerFinding(found, mode, f.finding())
+			return f.sandbox.answerFinding(found, mode, f.finding())
 		},
 	}
 }
 
 // isNew reports whether a finding that is flagged would get a record.
 func (f *Flow) isNew(found scan.Finding) bool {
-	return !f.tenant.lineage.remembers(loggedFor, f.tenant.ID, f.query.Host, found.Fingerprint, string(api.VerdictFlag), "")
+	return !f.sandbox.lineage.remembers(loggedFor, f.sandbox.ID, f.query.Host, found.Fingerprint, string(api.VerdictFlag), "")
 }
 
 // Scrubbed logs that a reply held a credential's real secret. It is the
@@ -168,7 +168,7 @@ func (f *Flow) Scrubbed(name string) {
 // flag logs what a flow was not refused for, and sets off no reaction.
 func (f *Flow) flag(ev api.Event, why *refusal.Error) {
 	ev.Verdict, ev.Reason, ev.Detail, ev.Rule, ev.RuleAt = api.VerdictFlag, why.Reason, why.Detail, why.Rule, why.RuleAt
-	f.tenant.record(&ev, true)
+	f.sandbox.record(&ev, true)
 }
 
 // finding returns an event about the flow, with an id of its own.

@@ -19,21 +19,21 @@ const (
 	refusalBurst      = 10_000
 )
 
-// Log records one of the tenant's events with its secrets masked, and lets the
+// Log records one of the sandbox's events with its secrets masked, and lets the
 // policy react to it. It changes ev, and does not keep it.
-func (t *Tenant) Log(ev *api.Event) {
-	t.record(ev, true)
-	t.react(ev)
+func (sb *Sandbox) Log(ev *api.Event) {
+	sb.record(ev, true)
+	sb.react(ev)
 }
 
 // record is Log without reactions. A host that a rule spells out needs no mask.
-func (t *Tenant) record(ev *api.Event, maskHost bool) {
-	v := t.view.Load()
-	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = t.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
-	if ev.Kind != api.KindControl && ev.Verdict != api.VerdictAllow && ev.Verdict != api.VerdictHold && t.folder.folds(ev) {
+func (sb *Sandbox) record(ev *api.Event, maskHost bool) {
+	v := sb.view.Load()
+	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = sb.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
+	if ev.Kind != api.KindControl && ev.Verdict != api.VerdictAllow && ev.Verdict != api.VerdictHold && sb.folder.folds(ev) {
 		return
 	}
-	scanner := t.Scanner()
+	scanner := sb.Scanner()
 	if maskHost && ev.DstHost != "" {
 		ev.DstHost = maskName(scanner, ev.DstHost)
 	}
@@ -46,7 +46,7 @@ func (t *Tenant) record(ev *api.Event, maskHost bool) {
 	for i, name := range ev.ToolCalls {
 		ev.ToolCalls[i] = scanner.Mask(name)
 	}
-	t.registry.cfg.Log.Record(ev)
+	sb.registry.cfg.Log.Record(ev)
 }
 
 // maskName drops labels from the left until no secret can be read in a name.
@@ -71,12 +71,12 @@ func maskName(scanner *scan.Scanner, name string) string {
 }
 
 // logged refuses traffic that would leave no record.
-func (t *Tenant) logged() error {
-	if t.registry.cfg.Log.Err() != nil {
+func (sb *Sandbox) logged() error {
+	if sb.registry.cfg.Log.Err() != nil {
 		return refusal.New(api.ReasonUpstream, "Weir cannot keep its flow log at present, and lets nothing out unlogged; try again later")
 	}
-	if admit := t.registry.cfg.Admit; admit != nil {
-		if refused := admit(t.ID); refused != nil {
+	if admit := sb.registry.cfg.Admit; admit != nil {
+		if refused := admit(sb.ID); refused != nil {
 			return refused
 		}
 	}
@@ -113,31 +113,31 @@ func (f *folder) folds(ev *api.Event) bool {
 	return true
 }
 
-func (t *Tenant) flushFolded() {
-	t.folder.mu.Lock()
-	counts := t.folder.counts
-	t.folder.counts = nil
-	t.folder.mu.Unlock()
-	v := t.view.Load()
+func (sb *Sandbox) flushFolded() {
+	sb.folder.mu.Lock()
+	counts := sb.folder.counts
+	sb.folder.counts = nil
+	sb.folder.mu.Unlock()
+	v := sb.view.Load()
 	for like, n := range counts {
-		t.registry.cfg.Log.Record(&api.Event{
-			Sandbox: t.ID, Policy: v.Policy.Name, Tags: v.record.Tags, Labels: v.record.Labels, RulesHash: v.Rules.Hash,
+		sb.registry.cfg.Log.Record(&api.Event{
+			Sandbox: sb.ID, Policy: v.Policy.Name, Tags: v.record.Tags, Labels: v.record.Labels, RulesHash: v.Rules.Hash,
 			Kind: like.kind, Verdict: like.verdict, Reason: like.reason, Rule: like.rule, RuleAt: like.ruleAt, Detector: like.detector,
 			Count: n, Detail: "a flood of like events, folded into one record",
 		})
 	}
 }
 
-// Audit logs what an actor did to a tenant or, if t is nil, to the node, and
+// Audit logs what an actor did to a sandbox or, if t is nil, to the node, and
 // returns when that is on disk.
-func (r *Registry) Audit(t *Tenant, actor, action, detail string) {
-	r.audit(t, &api.Event{Actor: actor, Action: action, Detail: detail})
+func (r *Registry) Audit(sb *Sandbox, actor, action, detail string) {
+	r.audit(sb, &api.Event{Actor: actor, Action: action, Detail: detail})
 }
 
-func (r *Registry) audit(t *Tenant, ev *api.Event) {
+func (r *Registry) audit(sb *Sandbox, ev *api.Event) {
 	ev.Kind, ev.Verdict = api.KindControl, api.VerdictAllow
-	if t != nil {
-		t.record(ev, true)
+	if sb != nil {
+		sb.record(ev, true)
 	} else {
 		ev.RulesHash, ev.Detail = r.Rules().Hash, r.Scanner().Mask(ev.Detail)
 		r.cfg.Log.Record(ev)

@@ -12,9 +12,9 @@ import (
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
-// The changes in this file are made to every tenant of the node at once.
+// The changes in this file are made to every sandbox of the node at once.
 
-// RevokeAll refuses a credential to every tenant, and to those made later.
+// RevokeAll refuses a credential to every sandbox, and to those made later.
 func (r *Registry) RevokeAll(actor, name string) error {
 	r.changing.Lock()
 	if err := r.knows(name); err != nil {
@@ -24,7 +24,7 @@ func (r *Registry) RevokeAll(actor, name string) error {
 	defer r.Audit(nil, actor, "credential.revoke", name+", for all sandboxes")
 	defer r.changing.Unlock()
 	r.revoked = with(r.revoked, name)
-	err := each(r.All(), func(t *Tenant) error { return t.narrow(revoking(name)) })
+	err := each(r.All(), func(sb *Sandbox) error { return sb.narrow(revoking(name)) })
 	return cmp.Or(err, r.cfg.State.Bucket(nodeBucket).PutJSON(revokedKey, r.revoked))
 }
 
@@ -45,10 +45,10 @@ func (r *Registry) RestoreAll(actor, name string) (err error) {
 		return err
 	}
 	r.revoked = revoked
-	return each(r.All(), func(t *Tenant) error { return t.widen(restoring(name)) })
+	return each(r.All(), func(sb *Sandbox) error { return sb.widen(restoring(name)) })
 }
 
-// Revoked returns the credentials that new tenants are refused.
+// Revoked returns the credentials that new sandboxes are refused.
 func (r *Registry) Revoked() []string {
 	r.changing.RLock()
 	defer r.changing.RUnlock()
@@ -69,45 +69,45 @@ type withheld struct {
 	names []string
 }
 
-// Withhold refuses the named credentials to every tenant, and all of them if a
+// Withhold refuses the named credentials to every sandbox, and all of them if a
 // reason for that is given, until the next call. It is not stored, and no
 // restore undoes it.
 func (r *Registry) Withhold(whyAll string, names []string) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	r.withheld = withheld{whyAll, slices.Clone(names)}
-	for _, t := range r.All() {
-		v := t.view.Load()
-		t.enforce(v.record, v.terms)
+	for _, sb := range r.All() {
+		v := sb.view.Load()
+		sb.enforce(v.record, v.terms)
 	}
 }
 
 // Reload puts new rules in force. After an error, nothing has changed. It
 // returns the sandboxes whose policy is gone, which are now allowed nothing.
 func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules) (stranded []string, err error) {
-	next := map[*Tenant]terms{}
-	unprepared := func(t *Tenant) bool {
-		terms, ok := next[t]
-		return !ok || terms.Policy.Name != t.view.Load().record.Policy
+	next := map[*Sandbox]terms{}
+	unprepared := func(sb *Sandbox) bool {
+		terms, ok := next[sb]
+		return !ok || terms.Policy.Name != sb.view.Load().record.Policy
 	}
-	// Secrets are read without the lock, so a tenant may come or change meanwhile.
+	// Secrets are read without the lock, so a sandbox may come or change meanwhile.
 	for r.changing.Lock(); slices.ContainsFunc(r.All(), unprepared); r.changing.Lock() {
 		r.changing.Unlock()
-		for _, t := range r.All() {
-			if !unprepared(t) {
+		for _, sb := range r.All() {
+			if !unprepared(sb) {
 				continue
 			}
-			if next[t], err = r.standingTerms(ctx, rules, t.view.Load().record); err != nil {
-				return nil, fmt.Errorf("sandbox %s: %w", t.ID, err)
+			if next[sb], err = r.standingTerms(ctx, rules, sb.view.Load().record); err != nil {
+				return nil, fmt.Errorf("sandbox %s: %w", sb.ID, err)
 			}
 		}
 	}
 	r.rules.Store(rules)
 	policies := rules.Names()
-	for _, t := range r.All() {
-		rec := t.view.Load().record
-		if t.enforce(rec, next[t]); rec.Follows == "" && !slices.Contains(policies, rec.Policy) {
-			stranded = append(stranded, t.ID)
+	for _, sb := range r.All() {
+		rec := sb.view.Load().record
+		if sb.enforce(rec, next[sb]); rec.Follows == "" && !slices.Contains(policies, rec.Policy) {
+			stranded = append(stranded, sb.ID)
 		}
 	}
 	r.changing.Unlock()

@@ -18,16 +18,16 @@ var errTooFast = refusal.New(api.ReasonLimit, "the sandbox opens connections or 
 
 // Pace counts work that is cheap for a guest and dear for Weir as so many new
 // connections. It returns how long the guest is to wait, or refuses it.
-func (t *Tenant) Pace(connections int) (time.Duration, error) {
+func (sb *Sandbox) Pace(connections int) (time.Duration, error) {
 	now := time.Now()
-	turn := t.arrivals.ReserveN(now, connections)
+	turn := sb.arrivals.ReserveN(now, connections)
 	pause := turn.DelayFrom(now)
 	if pause > maxPause {
 		turn.CancelAt(now)
 		return 0, errTooFast
 	}
-	if pause > 0 && t.slowed.Allow() {
-		t.Log(&api.Event{
+	if pause > 0 && sb.slowed.Allow() {
+		sb.Log(&api.Event{
 			Kind: api.KindConn, Verdict: api.VerdictFlag, Reason: api.ReasonLimit,
 			Detail: fmt.Sprintf("the sandbox is being slowed to %d new connections and cancelled requests a second", ConnectionsPerSecond),
 		})
@@ -37,14 +37,14 @@ func (t *Tenant) Pace(connections int) (time.Duration, error) {
 
 // Backoff returns how long to wait before a refusal is answered. A client that
 // runs into a limit again and again, without a pause of its own, is given one.
-func (t *Tenant) Backoff(refused *refusal.Error) time.Duration {
+func (sb *Sandbox) Backoff(refused *refusal.Error) time.Duration {
 	if refused.Reason != api.ReasonLimit {
 		return 0
 	}
-	turn := t.overruns.Reserve()
+	turn := sb.overruns.Reserve()
 	pause := turn.Delay()
 	if pause > maxBackoff {
 		turn.Cancel()
 	}
-	return min(max(pause, t.queue(refusalCost)), maxBackoff)
+	return min(max(pause, sb.queue(refusalCost)), maxBackoff)
 }

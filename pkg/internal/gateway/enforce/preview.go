@@ -30,9 +30,9 @@ var confidential = regexp.MustCompile(`(?i)authorization|cookie|api-?key|token|s
 
 // preview says what the flow would do, with secrets masked.
 func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
-	scanner := f.tenant.Scanner()
+	scanner := f.sandbox.Scanner()
 	a := api.Approval{
-		ID: f.ID(), Sandbox: f.tenant.ID, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
+		ID: f.ID(), Sandbox: f.sandbox.ID, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
 		Protocol: string(q.Protocol), Host: maskName(scanner, q.Host), Port: q.Port,
 	}
 	place := net.JoinHostPort(a.Host, strconv.Itoa(int(q.Port)))

@@ -32,17 +32,17 @@ type ration struct {
 }
 
 // spend counts work that has just been done, if the sandbox is in company.
-func (t *Tenant) spend(now time.Time, spent time.Duration) {
-	if t.registry.company.keeps(t.ID, now) {
-		t.ration.spend(now, spent)
+func (sb *Sandbox) spend(now time.Time, spent time.Duration) {
+	if sb.registry.company.keeps(sb.ID, now) {
+		sb.ration.spend(now, spent)
 	}
 }
 
 // queue counts work that is yet to be done, and returns how long it has to wait.
-func (t *Tenant) queue(cost time.Duration) time.Duration {
+func (sb *Sandbox) queue(cost time.Duration) time.Duration {
 	now := time.Now()
-	t.spend(now, cost)
-	return t.ration.wait(now)
+	sb.spend(now, cost)
+	return sb.ration.wait(now)
 }
 
 func (r *ration) spend(now time.Time, spent time.Duration) {

@@ -10,7 +10,7 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // greed returns how many processors' time a sandbox gets, if it has a piece of
 // work ready whenever its ration allows one.
-func greed(t *Tenant, neighbour func(now time.Time)) float64 {
+func greed(t *Sandbox, neighbour func(now time.Time)) float64 {
 	random := rand.New(rand.NewPCG(1, 2))
 	now, worked := epoch, time.Duration(0)
 	for range 10_000 {
@@ -27,11 +27,11 @@ func greed(t *Tenant, neighbour func(now time.Time)) float64 {
 func TestASandboxIsRationedOnlyInCompany(t *testing.T) {
 	defer func(old float64) { rationed = old }(rationed)
 	rationed = 0.25
-	if got := greed(&Tenant{ID: "a", registry: new(Registry)}, func(time.Time) {}); got != 1 {
+	if got := greed(&Sandbox{ID: "a", registry: new(Registry)}, func(time.Time) {}); got != 1 {
 		t.Errorf("alone, it got %.3f of a processor", got)
 	}
 	r := new(Registry)
-	if got := greed(&Tenant{ID: "a", registry: r}, func(now time.Time) { r.company.join("b", now) }); got < 0.249 || got > 0.251 {
+	if got := greed(&Sandbox{ID: "a", registry: r}, func(now time.Time) { r.company.join("b", now) }); got < 0.249 || got > 0.251 {
 		t.Errorf("in company, it got %.3f of a processor", got)
 	}
 }

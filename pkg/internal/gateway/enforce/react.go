@@ -37,17 +37,17 @@ func provokes(ev *api.Event) bool {
 
 // react runs the reactions that an event completes. They hold when it returns,
 // and so before the refusal that set them off is answered.
-func (t *Tenant) react(ev *api.Event) { t.reactTo(ev, false) }
+func (sb *Sandbox) react(ev *api.Event) { sb.reactTo(ev, false) }
 
 // reactTo is react for an event that may be about a guess at a secret.
-func (t *Tenant) reactTo(ev *api.Event, guess bool) {
-	reactions := t.view.Load().Policy.Reactions
+func (sb *Sandbox) reactTo(ev *api.Event, guess bool) {
+	reactions := sb.view.Load().Policy.Reactions
 	if len(reactions) == 0 || !provokes(ev) {
 		return
 	}
 	for _, r := range reactions {
-		if (len(r.Reasons) == 0 || slices.Contains(r.Reasons, ev.Reason)) && (r.Guesses || !guess) && t.tally.completes(r, ev) {
-			t.carryOut(r, ev)
+		if (len(r.Reasons) == 0 || slices.Contains(r.Reasons, ev.Reason)) && (r.Guesses || !guess) && sb.tally.completes(r, ev) {
+			sb.carryOut(r, ev)
 		}
 	}
 }
@@ -71,8 +71,8 @@ func (t *tally) completes(r *policy.Reaction, ev *api.Event) bool {
 	return false
 }
 
-func (t *Tenant) carryOut(r *policy.Reaction, cause *api.Event) {
-	have := t.view.Load().record
+func (sb *Sandbox) carryOut(r *policy.Reaction, cause *api.Event) {
+	have := sb.view.Load().record
 	var deeds, labels []string
 	if r.Label != "" && !slices.Contains(have.Labels, r.Label) {
 		deeds, labels = append(deeds, "label "+r.Label), []string{r.Label}
@@ -92,15 +92,15 @@ func (t *Tenant) carryOut(r *policy.Reaction, cause *api.Event) {
 	}
 	if r.Monitor {
 		ev.Kind, ev.Verdict, ev.Detail = api.KindFinding, api.VerdictFlag, "the reaction is only monitored; it would: "+ev.Detail
-		t.record(ev, false)
+		sb.record(ev, false)
 		return
 	}
-	err := t.change((*Tenant).narrow, func(rec *record) {
+	err := sb.change((*Sandbox).narrow, func(rec *record) {
 		rec.Labels, rec.Revoked, rec.CutOff = with(rec.Labels, labels...), with(rec.Revoked, r.Revoke...), rec.CutOff || r.CutOff
 	})
 	if err != nil {
 		ev.Detail += "; " + err.Error()
 	}
 	ev.Actor, ev.Action, ev.Severity = "policy", "react", api.SeverityHigh
-	t.registry.audit(t, ev)
+	sb.registry.audit(sb, ev)
 }

@@ -11,14 +11,14 @@ import (
 
 // What these buckets hold has the version of the state file.
 const (
-	tenantBucket  = "tenants"
+	sandboxBucket = "tenants"
 	lineageBucket = "lineages"
 	budgetBucket  = "budgets"
 	nodeBucket    = "revocations"
 	revokedKey    = "all"
 )
 
-// record is what is stored of a tenant. Its slices are replaced, never changed.
+// record is what is stored of a sandbox. Its slices are replaced, never changed.
 type record struct {
 	Policy  string            `json:"policy"`
 	Lineage string            `json:"lineage"`
@@ -33,7 +33,7 @@ type record struct {
 }
 
 func (r *Registry) store(id string, rec record) error {
-	return r.cfg.State.Bucket(tenantBucket).PutJSON(id, rec)
+	return r.cfg.State.Bucket(sandboxBucket).PutJSON(id, rec)
 }
 
 func (r *Registry) load(ctx context.Context) (err error) {
@@ -43,7 +43,7 @@ func (r *Registry) load(ctx context.Context) (err error) {
 	if _, err := r.cfg.State.Bucket(nodeBucket).GetJSON(revokedKey, &r.revoked); err != nil {
 		return fmt.Errorf("the stored revocations: %w", err)
 	}
-	return r.cfg.State.Bucket(tenantBucket).Each(func(id string, value []byte) error {
+	return r.cfg.State.Bucket(sandboxBucket).Each(func(id string, value []byte) error {
 		var rec record
 		var terms terms
 		err := json.Unmarshal(value, &rec)

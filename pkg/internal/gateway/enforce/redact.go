@@ -32,7 +32,7 @@ type Redaction struct {
 
 // Redaction returns the flow's redaction. Prompt says that the flow leads to a model.
 func (f *Flow) Redaction(w scan.Watch, prompt bool) *Redaction {
-	return &Redaction{Table: redact.NewTable(f.tenant.registry.markerKey), flow: f, watch: w, prompt: prompt}
+	return &Redaction{Table: redact.NewTable(f.sandbox.registry.markerKey), flow: f, watch: w, prompt: prompt}
 }
 
 // Scan scans a whole body or message, which h describes. It returns the text
@@ -58,7 +58,7 @@ func (r *Redaction) Scan(s *scan.Scanner, text []byte, h http.Header) ([]byte, e
 	if err != nil {
 		return nil, refusal.New(api.ReasonTooLarge, "%v: %d lines, or %d MiB", err, redact.MaxLines, redact.MaxBytes>>20)
 	}
-	if err := f.tenant.Reserve(int64(r.Table.Size() - r.reserved)); err != nil {
+	if err := f.sandbox.Reserve(int64(r.Table.Size() - r.reserved)); err != nil {
 		return nil, err
 	}
 	r.reserved = r.Table.Size()
@@ -72,7 +72,7 @@ func (r *Redaction) Scan(s *scan.Scanner, text []byte, h http.Header) ([]byte, e
 }
 
 // Close gives the table's memory back.
-func (r *Redaction) Close() { r.flow.tenant.Release(int64(r.reserved)) }
+func (r *Redaction) Close() { r.flow.sandbox.Release(int64(r.reserved)) }
 
 func (f *Flow) noteRedacted(found scan.Finding) {
 	f.Note(func(ev *api.Event) {
@@ -84,17 +84,17 @@ func (f *Flow) noteRedacted(found scan.Finding) {
 	ev.Verdict, ev.Reason, ev.Action, ev.Severity = api.VerdictFlag, api.ReasonSecret, "redact", api.SeverityLow
 	ev.Detail, ev.Detector, ev.Fingerprint = found.Detail+", which was redacted", found.Detector, found.Fingerprint
 	// A secret that never left is no leak, unless the guest should never have had it.
-	if f.tenant.logFinding(&ev, found); found.Held {
-		f.tenant.react(&ev)
+	if f.sandbox.logFinding(&ev, found); found.Held {
+		f.sandbox.react(&ev)
 	}
 }
 
 // NoteReasoning remembers the secrets that the flow's host wrote in signed text.
 // That text has to go back to it unchanged, and tells it nothing new.
 func (f *Flow) NoteReasoning(text []byte) {
-	for _, m := range f.tenant.Scanner().Locate(text, scan.Watch{}) {
+	for _, m := range f.sandbox.Scanner().Locate(text, scan.Watch{}) {
 		if m.Precise && !m.Held {
-			f.tenant.lineage.remember(writtenBy, f.query.Host, m.Fingerprint)
+			f.sandbox.lineage.remember(writtenBy, f.query.Host, m.Fingerprint)
 		}
 	}
 }

@@ -42,7 +42,7 @@ type Config struct {
 	Pool Pool
 }
 
-// Registry has the tenants of one node. It is safe for concurrent use.
+// Registry has the sandboxes of one node. It is safe for concurrent use.
 type Registry struct {
 	cfg     Config
 	rules   atomic.Pointer[policy.Rules]
@@ -52,25 +52,25 @@ type Registry struct {
 	// markerKey makes the markers of redacted secrets.
 	markerKey []byte
 
-	// changing is read-locked for a change to one tenant, and locked for one to
+	// changing is read-locked for a change to one sandbox, and locked for one to
 	// all. Nothing slower than the disk is waited for under it.
 	changing sync.RWMutex
 	revoked  []string // for every sandbox, new ones too
 	withheld withheld
 
-	mu       sync.RWMutex
-	tenants  map[string]*Tenant
-	byAddr   map[netip.Addr]*Tenant
-	lineages map[string]*lineage
-	held     map[string]*hold
+	mu        sync.RWMutex
+	sandboxes map[string]*Sandbox
+	byAddr    map[netip.Addr]*Sandbox
+	lineages  map[string]*lineage
+	held      map[string]*hold
 
 	stop, stopped chan struct{}
 }
 
-// Open returns a registry with the tenants that the state holds.
+// Open returns a registry with the sandboxes that the state holds.
 func Open(ctx context.Context, cfg Config) (*Registry, error) {
 	r := &Registry{
-		cfg: cfg, tenants: map[string]*Tenant{}, byAddr: map[netip.Addr]*Tenant{},
+		cfg: cfg, sandboxes: map[string]*Sandbox{}, byAddr: map[netip.Addr]*Sandbox{},
 		lineages: map[string]*lineage{}, held: map[string]*hold{},
 		stop: make(chan struct{}), stopped: make(chan struct{}), markerKey: cfg.Broker.DeriveKey("redaction markers"),
 	}
@@ -86,9 +86,9 @@ func Open(ctx context.Context, cfg Config) (*Registry, error) {
 func (r *Registry) Close() error {
 	close(r.stop)
 	<-r.stopped
-	for _, t := range r.All() {
-		t.Unbind()
-		t.flushFolded()
+	for _, sb := range r.All() {
+		sb.Unbind()
+		sb.flushFolded()
 	}
 	return r.saveCounts(0)
 }
@@ -96,7 +96,7 @@ func (r *Registry) Close() error {
 // Rules returns the rules in force.
 func (r *Registry) Rules() *policy.Rules { return r.rules.Load() }
 
-// Spec describes a new tenant.
+// Spec describes a new sandbox.
 type Spec struct {
 	ID string
 	// Policy may be empty if there is a parent, or only one policy.
@@ -105,15 +105,15 @@ type Spec struct {
 	// Parent is the sandbox or snapshot whose placeholders, budgets, labels and
 	// revocations the new one has.
 	Parent string
-	// Snapshot makes a tenant that sends nothing, and is given its parent's later
+	// Snapshot makes a sandbox that sends nothing, and is given its parent's later
 	// labels and revocations, so that a restore cannot roll them back.
 	Snapshot bool
 }
 
-// Add makes a tenant. It reads the secrets that its policy needs.
-func (r *Registry) Add(ctx context.Context, spec Spec) (*Tenant, error) {
+// Add makes a sandbox. It reads the secrets that its policy needs.
+func (r *Registry) Add(ctx context.Context, spec Spec) (*Sandbox, error) {
 	rec := record{Policy: spec.Policy, Lineage: spec.ID, Tags: spec.Tags}
-	var parent *Tenant
+	var parent *Sandbox
 	if spec.Parent != "" {
 		var err error
 		if parent, err = r.find(spec.Parent); err != nil {
@@ -126,7 +126,7 @@ func (r *Registry) Add(ctx context.Context, spec Spec) (*Tenant, error) {
 	if spec.Snapshot {
 		rec.Follows = spec.Parent
 	}
-	var t *Tenant
+	var sb *Sandbox
 	err := r.withTerms(ctx, rec.Lineage, rec.Policy, func(terms terms) (err error) {
 		rec.Policy, rec.Revoked = terms.Policy.Name, r.revoked
 		if parent != nil {
@@ -140,14 +140,14 @@ func (r *Registry) Add(ctx context.Context, spec Spec) (*Tenant, error) {
 			rec.Labels, rec.Revoked, rec.CutOff = from.Labels, with(from.Revoked, r.revoked...), from.CutOff
 		}
 		if err = r.store(spec.ID, rec); err == nil {
-			t, err = r.install(spec.ID, rec, terms)
+			sb, err = r.install(spec.ID, rec, terms)
 		}
 		return err
 	})
-	return t, err
+	return sb, err
 }
 
-func (r *Registry) install(id string, rec record, terms terms) (*Tenant, error) {
+func (r *Registry) install(id string, rec record, terms terms) (*Sandbox, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	l := r.lineages[rec.Lineage]
@@ -159,29 +159,29 @@ func (r *Registry) install(id string, rec record, terms terms) (*Tenant, error) 
 		r.lineages[l.id] = l
 	}
 	l.members++
-	t := newTenant(r, id, l)
-	t.view.Store(t.newView(rec, terms))
-	r.tenants[id] = t
-	return t, nil
+	sb := newSandbox(r, id, l)
+	sb.view.Store(sb.newView(rec, terms))
+	r.sandboxes[id] = sb
+	return sb, nil
 }
 
-// Remove ends a tenant's traffic and forgets it. With the last of a lineage go
+// Remove ends a sandbox's traffic and forgets it. With the last of a lineage go
 // its placeholders and budgets. An id that is not known is no error.
 func (r *Registry) Remove(id string) error {
-	t := r.Get(id)
-	if t == nil {
+	sb := r.Get(id)
+	if sb == nil {
 		return nil
 	}
-	t.Unbind()
-	t.flushFolded()
-	defer t.lock()()
-	if t.removed {
+	sb.Unbind()
+	sb.flushFolded()
+	defer sb.lock()()
+	if sb.removed {
 		return nil
 	}
-	t.removed = true
+	sb.removed = true
 	r.mu.Lock()
-	delete(r.tenants, id)
-	l := t.lineage
+	delete(r.sandboxes, id)
+	l := sb.lineage
 	l.members--
 	last := l.members == 0
 	if last {
@@ -193,35 +193,35 @@ func (r *Registry) Remove(id string) error {
 	if last {
 		err = errors.Join(r.cfg.Broker.Forget(l.id), r.ledger.forget(l.id), l.forget())
 	}
-	return errors.Join(err, r.cfg.State.Bucket(tenantBucket).Delete(id))
+	return errors.Join(err, r.cfg.State.Bucket(sandboxBucket).Delete(id))
 }
 
-// Get returns the tenant with an id, or nil.
-func (r *Registry) Get(id string) *Tenant {
+// Get returns the sandbox with an id, or nil.
+func (r *Registry) Get(id string) *Sandbox {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.tenants[id]
+	return r.sandboxes[id]
 }
 
-func (r *Registry) find(id string) (*Tenant, error) {
-	if t := r.Get(id); t != nil {
-		return t, nil
+func (r *Registry) find(id string) (*Sandbox, error) {
+	if sb := r.Get(id); sb != nil {
+		return sb, nil
 	}
 	return nil, noSandbox(id)
 }
 
-// At returns the tenant that is bound to an address, or nil.
-func (r *Registry) At(addr netip.Addr) *Tenant {
+// At returns the sandbox that is bound to an address, or nil.
+func (r *Registry) At(addr netip.Addr) *Sandbox {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.byAddr[addr.Unmap()]
 }
 
-// All returns every tenant, snapshots too, in no order.
-func (r *Registry) All() []*Tenant {
+// All returns every sandbox, snapshots too, in no order.
+func (r *Registry) All() []*Sandbox {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.Collect(maps.Values(r.tenants))
+	return slices.Collect(maps.Values(r.sandboxes))
 }
 
 // keepHouse does what is due by the clock alone.
@@ -235,10 +235,10 @@ func (r *Registry) keepHouse() {
 			return
 		case <-ticker.C:
 		}
-		for _, t := range r.All() {
-			t.View() // ends the grants that have expired
-			t.logOpenFlows()
-			t.flushFolded()
+		for _, sb := range r.All() {
+			sb.View() // ends the grants that have expired
+			sb.logOpenFlows()
+			sb.flushFolded()
 		}
 		_ = r.saveCounts(unsavedBytes) // what fails is tried again at the next tick
 	}

@@ -27,8 +27,8 @@ const (
 	MaxBuffered = 256 << 20
 )
 
-// Tenant is a sandbox as the rules see it. It is safe for concurrent use.
-type Tenant struct {
+// Sandbox is a sandbox as the rules see it. It is safe for concurrent use.
+type Sandbox struct {
 	ID       string
 	registry *Registry
 	lineage  *lineage
@@ -56,8 +56,8 @@ type Tenant struct {
 	active time.Time
 }
 
-func newTenant(r *Registry, id string, l *lineage) *Tenant {
-	return &Tenant{
+func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
+	return &Sandbox{
 		ID: id, registry: r, lineage: l, active: time.Now(), turns: make(chan struct{}, turnsAtOnce),
 		arrivals: rate.NewLimiter(ConnectionsPerSecond, MaxConnections),
 		slowed:   rate.NewLimiter(1, 1), overruns: rate.NewLimiter(OverrunsPerSecond, OverrunsPerSecond),
@@ -66,95 +66,95 @@ func newTenant(r *Registry, id string, l *lineage) *Tenant {
 	}
 }
 
-// View returns what the tenant may do now.
-func (t *Tenant) View() *View {
-	v := t.view.Load()
+// View returns what the sandbox may do now.
+func (sb *Sandbox) View() *View {
+	v := sb.view.Load()
 	if !v.until.IsZero() && !time.Now().Before(v.until) {
-		t.expireGrants()
-		v = t.view.Load()
+		sb.expireGrants()
+		v = sb.view.Load()
 	}
 	return v
 }
 
-// Bind makes the tenant answer for the traffic from an address.
-func (t *Tenant) Bind(addr netip.Addr) {
-	r := t.registry
+// Bind makes the sandbox answer for the traffic from an address.
+func (sb *Sandbox) Bind(addr netip.Addr) {
+	r := sb.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if r.byAddr[t.addr] == t {
-		delete(r.byAddr, t.addr)
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if r.byAddr[sb.addr] == sb {
+		delete(r.byAddr, sb.addr)
 	}
-	if t.addr = addr; addr.IsValid() {
-		r.byAddr[addr] = t
+	if sb.addr = addr; addr.IsValid() {
+		r.byAddr[addr] = sb
 	}
 }
 
-// Unbind takes the tenant's address away, and ends its connections and flows.
-func (t *Tenant) Unbind() {
-	t.Bind(netip.Addr{})
-	for _, f := range t.running() {
+// Unbind takes the sandbox's address away, and ends its connections and flows.
+func (sb *Sandbox) Unbind() {
+	sb.Bind(netip.Addr{})
+	for _, f := range sb.running() {
 		f.End(errGone)
 	}
-	t.mu.Lock()
-	conns := slices.Collect(maps.Keys(t.conns))
-	t.mu.Unlock()
+	sb.mu.Lock()
+	conns := slices.Collect(maps.Keys(sb.conns))
+	sb.mu.Unlock()
 	for _, conn := range conns {
 		_ = conn.Close()
 	}
 }
 
-// Connect counts a new connection, which is closed if the tenant is unbound. The
+// Connect counts a new connection, which is closed if the sandbox is unbound. The
 // caller waits for pause before it serves it, and calls Disconnect at its end.
-func (t *Tenant) Connect(conn io.Closer) (pause time.Duration, err error) {
-	pause, err = t.Pace(1)
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (sb *Sandbox) Connect(conn io.Closer) (pause time.Duration, err error) {
+	pause, err = sb.Pace(1)
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
 	switch {
-	case !t.addr.IsValid():
+	case !sb.addr.IsValid():
 		return 0, errGone
-	case len(t.conns) >= MaxConnections:
+	case len(sb.conns) >= MaxConnections:
 		return 0, refusal.New(api.ReasonLimit, "the sandbox has %d connections open, which is the limit", MaxConnections)
 	case err != nil:
 		return 0, err
 	}
-	t.conns[conn] = struct{}{}
-	return max(pause, t.queue(connectionCost)), nil
+	sb.conns[conn] = struct{}{}
+	return max(pause, sb.queue(connectionCost)), nil
 }
 
 // Disconnect undoes Connect.
-func (t *Tenant) Disconnect(conn io.Closer) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.conns, conn)
+func (sb *Sandbox) Disconnect(conn io.Closer) {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	delete(sb.conns, conn)
 }
 
-// Quiet returns for how long the tenant has had no flow.
-func (t *Tenant) Quiet() time.Duration {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.flows) > 0 {
+// Quiet returns for how long the sandbox has had no flow.
+func (sb *Sandbox) Quiet() time.Duration {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if len(sb.flows) > 0 {
 		return 0
 	}
-	return time.Since(t.active)
+	return time.Since(sb.active)
 }
 
-func (t *Tenant) running() []*Flow {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Collect(maps.Keys(t.flows))
+func (sb *Sandbox) running() []*Flow {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	return slices.Collect(maps.Keys(sb.flows))
 }
 
 // Reserve counts bytes that are about to be kept in memory, or refuses them.
-func (t *Tenant) Reserve(n int64) error {
-	if t.buffered.Add(n) > MaxBuffered {
-		t.buffered.Add(-n)
+func (sb *Sandbox) Reserve(n int64) error {
+	if sb.buffered.Add(n) > MaxBuffered {
+		sb.buffered.Add(-n)
 		return refusal.New(api.ReasonLimit, "the sandbox has %d MiB of requests waiting to be checked, which is the limit; send fewer at once", MaxBuffered>>20)
 	}
-	t.spend(time.Now(), time.Duration(n)*byteCost)
+	sb.spend(time.Now(), time.Duration(n)*byteCost)
 	return nil
 }
 
 // Release undoes Reserve.
-func (t *Tenant) Release(n int64) { t.buffered.Add(-n) }
+func (sb *Sandbox) Release(n int64) { sb.buffered.Add(-n) }

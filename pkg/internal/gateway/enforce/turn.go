@@ -19,13 +19,13 @@ var turnsAtOnce = max(1, runtime.GOMAXPROCS(0)/2)
 
 // turn is one goroutine's place among its sandbox's turns.
 type turn struct {
-	tenant  *Tenant
+	sandbox *Sandbox
 	ctx     context.Context
 	holding bool
 	since   time.Time
 }
 
-func (f *Flow) turn() turn { return turn{tenant: f.tenant, ctx: f.ctx} }
+func (f *Flow) turn() turn { return turn{sandbox: f.sandbox, ctx: f.ctx} }
 
 // Take waits for a turn, unless it has one or its context ends.
 func (t *turn) Take() error {
@@ -33,20 +33,20 @@ func (t *turn) Take() error {
 		return nil
 	}
 	select {
-	case t.tenant.turns <- struct{}{}:
+	case t.sandbox.turns <- struct{}{}:
 	default:
 		select {
-		case t.tenant.turns <- struct{}{}:
+		case t.sandbox.turns <- struct{}{}:
 		case <-t.ctx.Done():
 			return context.Cause(t.ctx)
 		}
 	}
 	t.since = time.Now()
-	if wait := t.tenant.ration.wait(t.since); wait > 0 {
+	if wait := t.sandbox.ration.wait(t.since); wait > 0 {
 		select {
 		case t.since = <-time.After(wait):
 		case <-t.ctx.Done():
-			<-t.tenant.turns
+			<-t.sandbox.turns
 			return context.Cause(t.ctx)
 		}
 	}
@@ -61,13 +61,13 @@ func (t *turn) Yield() {
 	}
 	t.holding = false
 	now := time.Now()
-	t.tenant.spend(now, now.Sub(t.since))
-	<-t.tenant.turns
+	t.sandbox.spend(now, now.Sub(t.since))
+	<-t.sandbox.turns
 }
 
 // InTurn does work when it is the sandbox's turn, unless ctx ends first.
-func (t *Tenant) InTurn(ctx context.Context, work func() error) error {
-	turn := turn{tenant: t, ctx: ctx}
+func (sb *Sandbox) InTurn(ctx context.Context, work func() error) error {
+	turn := turn{sandbox: sb, ctx: ctx}
 	if err := turn.Take(); err != nil {
 		return err
 	}
@@ -77,8 +77,8 @@ func (t *Tenant) InTurn(ctx context.Context, work func() error) error {
 
 // Handshake gives shake a connection that holds a turn from each read until the
 // next read or write. Once shake has returned, it is an ordinary one.
-func (t *Tenant) Handshake(ctx context.Context, conn net.Conn, shake func(net.Conn) error) error {
-	c := &shaking{Conn: conn, turn: turn{tenant: t, ctx: ctx}}
+func (sb *Sandbox) Handshake(ctx context.Context, conn net.Conn, shake func(net.Conn) error) error {
+	c := &shaking{Conn: conn, turn: turn{sandbox: sb, ctx: ctx}}
 	defer func() {
 		c.turn.Yield()
 		c.over = true
@@ -113,7 +113,7 @@ type room struct {
 }
 
 func (r *room) Reserve(n int) error {
-	err := r.tenant.Reserve(int64(n))
+	err := r.sandbox.Reserve(int64(n))
 	if err == nil {
 		r.kept += int64(n)
 	}
@@ -122,7 +122,7 @@ func (r *room) Reserve(n int) error {
 
 // DropBody says that the request's body is no longer in memory.
 func (f *Flow) DropBody() {
-	f.tenant.Release(f.room.kept)
+	f.sandbox.Release(f.room.kept)
 	f.room.kept = 0
 }
 
@@ -140,7 +140,7 @@ func (f *Flow) Scan(scan func(*scan.Scanner) error) error {
 	if !f.Scans() {
 		return nil
 	}
-	return f.tenant.InTurn(f.ctx, func() error { return scan(f.tenant.Scanner()) })
+	return f.sandbox.InTurn(f.ctx, func() error { return scan(f.sandbox.Scanner()) })
 }
 
 // Guard is the scanner's, but takes turns, and holds none while it waits for the sender.
@@ -149,7 +149,7 @@ func (f *Flow) Guard(body io.Reader, h http.Header, w scan.Watch) io.ReadCloser 
 		return io.NopCloser(body)
 	}
 	source := &turnTaker{turn: f.turn(), body: body}
-	return guard{f.tenant.Scanner().Guard(source, h, w), source}
+	return guard{f.sandbox.Scanner().Guard(source, h, w), source}
 }
 
 // turnTaker takes a turn after each read, for the scan of what was read.

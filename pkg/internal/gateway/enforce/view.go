@@ -20,10 +20,10 @@ type terms struct {
 	Wallet *broker.Wallet
 }
 
-// View is what a tenant may do at one moment. A change replaces it whole.
+// View is what a sandbox may do at one moment. A change replaces it whole.
 type View struct {
 	terms
-	Subject policy.Subject
+	Sandbox policy.Sandbox
 
 	record   record
 	withheld withheld
@@ -35,17 +35,17 @@ type View struct {
 	names map[string]bool
 }
 
-func (t *Tenant) newView(rec record, terms terms) *View {
+func (sb *Sandbox) newView(rec record, terms terms) *View {
 	v := &View{
-		terms: terms, record: rec, withheld: t.registry.withheld, names: map[string]bool{},
-		Subject: policy.Subject{ID: t.ID, Labels: rec.Labels, Tags: rec.Tags},
+		terms: terms, record: rec, withheld: sb.registry.withheld, names: map[string]bool{},
+		Sandbox: policy.Sandbox{ID: sb.ID, Labels: rec.Labels, Tags: rec.Tags},
 	}
 	for _, g := range rec.Grants {
 		if !g.Expires.IsZero() && (v.until.IsZero() || g.Expires.Before(v.until)) {
 			v.until = g.Expires
 		}
 		if grant, err := policy.NewGrant(g.ID, g.Host, g.Method, g.Path); err == nil && !usedUp(g) {
-			v.Subject.Grants = append(v.Subject.Grants, grant)
+			v.Sandbox.Grants = append(v.Sandbox.Grants, grant)
 		}
 	}
 	return v
@@ -77,7 +77,7 @@ func (r *Registry) withTerms(ctx context.Context, lineage, name string, use func
 	return context.Cause(ctx)
 }
 
-// standingTerms are those of a tenant that exists. If its policy has left the
+// standingTerms are those of a sandbox that exists. If its policy has left the
 // rules, it is allowed nothing until that comes back or it is given another.
 func (r *Registry) standingTerms(ctx context.Context, rules *policy.Rules, rec record) (terms, error) {
 	from := rules
@@ -98,7 +98,7 @@ func (r *Registry) standingTerms(ctx context.Context, rules *policy.Rules, rec r
 var errCutOff = refusal.New(api.ReasonCutOff, "this sandbox has been cut off from the network; only an operator can undo that")
 
 // decide is the policy's decision, with what else refuses a query outright.
-func (v *View) decide(s *policy.Subject, q *policy.Query) policy.Decision {
+func (v *View) decide(s *policy.Sandbox, q *policy.Query) policy.Decision {
 	if v.record.CutOff {
 		return policy.Decision{Refusal: errCutOff}
 	}
@@ -144,10 +144,10 @@ func (v *View) mayUse(names []string, host string, claimed *View) *refusal.Error
 }
 
 // Describe fills in what the rules know of a sandbox.
-func (t *Tenant) Describe(s *api.Sandbox) {
-	v := t.View()
+func (sb *Sandbox) Describe(s *api.Sandbox) {
+	v := sb.View()
 	s.Policy, s.Labels, s.CutOff = v.Policy.Name, v.record.Labels, v.record.CutOff
-	s.Grants, s.Budgets, s.Credentials = v.grants(), t.budgets(v), nil
+	s.Grants, s.Budgets, s.Credentials = v.grants(), sb.budgets(v), nil
 	for _, c := range v.Policy.Credentials {
 		s.Credentials = append(s.Credentials, api.Credential{Name: c.Name(), Type: c.Type(), Revoked: v.revoked(c.Name())})
 	}

@@ -159,8 +159,8 @@ func (a *answer) set(contentType string, body []byte) {
 	}
 }
 
-func (a *answer) send(t *enforce.Tenant, c client) {
-	time.Sleep(t.Backoff(a.refused))
+func (a *answer) send(sb *enforce.Sandbox, c client) {
+	time.Sleep(sb.Backoff(a.refused))
 	if a.gitResult != "" {
 		a.reportToGit(c)
 	}
@@ -181,6 +181,6 @@ func (c *conn) reject(client client, req *http.Request, ev api.Event, refused *r
 	a := newAnswer(refused, ev.ID, r)
 	refused.Describe(&ev)
 	ev.Status = a.status
-	c.tenant.Log(&ev)
-	a.send(c.tenant, client)
+	c.sandbox.Log(&ev)
+	a.send(c.sandbox, client)
 }

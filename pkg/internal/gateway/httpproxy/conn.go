@@ -41,10 +41,10 @@ var (
 
 // conn is one connection from a guest.
 type conn struct {
-	server *Server
-	tenant *enforce.Tenant
-	share  *share
-	raw    *net.TCPConn
+	server  *Server
+	sandbox *enforce.Sandbox
+	share   *share
+	raw     *net.TCPConn
 	// ctx ends when the server stops.
 	ctx context.Context
 	// event is what all of the connection's records share. Its DstHost is empty
@@ -68,10 +68,10 @@ func endpoint(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(a.Addr().Unmap(), a.Port())
 }
 
-func newConn(ctx context.Context, s *Server, t *enforce.Tenant, raw *net.TCPConn) *conn {
+func newConn(ctx context.Context, s *Server, sb *enforce.Sandbox, raw *net.TCPConn) *conn {
 	from, to := endpoint(raw.RemoteAddr()), endpoint(raw.LocalAddr())
-	host, _ := t.Names().Name(to.Addr())
-	return &conn{server: s, tenant: t, raw: raw, ctx: ctx, event: api.Event{
+	host, _ := sb.Names().Name(to.Addr())
+	return &conn{server: s, sandbox: sb, raw: raw, ctx: ctx, event: api.Event{
 		Kind: api.KindConn, ConnID: flowlog.NewID(), Protocol: string(policy.TCP),
 		SrcIP: from.Addr().String(), SrcPort: from.Port(), DstHost: host, DstIP: to.Addr().String(), DstPort: to.Port(),
 	}}
@@ -81,8 +81,8 @@ func newConn(ctx context.Context, s *Server, t *enforce.Tenant, raw *net.TCPConn
 func (c *conn) host() string { return cmp.Or(c.event.DstHost, c.event.DstIP) }
 
 func (c *conn) route(host string) policy.Route {
-	v := c.tenant.View()
-	return v.Policy.Route(&v.Subject, host, c.event.DstPort)
+	v := c.sandbox.View()
+	return v.Policy.Route(&v.Sandbox, host, c.event.DstPort)
 }
 
 // serve picks the protocol: by the rules where they name one, and otherwise by
@@ -102,7 +102,7 @@ func (c *conn) serve() {
 	}
 
 	wait, port := HeadTimeout, c.event.DstPort
-	if hint := c.tenant.Names().Hint(endpoint(c.raw.LocalAddr()).Addr()); protocol == "" && port != 80 && port != 443 && c.route(hint).Protocol == "" {
+	if hint := c.sandbox.Names().Hint(endpoint(c.raw.LocalAddr()).Addr()); protocol == "" && port != 80 && port != 443 && c.route(hint).Protocol == "" {
 		wait = oddPortTimeout
 	}
 	_ = c.raw.SetDeadline(time.Now().Add(wait))
@@ -154,7 +154,7 @@ func (c *conn) hand(protocol policy.Protocol) bool {
 	_ = c.raw.SetDeadline(time.Time{})
 	ev := c.event
 	ev.Protocol, ev.DstHost = string(protocol), c.host()
-	serve(ctx, c.raw, c.tenant, ev)
+	serve(ctx, c.raw, c.sandbox, ev)
 	return true
 }
 
@@ -186,11 +186,11 @@ func (c *conn) serveHTTP(stream net.Conn, negotiated string) {
 // unused logs a connection that brought no request, unless one could have passed.
 func (c *conn) unused() {
 	host := c.host()
-	if hint := c.tenant.Names().Hint(endpoint(c.raw.LocalAddr()).Addr()); c.event.DstHost == "" && hint != "" {
+	if hint := c.sandbox.Names().Hint(endpoint(c.raw.LocalAddr()).Addr()); c.event.DstHost == "" && hint != "" {
 		host, c.event.DstHost = hint, hint
 	}
 	if c.route(host).Protocol == "" {
-		c.refuse(refusal.New(api.ReasonNoRule, "no rule of the policy %q allows this host and port", c.tenant.View().Policy.Name))
+		c.refuse(refusal.New(api.ReasonNoRule, "no rule of the policy %q allows this host and port", c.sandbox.View().Policy.Name))
 	}
 }
 
@@ -205,7 +205,7 @@ func (c *conn) log(why error) {
 	if refused := refusal.As(why); refused != nil {
 		ev := c.event
 		refused.Describe(&ev)
-		c.tenant.Log(&ev)
+		c.sandbox.Log(&ev)
 	}
 }
 
@@ -214,7 +214,7 @@ func (c *conn) survive() {
 	if fault := recover(); fault == http.ErrAbortHandler { //nolint:errorlint // it is compared by identity
 		panic(fault)
 	} else if fault != nil {
-		c.server.Log.Error("a connection met a fault in Weir", "sandbox", c.tenant.ID, "stack", string(debug.Stack()))
+		c.server.Log.Error("a connection met a fault in Weir", "sandbox", c.sandbox.ID, "stack", string(debug.Stack()))
 		c.refuse(errFault)
 		_ = c.Close()
 	}

@@ -15,7 +15,7 @@ import (
 // has a restorer, it passes every byte on as it comes.
 type events struct {
 	body     io.ReadCloser
-	tenant   *enforce.Tenant
+	sandbox  *enforce.Sandbox
 	meter    *meter
 	splitter *llm.Splitter
 	restorer *redact.Restorer
@@ -30,7 +30,7 @@ type events struct {
 
 // readEvents has a reply's body metered, and its markers restored.
 func (x *exchange) readEvents(resp *http.Response) {
-	e := &events{body: resp.Body, tenant: x.conn.tenant, meter: x.meter, splitter: llm.NewSplitter(x.endpoint.API, resp.Header.Get("Content-Type"))}
+	e := &events{body: resp.Body, sandbox: x.conn.sandbox, meter: x.meter, splitter: llm.NewSplitter(x.endpoint.API, resp.Header.Get("Content-Type"))}
 	if x.endpoint.API != llm.None && x.redaction != nil && x.redaction.Table.Restores() && resp.Header["Content-Encoding"] == nil {
 		e.restorer, resp.ContentLength = redact.NewRestorer(x.redaction.Table), -1
 		for _, name := range []string{"Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
@@ -69,7 +69,7 @@ func (e *events) fill(p []byte) (int, error) {
 		e.pass(e.restorer.Flush())
 	}
 	if more := e.splitter.Held() - e.reserved; more > 0 {
-		if refused := e.tenant.Reserve(int64(more)); refused != nil {
+		if refused := e.sandbox.Reserve(int64(more)); refused != nil {
 			return 0, refused
 		}
 		e.reserved += more
@@ -85,7 +85,7 @@ func (e *events) pass(ready [][]byte) {
 
 func (e *events) Close() error {
 	e.mu.Lock()
-	e.tenant.Release(int64(e.reserved))
+	e.sandbox.Release(int64(e.reserved))
 	e.reserved, e.closed = 0, true
 	e.mu.Unlock()
 	return e.body.Close()

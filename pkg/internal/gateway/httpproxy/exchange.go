@@ -90,7 +90,7 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 		x.endpoint = llm.Endpoint{}
 	}
 	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
-	f, err := c.tenant.Open(context.Background(), &x.query, ev)
+	f, err := c.sandbox.Open(context.Background(), &x.query, ev)
 	x.flow = f
 	defer f.DropBody()
 	defer func() {
@@ -176,7 +176,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 	if out.Query != "" || x.bareQuery {
 		call.Target += "?" + out.Query
 	}
-	call.Via = x.conn.tenant.View().Rules.Upstream(out.Host)
+	call.Via = x.conn.sandbox.View().Rules.Upstream(out.Host)
 	return x.conn.share.pool.Do(f.Context(), call)
 }
 
@@ -222,7 +222,7 @@ func (x *exchange) Sent(n int, err error) error {
 // Interim passes on a reply such as 103 Early Hints.
 func (x *exchange) Interim(status int, header http.Header) {
 	dropHopByHop(header)
-	x.conn.tenant.Scrubber().Header(header, x.flow.Scrubbed)
+	x.conn.sandbox.Scrubber().Header(header, x.flow.Scrubbed)
 	x.client.interim(status, header)
 }
 
@@ -275,7 +275,7 @@ func (x *exchange) finish(err error) {
 	switch {
 	case err == nil || x.complete:
 	case answer != nil && !x.begun:
-		answer.send(x.conn.tenant, x.client)
+		answer.send(x.conn.sandbox, x.client)
 	case answer != nil:
 		x.client.abort(answer.trailer)
 	default:

@@ -31,7 +31,7 @@ func (x *exchange) inspect() error {
 	x.watch = x.flow.Watch(x.use.Expected)
 	var err error
 	if x.flow.Scans() {
-		err = x.conn.tenant.Scanner().Head(r, x.watch)
+		err = x.conn.sandbox.Scanner().Head(r, x.watch)
 	}
 	if err == nil && whole && len(body) > 0 {
 		err = x.flow.Scan(func(s *scan.Scanner) error {

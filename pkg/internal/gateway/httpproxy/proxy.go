@@ -38,14 +38,14 @@ const (
 // Handler serves a connection in a protocol other than HTTP, and logs it. The
 // event has the connection's id, its addresses and its host. Ctx ends when the
 // guest has left.
-type Handler = func(ctx context.Context, conn net.Conn, t *enforce.Tenant, ev api.Event)
+type Handler = func(ctx context.Context, conn net.Conn, sb *enforce.Sandbox, ev api.Event)
 
 // Config is what a Server needs.
 type Config struct {
-	Tenants *enforce.Registry
-	Dialer  *dial.Dialer
-	// Leaf returns a certificate for one name, which the tenant's guest trusts.
-	Leaf     func(t *enforce.Tenant, name string) (*tls.Certificate, error)
+	Sandboxes *enforce.Registry
+	Dialer    *dial.Dialer
+	// Leaf returns a certificate for one name, which the sandbox's guest trusts.
+	Leaf     func(sb *enforce.Sandbox, name string) (*tls.Certificate, error)
 	Handlers map[policy.Protocol]Handler
 	Log      hclog.Logger
 }
@@ -58,7 +58,7 @@ type Server struct {
 
 	mu     sync.Mutex
 	conns  map[*conn]struct{}
-	shares map[*enforce.Tenant]*share
+	shares map[*enforce.Sandbox]*share
 }
 
 // share is what one sandbox's connections have in common.
@@ -72,7 +72,7 @@ type share struct {
 
 // New returns a proxy that is ready to Serve.
 func New(cfg Config) *Server {
-	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, shares: map[*enforce.Tenant]*share{}}
+	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, shares: map[*enforce.Sandbox]*share{}}
 }
 
 // Serve accepts connections on which RemoteAddr is a guest, and LocalAddr the
@@ -114,16 +114,16 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	tcp, ok := raw.(*net.TCPConn)
-	var t *enforce.Tenant
+	var sb *enforce.Sandbox
 	if ok {
-		t = s.Tenants.At(endpoint(raw.RemoteAddr()).Addr())
+		sb = s.Sandboxes.At(endpoint(raw.RemoteAddr()).Addr())
 	}
-	if t == nil {
+	if sb == nil {
 		_ = raw.Close()
 		return
 	}
-	c := newConn(ctx, s, t, tcp)
-	pause, err := t.Connect(c)
+	c := newConn(ctx, s, sb, tcp)
+	pause, err := sb.Connect(c)
 	if err != nil {
 		c.refuse(err)
 		_ = c.Close()
@@ -131,10 +131,10 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	}
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
-	if s.shares[t] == nil {
-		s.shares[t] = &share{pool: origin.NewPool(s.Dialer), largeHeads: make(chan struct{}, MaxLargeHeads)}
+	if s.shares[sb] == nil {
+		s.shares[sb] = &share{pool: origin.NewPool(s.Dialer), largeHeads: make(chan struct{}, MaxLargeHeads)}
 	}
-	c.share = s.shares[t]
+	c.share = s.shares[sb]
 	s.mu.Unlock()
 
 	s.run(c, func() {
@@ -154,7 +154,7 @@ func (s *Server) run(c *conn, serve func()) {
 				return
 			}
 			_ = c.Close()
-			c.tenant.Disconnect(c)
+			c.sandbox.Disconnect(c)
 			s.mu.Lock()
 			delete(s.conns, c)
 			s.mu.Unlock()
@@ -194,14 +194,14 @@ func (s *Server) sweepPools(all bool) {
 	s.mu.Lock()
 	shares := maps.Clone(s.shares)
 	s.mu.Unlock()
-	for t, share := range shares {
-		if !all && s.Tenants.Get(t.ID) == t {
+	for sb, share := range shares {
+		if !all && s.Sandboxes.Get(sb.ID) == sb {
 			share.pool.Sweep()
 			continue
 		}
 		share.pool.Close()
 		s.mu.Lock()
-		delete(s.shares, t)
+		delete(s.shares, sb)
 		s.mu.Unlock()
 	}
 }

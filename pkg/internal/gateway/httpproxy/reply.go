@@ -39,7 +39,7 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 			x.readEvents(resp)
 		}
 	}
-	scrubber, hit := x.conn.tenant.Scrubber(), f.Scrubbed
+	scrubber, hit := x.conn.sandbox.Scrubber(), f.Scrubbed
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
 	} else if err := scrubber.Reply(resp, hit); err != nil {

@@ -55,7 +55,7 @@ func guestTLS() *tls.Config {
 		},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			c := hello.Conn.(*greeting).conn
-			return c.server.Leaf(c.tenant, c.host())
+			return c.server.Leaf(c.sandbox, c.host())
 		},
 	}
 }
@@ -75,8 +75,8 @@ func (g *greeting) judge(hello *tls.ClientHelloInfo) error {
 		return errDoT
 	}
 	if c.route(c.host()).Passthrough {
-		v := c.tenant.View()
-		d := v.Policy.Decide(&v.Subject, &policy.Query{Protocol: policy.HTTP, Host: c.host(), Port: c.event.DstPort})
+		v := c.sandbox.View()
+		d := v.Policy.Decide(&v.Sandbox, &policy.Query{Protocol: policy.HTTP, Host: c.host(), Port: c.event.DstPort})
 		if g.passed = d.Refusal == nil && d.Passthrough; g.passed {
 			return errPassthrough
 		}
@@ -89,7 +89,7 @@ func (c *conn) serveTLS() {
 	c.event.Protocol = "tls"
 	g := &greeting{conn: c, hello: new(bytes.Buffer)}
 	secured := tls.Server(g, c.server.tls)
-	err := c.tenant.Handshake(c.ctx, c.raw, func(conn net.Conn) error {
+	err := c.sandbox.Handshake(c.ctx, c.raw, func(conn net.Conn) error {
 		g.Conn = conn
 		return secured.HandshakeContext(context.Background())
 	})

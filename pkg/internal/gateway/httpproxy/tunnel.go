@@ -21,7 +21,7 @@ const halfOpenTimeout = 10 * time.Minute
 func (c *conn) tunnel(protocol policy.Protocol, in io.Reader) {
 	q, ev := &policy.Query{Protocol: protocol, Host: c.host(), Port: c.event.DstPort}, c.event
 	ev.DstHost, ev.Uninspected = q.Host, true
-	f, err := c.tenant.Open(c.ctx, q, ev)
+	f, err := c.sandbox.Open(c.ctx, q, ev)
 	if err == nil && len(f.Decision().Asks) > 0 {
 		c.watch(func() { f.End(errLeft) })
 	}

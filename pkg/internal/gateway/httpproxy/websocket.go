@@ -64,10 +64,10 @@ func (x *exchange) upgrade(reply *origin.Reply) error {
 // messages calls pass for each message of one direction, which counts against
 // the sandbox's memory until then.
 func (x *exchange) messages(in io.Reader, fromGuest bool, pass func(websocket.Kind, []byte) error) error {
-	t, kept := x.conn.tenant, int64(0)
-	defer func() { t.Release(kept) }()
+	sb, kept := x.conn.sandbox, int64(0)
+	defer func() { sb.Release(kept) }()
 	reader := websocket.NewReader(in, fromGuest, func(n int) error {
-		err := t.Reserve(int64(n))
+		err := sb.Reserve(int64(n))
 		if err == nil {
 			kept += int64(n)
 		}
@@ -91,13 +91,13 @@ func (x *exchange) messages(in io.Reader, fromGuest bool, pass func(websocket.Ki
 		if err := pass(kind, message); err != nil {
 			return unaddressed(err)
 		}
-		t.Release(size)
+		sb.Release(size)
 		kept -= size
 	}
 }
 
 func (x *exchange) messagesOut(guest io.Reader, server io.Writer) error {
-	f, scanner := x.flow, x.conn.tenant.Scanner()
+	f, scanner := x.flow, x.conn.sandbox.Scanner()
 	stream := scanner.Stream(x.watch)
 	defer func() { stream.Close() }()
 	return x.messages(guest, true, func(kind websocket.Kind, message []byte) (err error) {
@@ -158,7 +158,7 @@ func (x *exchange) messagesIn(server io.Reader, guest io.Writer) (closed bool, e
 		}
 		closed = closed || kind == websocket.Close
 		for _, message := range ready {
-			if _, err := guest.Write(websocket.Frame(kind, x.conn.tenant.Scrubber().Bytes(message, f.Scrubbed), false)); err != nil {
+			if _, err := guest.Write(websocket.Frame(kind, x.conn.sandbox.Scrubber().Bytes(message, f.Scrubbed), false)); err != nil {
 				return err
 			}
 		}

@@ -138,7 +138,7 @@ func (s *session) prepared(name string) (p *prepared, err error) {
 func (s *session) read(text string) (p *prepared, why *pgproto3.ErrorResponse, err error) {
 	p = &prepared{text: text, size: 2*len(text) + 256}
 	var tooLarge error
-	err = s.tenant.InTurn(s.flow.Context(), func() error {
+	err = s.sandbox.InTurn(s.flow.Context(), func() error {
 		p.statements, tooLarge = pgsql.Parse(text)
 		return nil
 	})
@@ -160,12 +160,12 @@ func (s *session) read(text string) (p *prepared, why *pgproto3.ErrorResponse, e
 				"the server's settings may have it read this text in another way than Weir; keep client_encoding and standard_conforming_strings at their defaults")), nil
 		}
 	}
-	v := s.tenant.View()
+	v := s.sandbox.View()
 	for _, st := range p.statements {
 		if st.Misleads != "" {
 			return nil, s.logRefusal(refusal.New(api.ReasonAmbiguous, "with this value of %s, the server would read statements in another way than Weir", st.Misleads)), nil
 		}
-		if v.Policy.Decide(&v.Subject, s.queryFor(st, nil)).Refusal == nil {
+		if v.Policy.Decide(&v.Sandbox, s.queryFor(st, nil)).Refusal == nil {
 			continue
 		}
 		f, err := s.begin(st, nil)
@@ -187,7 +187,7 @@ func (s *session) queryFor(st *pgsql.Statement, shown func() string) *policy.Que
 func (s *session) begin(st *pgsql.Statement, shown func() string) (*enforce.Flow, error) {
 	ev := s.event
 	ev.Method, ev.Statement = st.Command, st.Text
-	f, err := s.tenant.Open(s.flow.Context(), s.queryFor(st, shown), ev)
+	f, err := s.sandbox.Open(s.flow.Context(), s.queryFor(st, shown), ev)
 	if err == nil {
 		err = f.Use(ev.Credentials...)
 	}
@@ -269,7 +269,7 @@ func (s *session) logRefusal(err error) *pgproto3.ErrorResponse {
 	ev, refused := s.event, cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the connection has ended"))
 	ev.ID = flowlog.NewID()
 	refused.Describe(&ev)
-	s.tenant.Log(&ev)
+	s.sandbox.Log(&ev)
 	return errorResponse("ERROR", refused, ev.ID)
 }
 

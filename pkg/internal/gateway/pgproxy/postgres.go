@@ -42,24 +42,24 @@ const (
 // Server serves guests' connections. It is safe for concurrent use.
 type Server struct {
 	dialer *dial.Dialer
-	leaf   func(*enforce.Tenant, string) (*tls.Certificate, error)
+	leaf   func(*enforce.Sandbox, string) (*tls.Certificate, error)
 	// sessions finds a *session by its cancelKey.
 	sessions sync.Map
 }
 
 // cancelKey is one of Weir's own making, and works only in its sandbox.
 type cancelKey struct {
-	tenant *enforce.Tenant
-	key    string
+	sandbox *enforce.Sandbox
+	key     string
 }
 
 // New returns a server that presents leaf's certificates to guests.
-func New(dialer *dial.Dialer, leaf func(*enforce.Tenant, string) (*tls.Certificate, error)) *Server {
+func New(dialer *dial.Dialer, leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)) *Server {
 	return &Server{dialer: dialer, leaf: leaf}
 }
 
 // Serve serves one connection, which ev describes, and logs it.
-func (srv *Server) Serve(ctx context.Context, conn net.Conn, t *enforce.Tenant, ev api.Event) {
+func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox, ev api.Event) {
 	ev.Kind = api.KindSQL
 	_ = conn.SetDeadline(time.Now().Add(LoginTimeout))
 	leaf := func(serverName string) (*tls.Certificate, error) {
@@ -67,11 +67,11 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, t *enforce.Tenant, 
 		if _, nameless := netip.ParseAddr(ev.DstHost); err != nil || name != ev.DstHost && nameless != nil {
 			return nil, refusal.New(api.ReasonHostMismatch, "the TLS handshake names another host than the connection is for")
 		}
-		return srv.leaf(t, name)
+		return srv.leaf(sb, name)
 	}
 	var g *guest
 	var o *opening
-	err := t.Handshake(ctx, conn, func(conn net.Conn) (err error) {
+	err := sb.Handshake(ctx, conn, func(conn net.Conn) (err error) {
 		g = &guest{peer: newPeer(conn), conn: conn}
 		o, err = g.greet(leaf)
 		return err
@@ -80,26 +80,26 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, t *enforce.Tenant, 
 		refused := cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the client did not say what it wanted"))
 		ev.ID = flowlog.NewID()
 		refused.Describe(&ev)
-		t.Log(&ev)
+		sb.Log(&ev)
 		_ = g.send(errorResponse("FATAL", refused, ev.ID))
 		return
 	}
 	if o.cancel != nil {
-		if s, ok := srv.sessions.Load(cancelKey{t, string(o.cancel)}); ok {
+		if s, ok := srv.sessions.Load(cancelKey{sb, string(o.cancel)}); ok {
 			s.(*session).cancel()
 		}
 		return
 	}
 
 	ev.Database = o.database
-	s := &session{tenant: t, guest: g, event: ev, query: policy.Query{Protocol: policy.Postgres, Host: ev.DstHost, Port: ev.DstPort, Database: o.database}}
-	if s.flow, err = t.Open(ctx, &s.query, ev); err == nil {
+	s := &session{sandbox: sb, guest: g, event: ev, query: policy.Query{Protocol: policy.Postgres, Host: ev.DstHost, Port: ev.DstPort, Database: o.database}}
+	if s.flow, err = sb.Open(ctx, &s.query, ev); err == nil {
 		err = srv.open(s, o)
 	}
 	if err == nil {
 		key := &pgproto3.BackendKeyData{ProcessID: s.server.PID, SecretKey: make([]byte, 4)}
 		_, _ = rand.Read(key.SecretKey)
-		found := cancelKey{t, string(append(binary.BigEndian.AppendUint32(nil, key.ProcessID), key.SecretKey...))}
+		found := cancelKey{sb, string(append(binary.BigEndian.AppendUint32(nil, key.ProcessID), key.SecretKey...))}
 		srv.sessions.Store(found, s)
 		err = s.relay(key)
 		srv.sessions.Delete(found)

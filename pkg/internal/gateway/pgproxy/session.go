@@ -25,13 +25,13 @@ var errGoodbye = errors.New("the connection was closed")
 
 // session is one connection. One goroutine reads the guest, and another the server.
 type session struct {
-	tenant *enforce.Tenant
-	query  policy.Query
-	event  api.Event
-	flow   *enforce.Flow
-	guest  *guest
-	server *server
-	ledger ledger
+	sandbox *enforce.Sandbox
+	query   policy.Query
+	event   api.Event
+	flow    *enforce.Flow
+	guest   *guest
+	server  *server
+	ledger  ledger
 	// readOnly says that the server was put in its read-only mode.
 	readOnly bool
 	// loginState is the SQLSTATE with which the server refused Weir's login.
@@ -80,8 +80,8 @@ func (s *session) next(handle func(message) error) error {
 	}
 	_, size, err := s.guest.header()
 	if err == nil && size > bufferLen && size <= MaxMessage {
-		if err = s.tenant.Reserve(int64(size)); err == nil {
-			defer s.tenant.Release(int64(size))
+		if err = s.sandbox.Reserve(int64(size)); err == nil {
+			defer s.sandbox.Release(int64(size))
 		}
 	}
 	var m message
@@ -144,12 +144,12 @@ func (s *session) request(m message) error {
 
 // keepsItsRights ends a session that may write, once the rules let none be opened.
 func (s *session) keepsItsRights() error {
-	v := s.tenant.View()
+	v := s.sandbox.View()
 	if v == s.view || s.readOnly {
 		return nil
 	}
 	s.view = v
-	if d := v.Policy.Decide(&v.Subject, &s.query); d.Refusal == nil && d.ReadOnly {
+	if d := v.Policy.Decide(&v.Sandbox, &s.query); d.Refusal == nil && d.ReadOnly {
 		return &refusal.Error{Reason: api.ReasonRule, Rule: d.Rule.Name, RuleAt: d.Rule.At, Detail: "only reads are allowed now; connect again"}
 	}
 	return nil
@@ -229,7 +229,7 @@ func (s *session) copyIn(c *call) error {
 			return nil
 		}
 		f := c.flows[len(c.flows)-1]
-		rows := s.tenant.Scanner().Stream(f.Watch(nil))
+		rows := s.sandbox.Scanner().Stream(f.Watch(nil))
 		for more := true; more; {
 			err := s.next(func(m message) (err error) {
 				if s.ledger.holds(func() bool { return c.done }) {

@@ -62,9 +62,9 @@ func (c *command) admit(ctx context.Context, facts *git.Facts, words []byte) (*e
 	ev := c.event
 	ev.Method, ev.Path = facts.Operation, facts.Repo
 	for _, ref := range facts.Refs[:min(len(facts.Refs), 32)] {
-		ev.Args = append(ev.Args, c.tenant.Scanner().Mask(ref))
+		ev.Args = append(ev.Args, c.sandbox.Scanner().Mask(ref))
 	}
-	f, err := c.tenant.Open(ctx, c.query(facts), ev)
+	f, err := c.sandbox.Open(ctx, c.query(facts), ev)
 	if err != nil {
 		return f, err
 	}
@@ -121,7 +121,7 @@ func (c *command) carry(facts *git.Facts) error {
 	answered := make(chan struct{}, 2)
 	for to, from := range map[io.Writer]io.Reader{c.guest: stdout, c.guest.Stderr(): stderr} {
 		go func() {
-			_, _ = io.Copy(counted{to, f.Received}, c.tenant.Scrubber().Reader(from, f.Scrubbed))
+			_, _ = io.Copy(counted{to, f.Received}, c.sandbox.Scrubber().Reader(from, f.Scrubbed))
 			answered <- struct{}{}
 		}()
 	}
@@ -147,7 +147,7 @@ func (c *command) carry(facts *git.Facts) error {
 
 // converse passes on a dialogue, in which nothing can be kept back for later.
 func (c *command) converse(f *enforce.Flow, forge io.Writer) error {
-	stream := c.tenant.Scanner().Stream(f.Watch(nil))
+	stream := c.sandbox.Scanner().Stream(f.Watch(nil))
 	_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
 		if err := f.Scan(func(*scan.Scanner) error { return stream.Message(p) }); err != nil {
 			return 0, err

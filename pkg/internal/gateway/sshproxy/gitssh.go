@@ -44,15 +44,15 @@ func New(dialer *dial.Dialer) *Server { return &Server{dialer} }
 // conn is one connection from a guest.
 type conn struct {
 	*Server
-	tenant *enforce.Tenant
-	event  api.Event
-	user   string
+	sandbox *enforce.Sandbox
+	event   api.Event
+	user    string
 }
 
 // Serve serves one connection, which ev describes, and logs what it is asked for.
-func (srv *Server) Serve(ctx context.Context, raw net.Conn, t *enforce.Tenant, ev api.Event) {
+func (srv *Server) Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox, ev api.Event) {
 	ev.Kind = api.KindSSH
-	c := &conn{Server: srv, tenant: t, event: ev}
+	c := &conn{Server: srv, sandbox: sb, event: ev}
 	config, refused := c.config()
 	if refused != nil {
 		_, _ = fmt.Fprintf(raw, "%s\r\n", c.refuse(refused)) // RFC 4253 lets text come before the version
@@ -93,10 +93,10 @@ func (srv *Server) Serve(ctx context.Context, raw net.Conn, t *enforce.Tenant, e
 }
 
 func (c *conn) config() (*ssh.ServerConfig, *refusal.Error) {
-	v := c.tenant.View()
+	v := c.sandbox.View()
 	holdings := v.Wallet.Holdings("ssh", c.event.DstHost)
 	if len(holdings) == 0 {
-		return nil, cmp.Or(v.Policy.Decide(&v.Subject, c.query(nil)).Refusal,
+		return nil, cmp.Or(v.Policy.Decide(&v.Sandbox, c.query(nil)).Refusal,
 			refusal.New(api.ReasonCredentialScope, "no ssh credential of the policy %q is for this host", v.Policy.Name))
 	}
 	key, err := holdings[0].Credential.(*broker.SSH).HostKey(holdings[0])
@@ -118,7 +118,7 @@ func (c *conn) refuse(refused *refusal.Error) string {
 	ev := c.event
 	ev.ID = flowlog.NewID()
 	refused.Describe(&ev)
-	c.tenant.Log(&ev)
+	c.sandbox.Log(&ev)
 	return wording(refused, ev.ID)
 }
 

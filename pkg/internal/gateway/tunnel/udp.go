@@ -1,5 +1,5 @@
 // Package tunnel carries the UDP flows that rules allow, unread. It stands
-// between the bridge's queue and the tenants, and must not know how a sandbox
+// between the bridge's queue and the sandboxes, and must not know how a sandbox
 // is run.
 package tunnel
 
@@ -35,19 +35,19 @@ const (
 
 // Relay serves all the guests of a bridge.
 type Relay struct {
-	tenants *enforce.Registry
-	dialer  *dial.Dialer
-	ctx     context.Context
-	stop    context.CancelCauseFunc
-	running sync.WaitGroup
+	sandboxes *enforce.Registry
+	dialer    *dial.Dialer
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+	running   sync.WaitGroup
 
 	mu    sync.Mutex
-	flows map[*enforce.Tenant]int
+	flows map[*enforce.Sandbox]int
 }
 
 // New returns a relay. Give its Find to the bridge's Watch.
-func New(tenants *enforce.Registry, dialer *dial.Dialer) *Relay {
-	r := &Relay{tenants: tenants, dialer: dialer, flows: map[*enforce.Tenant]int{}}
+func New(sandboxes *enforce.Registry, dialer *dial.Dialer) *Relay {
+	r := &Relay{sandboxes: sandboxes, dialer: dialer, flows: map[*enforce.Sandbox]int{}}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
 	return r
 }
@@ -62,15 +62,15 @@ func (r *Relay) Close() error {
 }
 
 // Find returns the guest at an address, or nil.
-func (r *Relay) Find(addr netip.Addr) bridge.Guest {
-	if t := r.tenants.At(addr); t != nil {
-		return guest{t, r}
+func (r *Relay) Find(addr netip.Addr) bridge.Sandbox {
+	if sb := r.sandboxes.At(addr); sb != nil {
+		return guest{sb, r}
 	}
 	return nil
 }
 
 type guest struct {
-	*enforce.Tenant
+	*enforce.Sandbox
 	relay *Relay
 }
 
@@ -87,7 +87,7 @@ func (g guest) JudgeUDP(ev *api.Event) func(net.Conn) error {
 		host = ev.DstIP
 	}
 	v, q := g.View(), &policy.Query{Protocol: policy.UDP, Host: host, Port: ev.DstPort}
-	if refused := v.Policy.Decide(&v.Subject, q).Refusal; refused != nil {
+	if refused := v.Policy.Decide(&v.Sandbox, q).Refusal; refused != nil {
 		if refused.Reason != api.ReasonNoRule {
 			refused.Describe(ev)
 		}
@@ -102,11 +102,11 @@ func (g guest) JudgeUDP(ev *api.Event) func(net.Conn) error {
 
 // serve returns the flow's refusal, if that is how it ended.
 func (g guest) serve(near net.Conn, q *policy.Query, record api.Event) error {
-	crowded, ok := g.relay.enter(g.Tenant)
+	crowded, ok := g.relay.enter(g.Sandbox)
 	if !ok {
 		return nil
 	}
-	defer g.relay.leave(g.Tenant)
+	defer g.relay.leave(g.Sandbox)
 	f, err := g.Open(g.relay.ctx, q, record)
 	if err == nil && crowded {
 		err = refusal.New(api.ReasonLimit, "the sandbox has %d UDP flows, which is the limit", MaxFlows)
@@ -124,22 +124,22 @@ func (g guest) serve(near net.Conn, q *policy.Query, record api.Event) error {
 }
 
 // enter counts a flow, unless the relay is closed.
-func (r *Relay) enter(t *enforce.Tenant) (crowded, ok bool) {
+func (r *Relay) enter(sb *enforce.Sandbox) (crowded, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ctx.Err() != nil {
 		return false, false
 	}
 	r.running.Add(1)
-	r.flows[t]++
-	return r.flows[t] > MaxFlows, true
+	r.flows[sb]++
+	return r.flows[sb] > MaxFlows, true
 }
 
-func (r *Relay) leave(t *enforce.Tenant) {
+func (r *Relay) leave(sb *enforce.Sandbox) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.flows[t]--; r.flows[t] == 0 {
-		delete(r.flows, t)
+	if r.flows[sb]--; r.flows[sb] == 0 {
+		delete(r.flows, sb)
 	}
 	r.running.Done()
 }

@@ -68,7 +68,7 @@ func newRig(t testing.TB, cfg Config) *rig {
 	ok(t, err)
 	t.Cleanup(func() { _ = b.Close() })
 	r := &rig{Bridge: b}
-	ok(t, b.Watch(func(netip.Addr) Guest { return r }))
+	ok(t, b.Watch(func(netip.Addr) Sandbox { return r }))
 	for name, l := range map[string]net.Listener{"proxy": b.Proxy, "dns": b.DNSTCP} {
 		go func() {
 			for {

@@ -18,9 +18,9 @@ import (
 // foldPeriod is how long repeats of a refusal are counted rather than logged.
 const foldPeriod = time.Second
 
-// Guest is whoever answers for an address on the bridge. Its methods are
+// Sandbox is whoever answers for an address on the bridge. Its methods are
 // called on goroutines that all guests share, and must not block.
-type Guest interface {
+type Sandbox interface {
 	// Log records a refused packet.
 	Log(*api.Event)
 	// JudgeUDP is asked about a datagram that belongs to no flow, described
@@ -34,7 +34,7 @@ type Guest interface {
 // watcher turns what the kernel would not steer into events.
 type watcher struct {
 	bridge *Bridge
-	find   func(netip.Addr) Guest
+	find   func(netip.Addr) Sandbox
 	queue  *queue
 	stop   context.CancelFunc
 	done   sync.WaitGroup
@@ -56,7 +56,7 @@ type repeat struct {
 
 // Watch starts to judge and log the packets that reach no listener, until the
 // bridge is closed. find returns the guest at an address, or nil.
-func (b *Bridge) Watch(find func(netip.Addr) Guest) error {
+func (b *Bridge) Watch(find func(netip.Addr) Sandbox) error {
 	ctx, stop := context.WithCancel(context.Background())
 	w := &watcher{bridge: b, find: find, stop: stop, drained: make(chan struct{}, 1), repeats: map[repeat]*api.Event{}}
 	var err error

@@ -69,7 +69,7 @@ func TestProposalIsTight(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, _ := p.Try(&policy.Subject{}, q).Outcome(); got != want {
+		if got, _ := p.Try(&policy.Sandbox{}, q).Outcome(); got != want {
 			t.Errorf("%s: got %s, want %s under\n%s", request, got, want, src)
 		}
 	}
