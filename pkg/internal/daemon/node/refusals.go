@@ -24,29 +24,29 @@ type refusalTap struct {
 }
 
 // collect starts a list, and returns the function that ends it.
-func (enforced *refusalTap) collect(sandbox string) (end func() api.Refusals) {
+func (t *refusalTap) collect(sandbox string) (end func() api.Refusals) {
 	list := new(api.Refusals)
-	enforced.mu.Lock()
-	defer enforced.mu.Unlock()
-	if enforced.running == nil {
-		enforced.running = map[string][]*api.Refusals{}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.running == nil {
+		t.running = map[string][]*api.Refusals{}
 	}
-	enforced.running[sandbox] = append(enforced.running[sandbox], list)
+	t.running[sandbox] = append(t.running[sandbox], list)
 	return func() api.Refusals {
-		enforced.mu.Lock()
-		defer enforced.mu.Unlock()
-		enforced.running[sandbox] = slices.DeleteFunc(enforced.running[sandbox], func(l *api.Refusals) bool { return l == list })
-		if len(enforced.running[sandbox]) == 0 {
-			delete(enforced.running, sandbox)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.running[sandbox] = slices.DeleteFunc(t.running[sandbox], func(l *api.Refusals) bool { return l == list })
+		if len(t.running[sandbox]) == 0 {
+			delete(t.running, sandbox)
 		}
 		return *list
 	}
 }
 
-// Record implements sandbox.Log.
-func (enforced *refusalTap) Record(ev *api.Event) {
+// Record implements enforce.Log.
+func (t *refusalTap) Record(ev *api.Event) {
 	if !listed(ev) {
-		enforced.Log.Record(ev)
+		t.Log.Record(ev)
 		return
 	}
 	if ev.ID == "" {
@@ -54,10 +54,10 @@ func (enforced *refusalTap) Record(ev *api.Event) {
 		named.ID = flowlog.NewID()
 		ev = &named
 	}
-	enforced.Log.Record(ev)
-	enforced.mu.Lock()
-	defer enforced.mu.Unlock()
-	if lists := enforced.running[ev.Sandbox]; lists != nil {
+	t.Log.Record(ev)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if lists := t.running[ev.Sandbox]; lists != nil {
 		refusal := summarize(ev)
 		for _, list := range lists {
 			addRefusal(list, refusal)
@@ -65,11 +65,12 @@ func (enforced *refusalTap) Record(ev *api.Event) {
 	}
 }
 
-// listed leaves out a finding, whose flow has a record too, and the lookups that
+// listed leaves out a finding, whose flow has a record too, a message to an MCP
+// server, whose client is answered with the reason, and the lookups that
 // clients make on the side and do without.
 func listed(ev *api.Event) bool {
 	stopped := ev.Verdict == api.VerdictDeny || ev.Verdict == api.VerdictError && ev.Reason == api.ReasonUpstream
-	return stopped && ev.Kind != api.KindFinding && ev.Kind != api.KindControl && ev.QType != "HTTPS" && ev.QType != "SVCB"
+	return stopped && ev.Kind != api.KindFinding && ev.Kind != api.KindControl && ev.Protocol != "mcp" && ev.QType != "HTTPS" && ev.QType != "SVCB"
 }
 
 // summarize cuts texts so that a whole list fits a frame, however they are escaped.
