@@ -9,7 +9,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 )
 
-func TestTheLongestListOfRefusalsFitsAFrame(enforced *testing.T) {
+func TestTheLongestListOfRefusalsFitsAFrame(t *testing.T) {
 	var tap refusalTap
 	end := tap.collect("box")
 	for i := range 3 * api.MaxExecRefusals {
@@ -22,6 +22,6 @@ func TestTheLongestListOfRefusalsFitsAFrame(enforced *testing.T) {
 	list := end()
 	frame, _ := json.Marshal(api.ExecExit{Refused: list})
 	if len(frame) > api.MaxFrame || len(list.Latest) != api.MaxExecRefusals || list.Earlier != 2*api.MaxExecRefusals || len(tap.running) != 0 {
-		enforced.Errorf("%d bytes, %d listed, %d earlier, %d lists left", len(frame), len(list.Latest), list.Earlier, len(tap.running))
+		t.Errorf("%d bytes, %d listed, %d earlier, %d lists left", len(frame), len(list.Latest), list.Earlier, len(tap.running))
 	}
 }
