@@ -21,6 +21,8 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/host/driver/firecracker"
+	"github.com/weirproject/weir/pkg/internal/host/driver/namespace"
 )
 
 func init() { register(groupStart, newDemo) }
@@ -93,9 +95,9 @@ func runDemo(ctx context.Context, spec api.SandboxSpec) error {
 	tour := &demo.Tour{Stage: stage, Out: os.Stdout, Colour: term.IsTerminal(syscall.Stdout) && os.Getenv("NO_COLOR") == ""}
 	tour.Introduce()
 	if spec.Driver == "" {
-		spec.Driver = config.Firecracker
+		spec.Driver = firecracker.Name
 		if err := node.Firecracker(cfg).Probe(ctx); err != nil && ctx.Err() == nil {
-			spec.Driver = config.Namespace
+			spec.Driver = namespace.Name
 			why, _, _ := strings.Cut(err.Error(), "\n")
 			fmt.Printf("   No microVM here: %s\n", printable(why))
 			fmt.Print("   So the demo falls back to the namespace driver, which shares this host's\n   kernel. Only the demo ever does that by itself.\n\n")

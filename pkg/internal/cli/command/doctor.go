@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weirproject/weir/pkg/internal/cli/doctor"
-	"github.com/weirproject/weir/pkg/internal/daemon/node"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 )
 
 func init() { register(groupHost, newDoctor) }
@@ -43,8 +44,8 @@ The status is 1 if a check fails, and 0 if there are only warnings.`,
 func examine(ctx context.Context, w io.Writer, once *oneShot, asJSON bool) error {
 	cfg, err := once.load()
 	if driver := once.spec.Driver; err == nil && driver != "" {
-		if cfg.Driver = driver; node.Drivers(cfg)[driver] == nil {
-			return usagef("there is no driver %q: choose firecracker or namespace", driver)
+		if cfg.Driver = driver; !slices.Contains(drivers.Names(), driver) {
+			return usagef("there is no driver %q: choose %s", driver, strings.Join(drivers.Names(), " or "))
 		}
 	}
 	var results []doctor.Result

@@ -14,7 +14,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/client"
 	"github.com/weirproject/weir/pkg/internal/cli/containment"
-	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 )
 
 func init() { doctorModes = append(doctorModes, containmentMode) }
@@ -55,7 +55,7 @@ func containmentMode(cmd *cobra.Command, once *oneShot, asJSON *bool) {
 }
 
 func assessContainment(ctx context.Context, c *client.Client, id string) ([]containment.Check, error) {
-	box, err := c.Sandbox(ctx, id)
+	sb, err := c.Sandbox(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +67,8 @@ func assessContainment(ctx context.Context, c *client.Client, id string) ([]cont
 	if err := json.Unmarshal(out.data, &view); err != nil {
 		return nil, fmt.Errorf("the sandbox's account of itself cannot be read: %w", err)
 	}
-	vmm := box.PID
-	if box.Driver == config.Namespace {
+	vmm := sb.PID
+	if !drivers.Capabilities(sb.Driver).VM {
 		vmm = 0
 	}
 	host, err := containment.Look(vmm)

@@ -21,6 +21,8 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
+	"github.com/weirproject/weir/pkg/internal/host/driver/namespace"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/ca"
 )
@@ -122,21 +124,22 @@ func (*patient) kernel(context.Context) (string, error) {
 	return fmt.Sprintf("Linux %s made a bridge with eBPF steering", unix.ByteSliceToString(name.Release[:])), bridge.Close()
 }
 
-// unlessDefault makes a warning of the failure of a driver that sandboxes get only if they ask.
-func (p *patient) unlessDefault(driver string, err error) error {
-	if err != nil && p.cfg.Driver != driver {
+// unlessNeeded makes a warning of a failure that the default driver does not meet.
+func unlessNeeded(needed bool, err error) error {
+	if err != nil && !needed {
 		return warning{err}
 	}
 	return err
 }
 
+func (p *patient) usesVMs() bool { return drivers.Capabilities(p.cfg.Driver).VM }
+
 func (p *patient) cgroups(ctx context.Context) (string, error) {
-	err := node.Drivers(p.cfg)[config.Namespace].Check(ctx)
-	return "control groups and overlayfs serve the namespace driver", p.unlessDefault(config.Namespace, err)
+	return "control groups and overlayfs serve the namespace driver", unlessNeeded(!p.usesVMs(), namespace.New().Check(ctx))
 }
 
 func (p *patient) firecracker(ctx context.Context) (string, error) {
-	return "KVM boots a microVM", p.unlessDefault(config.Firecracker, node.Firecracker(p.cfg).Probe(ctx))
+	return "KVM boots a microVM", unlessNeeded(p.usesVMs(), node.Firecracker(p.cfg).Probe(ctx))
 }
 
 func (*patient) clock(context.Context) (string, error) {
@@ -171,7 +174,7 @@ func (p *patient) state(context.Context) (string, error) {
 	free := int64(fs.Bavail) * fs.Bsize
 	switch {
 	case fs.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0:
-		return "", p.unlessDefault(config.Firecracker, fmt.Errorf("%s is mounted nodev or noexec, where the jailer cannot work", dir))
+		return "", unlessNeeded(p.usesVMs(), fmt.Errorf("%s is mounted nodev or noexec, where the jailer cannot work", dir))
 	case free < lowSpace:
 		return "", warning{fmt.Errorf("%s has only %d MiB free", dir, free>>20)}
 	}

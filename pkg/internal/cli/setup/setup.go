@@ -17,6 +17,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/host/diskcache"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/host/guestkernel"
 	"github.com/weirproject/weir/pkg/internal/host/image"
 	"github.com/weirproject/weir/pkg/internal/secrets/ca"
@@ -59,7 +60,7 @@ func (h *Host) Run(ctx context.Context) iter.Seq[Result] {
 		for _, s := range steps {
 			r := Result{Step: s.name}
 			switch {
-			case s.forVMs && h.Config.Driver != config.Firecracker:
+			case s.forVMs && !drivers.Capabilities(h.Config.Driver).VM:
 				r.Detail = "not needed: the driver is " + h.Config.Driver
 			case s.forVMs && runtime.GOARCH != "amd64":
 				yield(Result{Step: s.name, Err: hint.With(errors.New("microVMs need an x86-64 host"), `set driver = "namespace" in weir.hcl`)})

@@ -16,6 +16,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/audit/export"
 	"github.com/weirproject/weir/pkg/internal/audit/webhook"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
 
@@ -24,12 +25,6 @@ const (
 	DefaultPath     = "/etc/weir/weir.hcl"
 	DefaultRules    = "/etc/weir/rules"
 	DefaultStateDir = "/var/lib/weir"
-)
-
-// The drivers.
-const (
-	Firecracker = "firecracker"
-	Namespace   = "namespace"
 )
 
 // Config holds every setting.
@@ -79,7 +74,7 @@ func Default() *Config {
 	return &Config{
 		Rules: DefaultRules, StateDir: cmp.Or(os.Getenv("WEIR_STATE"), DefaultStateDir), Socket: api.DefaultSocket,
 		LogLevel: "info", Node: cmp.Or(host, "weir"),
-		Driver: Firecracker, TTL: api.DefaultTTL, MaxSandboxes: 1000,
+		Driver: drivers.Default, TTL: api.DefaultTTL, MaxSandboxes: 1000,
 	}
 }
 
@@ -150,7 +145,7 @@ func (c *Config) decodeNode(r *hclfile.Reader) {
 }
 
 func (c *Config) decodeSandboxes(r *hclfile.Reader) {
-	c.Driver = r.OneOf("driver", c.Driver, Firecracker, Namespace)
+	c.Driver = r.OneOf("driver", c.Driver, drivers.Names()...)
 	c.Image = r.String("image")
 	c.TTL = r.Duration("ttl", c.TTL)
 	if c.MaxSandboxes = r.Int("max_sandboxes", c.MaxSandboxes); c.MaxSandboxes == 0 {

@@ -48,6 +48,7 @@ func (n *Node) adopt(ctx context.Context) error {
 		n.log.Error("cannot clean up after an earlier start", "error", err)
 	}
 	for _, sb := range n.allSandboxes() {
+		n.awaitClients(sb)
 		n.background(func() { n.watch(sb) })
 		n.background(func() { n.settle(sb) })
 	}
@@ -63,7 +64,7 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox) error {
 		return fmt.Errorf("this Weir has no driver %q", rec.Driver)
 	case rec.State == api.StateStarting || rec.State == stateRemoving:
 		return errorf(errLost, "Weir stopped while it was %s", rec.State)
-	case rec.Leased:
+	case n.endsWithNode(rec):
 		return errorf(errLost, "its client left")
 	case !rec.Expires.IsZero() && time.Now().After(rec.Expires):
 		return errorf(errLost, whyExpired)

@@ -30,7 +30,7 @@ func (n *Node) Attach(ctx context.Context, actor string, a api.AttachSpec) (api.
 		return api.Attachment{}, err
 	}
 	s := shape{Driver: api.AttachedDriver, Link: &a.Link, Bandwidth: a.Bandwidth, Syscalls: api.SyscallsOff}
-	sb, err := n.create(ctx, actor, newID("sb"), spec, origin{shape: s}, false)
+	sb, err := n.create(ctx, actor, newID("sb"), spec, origin{shape: s}, lease{})
 	if err != nil {
 		return api.Attachment{}, err
 	}
@@ -97,6 +97,8 @@ var errNotStarted = hint.With(errors.New("the driver attached starts no sandboxe
 func (attachedDriver) Name() string                { return api.AttachedDriver }
 func (attachedDriver) Check(context.Context) error { return errNotStarted }
 func (attachedDriver) Sweep(string) error          { return nil }
+
+func (attachedDriver) Capabilities() driver.Capabilities { return driver.Capabilities{} }
 
 func (attachedDriver) Start(context.Context, driver.Spec) (driver.Machine, error) {
 	return nil, errNotStarted

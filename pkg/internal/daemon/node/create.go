@@ -42,36 +42,19 @@ type origin struct {
 
 // Create starts a sandbox, and returns once it can run commands.
 func (n *Node) Create(ctx context.Context, actor string, spec api.SandboxSpec) (api.Sandbox, error) {
-	sb, err := n.createFromSpec(ctx, actor, spec, false)
+	sb, err := n.createFromSpec(ctx, actor, spec, lease{})
 	if err != nil {
 		return api.Sandbox{}, err
 	}
 	return n.describe(sb), nil
 }
 
-// Lease starts a sandbox, tells started, and returns when the sandbox is gone.
-// It removes the sandbox when ctx ends.
-func (n *Node) Lease(ctx context.Context, actor string, spec api.SandboxSpec, started func(api.Sandbox)) error {
-	sb, err := n.createFromSpec(ctx, actor, spec, true)
-	if err != nil {
-		return err
-	}
-	started(n.describe(sb))
-	select {
-	case <-sb.ctx.Done():
-		return nil
-	case <-ctx.Done():
-		n.discard(sb, "its client left")
-		return nil
-	}
-}
-
-func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*sandbox, error) {
+func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.SandboxSpec, l lease) (*sandbox, error) {
 	if err := checkSpec(spec); err != nil {
 		return nil, as(ErrInvalid, err)
 	}
 	if spec.From != "" {
-		return n.restore(ctx, actor, spec, leased)
+		return n.restore(ctx, actor, spec, l)
 	}
 	if err := n.checkPolicy(ctx, spec.Policy); err != nil {
 		return nil, err
@@ -81,7 +64,7 @@ func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.Sandbo
 	if err != nil {
 		return nil, err
 	}
-	return n.create(ctx, actor, id, spec, origin{shape: s}, leased)
+	return n.create(ctx, actor, id, spec, origin{shape: s}, l)
 }
 
 func checkSpec(spec api.SandboxSpec) error {
@@ -156,10 +139,10 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	return s, err
 }
 
-func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, leased bool) (*sandbox, error) {
+func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, l lease) (*sandbox, error) {
 	rec := record{
 		ID: id, State: api.StateStarting, shape: from.shape,
-		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), Leased: leased,
+		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), lease: l,
 	}
 	rec.Lineage = cmp.Or(rec.Lineage, rec.ID)
 	rec.Env = slices.Concat(rec.Env, spec.Env)
@@ -235,7 +218,7 @@ func (n *Node) machineSpec(rec record) driver.Spec {
 	return driver.Spec{
 		ID: rec.ID, Dir: machineDir(n.dir, rec.Driver, rec.ID),
 		Image: rec.Image, Mounts: rec.Mounts, Limits: rec.Limits,
-		Private: []string{n.cfg.StateDir}, Persistent: !n.ephemeral && !rec.Leased,
+		Private: []string{n.cfg.StateDir}, Persistent: !n.endsWithNode(rec),
 	}
 }
 

@@ -2,23 +2,24 @@ package node
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/host/driver/firecracker"
-	"github.com/weirproject/weir/pkg/internal/host/driver/namespace"
 	"github.com/weirproject/weir/pkg/internal/host/image"
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
 
 // Drivers returns every driver, by name. Making one does not look at the host.
 func Drivers(cfg *config.Config) map[string]driver.Driver {
-	return map[string]driver.Driver{
-		config.Firecracker: Firecracker(cfg),
-		config.Namespace:   namespace.New(),
-	}
+	return drivers.All(firecracker.Config(cfg.VM))
 }
 
 // Firecracker returns the driver for microVMs.
@@ -26,13 +27,25 @@ func Firecracker(cfg *config.Config) *firecracker.Driver {
 	return firecracker.New(firecracker.Config(cfg.VM))
 }
 
-// networkOf says how a driver's machine meets its port.
+// networkOf plugs a port in the way that a driver's machine meets it.
 func (n *Node) networkOf(drv string, port *bridge.Port) (driver.Network, error) {
-	if drv == config.Namespace {
+	switch drivers.Capabilities(drv).Link {
+	case driver.Veth:
 		return driver.Network{Guest: port.Guest(), Plug: port.PlugVeth}, nil
+	case driver.Tap:
+		// The driver hands the tap on to its jail's user.
+		return driver.Network{Guest: port.Guest(), Namespace: n.bridge.NamespacePath(), Tap: port.Name}, port.PlugTap(0, 0)
 	}
-	// The driver hands the tap on to its jail's user.
-	return driver.Network{Guest: port.Guest(), Namespace: n.bridge.NamespacePath(), Tap: port.Name}, port.PlugTap(0, 0)
+	return driver.Network{}, fmt.Errorf("the %s driver does not say how its sandboxes meet the bridge", drv)
+}
+
+// canSnapshot refuses a feature that rests on snapshots, and names a driver that has them.
+func canSnapshot(drv, feature string) error {
+	if drivers.Capabilities(drv).Snapshots {
+		return nil
+	}
+	able := slices.DeleteFunc(drivers.Names(), func(name string) bool { return !drivers.Capabilities(name).Snapshots })
+	return hint.With(&driver.UnsupportedError{Driver: drv, Feature: feature}, "use --driver %s", strings.Join(able, " or "))
 }
 
 // useImage fills in what the image says, for the sandbox with that id.
@@ -53,15 +66,13 @@ func (n *Node) useImage(ref, id string, s *shape) error {
 
 // imageName also names the image that a driver uses when it is given none.
 func (s shape) imageName() string {
-	switch {
-	case s.Link != nil:
-		return "none"
-	case s.Image.Ref != "":
+	if s.Image.Ref != "" {
 		return s.Image.Ref
-	case s.Driver == config.Namespace:
-		return driver.HostImage
 	}
-	return image.Default()
+	if name := drivers.Capabilities(s.Driver).DefaultImage; name != nil {
+		return name()
+	}
+	return "none"
 }
 
 // followSyscalls starts the syscall log of a sandbox's machine. The caller holds the turn.

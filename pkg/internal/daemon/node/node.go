@@ -221,7 +221,7 @@ func (n *Node) Close() error {
 	n.busy.Wait()
 	var errs []error
 	for _, sb := range n.allSandboxes() {
-		if sb.record().Leased || n.ephemeral {
+		if n.endsWithNode(sb.record()) {
 			errs = append(errs, n.destroy(sb, selfActor, "Weir stopped"))
 		}
 		sb.stopSyscalls()

@@ -59,8 +59,7 @@ type record struct {
 	Created time.Time     `json:"created"`
 	Expires time.Time     `json:"expires,omitzero"`
 	Idle    time.Duration `json:"idle,omitempty"`
-	// Leased sandboxes end with the request that made them.
-	Leased bool `json:"leased,omitempty"`
+	lease
 }
 
 // sandbox is a live sandbox.
@@ -84,8 +83,7 @@ type sandbox struct {
 	machine  driver.Machine // nil unless running or paused
 	port     *bridge.Port
 	syscalls *initclient.SyscallLog
-	// users counts the commands and copies under way.
-	users    int
+	clients
 	lastUsed time.Time
 }
 

@@ -18,9 +18,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
-	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
-	"github.com/weirproject/weir/pkg/internal/host/driver"
 )
 
 const (
@@ -41,13 +39,6 @@ type snapshot struct {
 }
 
 func (n *Node) snapshotDir(id string) string { return filepath.Join(n.dir, "snapshots", id) }
-
-func canSnapshot(drv, feature string) error {
-	if drv != config.Firecracker {
-		return hint.With(&driver.UnsupportedError{Driver: drv, Feature: feature}, "use --driver firecracker")
-	}
-	return nil
-}
 
 func (n *Node) loadSnapshots() error {
 	return n.db.Bucket(snapshotBucket).Each(func(id string, value []byte) error {
@@ -274,7 +265,7 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 	return nil
 }
 
-func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, leased bool) (*sandbox, error) {
+func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, l lease) (*sandbox, error) {
 	s, err := n.findSnapshot(spec.From)
 	if err != nil {
 		return nil, err
@@ -287,7 +278,7 @@ func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, 
 	if s.removed {
 		return nil, noSnapshot(spec.From)
 	}
-	return n.create(ctx, actor, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshotDir(s.About.ID), shape: s.Shape}, leased)
+	return n.create(ctx, actor, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshotDir(s.About.ID), shape: s.Shape}, l)
 }
 
 // Fork starts a copy of a sandbox beside it.
@@ -310,7 +301,7 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 		return api.Sandbox{}, err
 	}
 	defer os.RemoveAll(from.memory)
-	sb, err := n.create(ctx, actor, newID("sb"), spec, from, false)
+	sb, err := n.create(ctx, actor, newID("sb"), spec, from, lease{})
 	if err != nil {
 		return api.Sandbox{}, err
 	}

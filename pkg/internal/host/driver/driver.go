@@ -1,6 +1,6 @@
 // Package driver says what a driver is: something that starts weir-init behind
 // a boundary, and can reach it. It knows nothing of rules, credentials or
-// traffic, nor of what is said to weir-init: that is package guest.
+// traffic, nor of what is said to weir-init: that is package initclient.
 package driver
 
 import (
@@ -17,6 +17,7 @@ import (
 // that Adopt and Sweep work after Weir was killed at any point.
 type Driver interface {
 	Name() string
+	Capabilities() Capabilities
 	// Check says, with the remedy, why this host cannot run such machines.
 	Check(ctx context.Context) error
 	// Start returns once the machine can be dialled. The context bounds only
@@ -32,6 +33,28 @@ type Driver interface {
 	// It does not mind a dir that is missing or half made.
 	Sweep(dir string) error
 }
+
+// Capabilities says what a driver can do and what it needs, so that nothing goes by its name.
+type Capabilities struct {
+	// VM says that a machine has its own kernel, and that Machine.PID is a jailed VMM.
+	VM bool
+	// Snapshots says that a machine can be saved and restored, and so fork and sleep.
+	Snapshots bool
+	Link      Link
+	// DefaultImage names the image of a machine that is given none.
+	DefaultImage func() string
+}
+
+// Link is the kind of device by which a machine meets its port. The zero value is none.
+type Link int
+
+// The links.
+const (
+	// Tap drivers take Network.Namespace and Network.Tap.
+	Tap Link = iota + 1
+	// Veth drivers call Network.Plug.
+	Veth
+)
 
 // Machine is a running guest.
 type Machine interface {

@@ -54,7 +54,7 @@ type Config struct {
 	BootTimeout time.Duration
 }
 
-// Driver is a sandbox.Driver.
+// Driver is a driver.Driver.
 type Driver struct {
 	config Config
 	// verified holds, by folder, the stamp of each snapshot whose checksums were right.
@@ -66,8 +66,13 @@ var _ driver.Driver = (*Driver)(nil)
 // New returns a driver. It looks at the host only when it is used.
 func New(config Config) *Driver { return &Driver{config: config} }
 
-// Name implements sandbox.Driver.
+// Name implements driver.Driver.
 func (d *Driver) Name() string { return Name }
+
+// Capabilities implements driver.Driver.
+func (d *Driver) Capabilities() driver.Capabilities {
+	return driver.Capabilities{VM: true, Snapshots: true, Link: driver.Tap, DefaultImage: image.Default}
+}
 
 // parts is what the driver found on the host.
 type parts struct {
@@ -80,7 +85,7 @@ type parts struct {
 	mkfsExt4 string
 }
 
-// Check implements sandbox.Driver. It boots nothing: see Probe.
+// Check implements driver.Driver. It boots nothing: see Probe.
 func (d *Driver) Check(context.Context) error {
 	_, err := d.findAll()
 	return err
@@ -144,7 +149,7 @@ func findProgram(name string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-// Adopt implements sandbox.Driver.
+// Adopt implements driver.Driver.
 func (d *Driver) Adopt(_ context.Context, dir string) (driver.Machine, error) {
 	j, err := readJail(dir)
 	if errors.Is(err, os.ErrNotExist) {
@@ -159,7 +164,7 @@ func (d *Driver) Adopt(_ context.Context, dir string) (driver.Machine, error) {
 	return m, nil
 }
 
-// Sweep implements sandbox.Driver.
+// Sweep implements driver.Driver.
 func (d *Driver) Sweep(dir string) error {
 	if err := newJail(dir).end(); err != nil {
 		return err

@@ -117,7 +117,7 @@ func (m *machine) save(ctx context.Context, v *vmm, dir string) error {
 	return diskcache.WriteFile(filepath.Join(dir, manifestFile), data)
 }
 
-// Restore implements sandbox.Driver. The image, the mounts and the limits are
+// Restore implements driver.Driver. The image, the mounts and the limits are
 // the snapshot's, whatever the spec says. Machines restored from one snapshot
 // share its memory until they write to it.
 func (d *Driver) Restore(ctx context.Context, spec driver.Spec, snapshot string) (driver.Machine, error) {

@@ -46,7 +46,7 @@ type plan struct {
 	scratch string
 }
 
-// Start implements sandbox.Driver.
+// Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
 	s, err := shapeOf(spec)
 	if err != nil {

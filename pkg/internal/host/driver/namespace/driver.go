@@ -46,6 +46,10 @@ func New() driver.Driver { return Driver{} }
 
 func (Driver) Name() string { return Name }
 
+func (Driver) Capabilities() driver.Capabilities {
+	return driver.Capabilities{Link: driver.Veth, DefaultImage: func() string { return driver.HostImage }}
+}
+
 func (Driver) Check(context.Context) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the namespace driver needs root: run weir with sudo")
