@@ -20,31 +20,6 @@ import (
 	"github.com/weirproject/weir/rules/presets"
 )
 
-// Load compiles a file, or the *.hcl files of a folder. If the files could be
-// found, its error is a block.Problems with every problem in them.
-func Load(path string) (*Rules, error) {
-	paths, err := Files(path)
-	if err != nil {
-		return nil, err
-	}
-	l := newLoader()
-	for _, path := range paths {
-		src, err := hclfile.ReadLimited(path)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the rules: %w", err)
-		}
-		l.add(path, src)
-	}
-	return l.compile()
-}
-
-// Parse is Load for one file that is already in memory.
-func Parse(path string, src []byte) (*Rules, error) {
-	l := newLoader()
-	l.add(path, src)
-	return l.compile()
-}
-
 // Files returns the rule files at a path. Hidden files, which editors and
 // Kubernetes leave in folders, are not among them.
 func Files(path string) ([]string, error) {
@@ -94,6 +69,7 @@ func Preset(name string) ([]byte, error) {
 type loader struct {
 	*Rules
 	files []*hclfile.Reader
+	read  func(path string) ([]byte, error)
 	// broken says that a file did not parse. What it defines is then not
 	// known, so references that lead nowhere are not reported.
 	broken   bool
@@ -104,14 +80,19 @@ type loader struct {
 	lists    map[string]any // see share
 }
 
-func newLoader() *loader {
-	return &loader{
+func newLoader(workDir string, files []File, read func(path string) ([]byte, error)) *loader {
+	l := &loader{
 		Rules: &Rules{
+			Bundle:      &Bundle{WorkDir: workDir, Files: files, Included: map[string][]byte{}},
 			Credentials: map[string]broker.Credential{}, credentialAt: map[string]hcl.Range{},
-			policies: map[string]*Policy{}, source: &hclfile.Source{},
+			policies: map[string]*Policy{}, source: &hclfile.Source{WorkDir: workDir},
 		},
-		digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{}, lists: map[string]any{},
+		read: read, digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{}, lists: map[string]any{},
 	}
+	for _, f := range files {
+		l.add(f.Path, f.Text)
+	}
+	return l
 }
 
 func (l *loader) parse(path string, src []byte) *hclfile.Reader {

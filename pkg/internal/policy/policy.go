@@ -4,7 +4,6 @@
 package policy
 
 import (
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -34,6 +33,8 @@ type Rules struct {
 	Tests       []*Test
 	// Included are the other files that were read, by their absolute paths.
 	Included []string
+	// Bundle compiles to the same rules in another process.
+	Bundle *Bundle
 
 	policies  map[string]*Policy
 	upstreams []*Upstream
@@ -67,8 +68,8 @@ type Upstream struct {
 	Name string
 	// Networks are the non-public addresses that the hosts may resolve to.
 	Networks []netip.Prefix
-	// RootCAs are the system's and those of ca_file, or nil without ca_file.
-	RootCAs *x509.CertPool
+	// CA is the PEM of ca_file, which is trusted beside the system's roots, or nil.
+	CA []byte
 	// Proxy is an http or https proxy. ProxyAuth holds its "user:password".
 	Proxy     *url.URL
 	ProxyAuth *source.Ref

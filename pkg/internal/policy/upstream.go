@@ -62,7 +62,7 @@ func (l *loader) upstream(b *hclfile.Reader) {
 		u.Networks = append(u.Networks, prefix)
 		return err
 	})
-	u.RootCAs, u.Proxy = l.roots(b), proxyURL(b)
+	u.CA, u.Proxy = l.caFile(b), proxyURL(b)
 	u.ProxyAuth = optionalSecret(b, "proxy_auth")
 	u.ClientCert, u.ClientKey = optionalSecret(b, "client_cert"), optionalSecret(b, "client_key")
 	if b.Has("proxy_auth") {
@@ -82,27 +82,18 @@ func optionalSecret(b *hclfile.Reader, name string) *source.Ref {
 	return source.Attr(b, name)
 }
 
-func (l *loader) roots(b *hclfile.Reader) *x509.CertPool {
+func (l *loader) caFile(b *hclfile.Reader) []byte {
 	path := b.File("ca_file")
 	if path == "" {
 		return nil
 	}
-	pem, err := hclfile.ReadLimited(path)
+	pem, err := l.include(path)
 	if err != nil {
 		b.Errorf("ca_file", "cannot read the CA: %v", err)
-		return nil
-	}
-	pool, err := x509.SystemCertPool()
-	if err != nil {
-		pool = x509.NewCertPool()
-	}
-	pem = hclfile.Clean(pem)
-	if !pool.AppendCertsFromPEM(pem) {
+	} else if !x509.NewCertPool().AppendCertsFromPEM(pem) {
 		b.Errorf("ca_file", "there is no PEM certificate in %s", path)
 	}
-	l.digest.Write(pem)
-	l.Included = append(l.Included, path)
-	return pool
+	return pem
 }
 
 func proxyURL(b *hclfile.Reader) *url.URL {

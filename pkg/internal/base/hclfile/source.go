@@ -26,6 +26,9 @@ const (
 // Source is a set of files that are decoded together, and their problems. The
 // zero value is ready for use.
 type Source struct {
+	// WorkDir, if set, stands in for the process's working directory.
+	WorkDir string
+
 	files     map[string][]byte
 	diags     hcl.Diagnostics
 	concealed []hcl.Range
@@ -72,9 +75,12 @@ func (s *Source) Parse(path string, src []byte) *Reader {
 	if diags.HasErrors() {
 		return nil
 	}
-	dir, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		dir = filepath.Dir(path)
+	dir := filepath.Dir(path)
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(s.WorkDir, dir)
+	}
+	if abs, err := filepath.Abs(dir); err == nil {
+		dir = abs
 	}
 	start := hcl.Range{Filename: path, Start: hcl.InitialPos, End: hcl.InitialPos}
 	return &Reader{source: s, body: file.Body.(*hclsyntax.Body), head: start, dir: dir}

@@ -57,7 +57,7 @@ func (d *Dialer) dialProxy(ctx context.Context, via *policy.Upstream) (net.Conn,
 	if err != nil || !secure {
 		return conn, err
 	}
-	secured := tls.Client(conn, &tls.Config{ServerName: via.Proxy.Hostname(), RootCAs: via.RootCAs, MinVersion: tls.VersionTLS12})
+	secured := tls.Client(conn, &tls.Config{ServerName: via.Proxy.Hostname(), RootCAs: roots(via), MinVersion: tls.VersionTLS12})
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"net/netip"
@@ -167,6 +168,19 @@ func race(ctx context.Context, network string, addrs []netip.Addr, port uint16) 
 	return nil, failure
 }
 
+// roots returns the system's roots with the upstream's own, or nil if it has none.
+func roots(via *policy.Upstream) *x509.CertPool {
+	if via.CA == nil {
+		return nil
+	}
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	pool.AppendCertsFromPEM(via.CA)
+	return pool
+}
+
 // TLSConfig verifies host, and offers the upstream's client certificate if the
 // server asks for one. Via may be nil.
 func TLSConfig(host string, via *policy.Upstream) *tls.Config {
@@ -174,7 +188,7 @@ func TLSConfig(host string, via *policy.Upstream) *tls.Config {
 	if via == nil {
 		return config
 	}
-	config.RootCAs = via.RootCAs
+	config.RootCAs = roots(via)
 	if via.ClientCert == nil || via.ClientKey == nil {
 		return config
 	}

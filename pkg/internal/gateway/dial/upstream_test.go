@@ -262,8 +262,7 @@ func TestTLSConfig(t *testing.T) {
 	server.TLS, server.Config.ErrorLog = &tls.Config{ClientAuth: tls.RequestClientCert}, log.New(io.Discard, "", 0)
 	server.StartTLS()
 	defer server.Close()
-	roots := x509.NewCertPool()
-	roots.AddCert(server.Certificate())
+	roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	cert := source.Fixed(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	key := source.Fixed(string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey))})))
 
@@ -272,10 +271,10 @@ func TestTLSConfig(t *testing.T) {
 		via        *policy.Upstream
 	}{
 		{"example.com", "unknown authority", nil},
-		{"other.test", "not other.test", &policy.Upstream{RootCAs: roots}},
-		{"example.com", "got 0", &policy.Upstream{RootCAs: roots}},
-		{"example.com", "got 1", &policy.Upstream{RootCAs: roots, ClientCert: cert, ClientKey: key}},
-		{"example.com", "not a pair", &policy.Upstream{RootCAs: roots, ClientCert: cert, ClientKey: cert}},
+		{"other.test", "not other.test", &policy.Upstream{CA: roots}},
+		{"example.com", "got 0", &policy.Upstream{CA: roots}},
+		{"example.com", "got 1", &policy.Upstream{CA: roots, ClientCert: cert, ClientKey: key}},
+		{"example.com", "not a pair", &policy.Upstream{CA: roots, ClientCert: cert, ClientKey: cert}},
 	} {
 		client := http.Client{Transport: &http.Transport{TLSClientConfig: TLSConfig(c.host, c.via), DisableKeepAlives: true}}
 		reply, err := client.Get(server.URL)
