@@ -29,12 +29,6 @@ var exceptions = []string{
 
 	"wire/mcp policy/expr",
 	"wire/llm policy/expr",
-
-	"gateway/enforce audit/flowlog",
-	"gateway/httpproxy audit/flowlog",
-	"gateway/pgproxy audit/flowlog",
-	"gateway/sshproxy audit/flowlog",
-	"gateway/tunnel audit/flowlog",
 }
 
 func TestEachAreaImportsOnlyThoseBelowIt(t *testing.T) {

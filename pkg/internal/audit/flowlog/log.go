@@ -4,16 +4,14 @@
 package flowlog
 
 import (
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 )
 
 const (
@@ -99,16 +97,6 @@ func (l *Log) Path() string {
 	return l.path
 }
 
-// NewID returns an id for a flow or a connection. It is unique, not secret.
-func NewID() string {
-	var raw [12]byte
-	binary.LittleEndian.PutUint64(raw[:], rand.Uint64())
-	binary.LittleEndian.PutUint32(raw[8:], rand.Uint32())
-	var text [2 * len(raw)]byte
-	hex.Encode(text[:], raw[:])
-	return string(text[:])
-}
-
 // Record queues an event, which it neither changes nor keeps. It supplies
 // schema, node and seq, and also time, id and severity where they are missing.
 func (l *Log) Record(ev *api.Event) {
@@ -142,7 +130,7 @@ func (l *Log) queue(from *api.Event) {
 		ev.Time = time.Now()
 	}
 	if ev.ID == "" {
-		ev.ID = NewID()
+		ev.ID = flowid.New()
 	}
 	if ev.Severity == "" {
 		ev.Severity = Severity(ev)

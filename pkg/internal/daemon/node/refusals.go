@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 )
 
 // lookup is the action of a DNS query.
@@ -51,7 +52,7 @@ func (t *refusalTap) Record(ev *api.Event) {
 	}
 	if ev.ID == "" {
 		named := *ev
-		named.ID = flowlog.NewID()
+		named.ID = flowid.New()
 		ev = &named
 	}
 	t.Log.Record(ev)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
@@ -78,7 +78,7 @@ func (sb *Sandbox) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Fl
 	v := sb.View()
 	f := &Flow{sandbox: sb, query: q, start: time.Now(), opened: v, event: ev}
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
-	f.event.ID, f.event.Verdict = flowlog.NewID(), api.VerdictAllow
+	f.event.ID, f.event.Verdict = flowid.New(), api.VerdictAllow
 	sb.registry.company.join(sb.ID, f.start)
 	if f.room = (room{turn: f.turn()}); q.HTTP != nil {
 		q.HTTP.Body.Lodge(&f.room)

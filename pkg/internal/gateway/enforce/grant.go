@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
@@ -29,7 +29,7 @@ func dropping(which func(api.Grant) bool) func(*record) {
 // AddGrant lets the sandbox make requests that its policy has no rule for.
 func (sb *Sandbox) AddGrant(actor string, spec api.GrantSpec) (api.Grant, error) {
 	g := api.Grant{
-		ID: "grant-" + flowlog.NewID()[:12], Sandbox: sb.ID, Actor: actor,
+		ID: "grant-" + flowid.New()[:12], Sandbox: sb.ID, Actor: actor,
 		Host: spec.Host, Method: strings.ToUpper(spec.Method), Path: spec.Path, Uses: spec.Uses,
 	}
 	if spec.For < 0 || spec.Uses < 0 {

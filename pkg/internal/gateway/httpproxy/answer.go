@@ -13,7 +13,7 @@ import (
 	"unicode"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
@@ -175,7 +175,7 @@ func (a *answer) send(sb *enforce.Sandbox, c client) {
 // reject logs and answers a request that cannot be put to the rules.
 func (c *conn) reject(client client, req *http.Request, ev api.Event, refused *refusal.Error) {
 	c.served.Store(true)
-	ev.ID, ev.Kind = flowlog.NewID(), api.KindHTTP
+	ev.ID, ev.Kind = flowid.New(), api.KindHTTP
 	r := &request.Request{Method: req.Method, Header: req.Header, Body: request.Bytes(nil)}
 	r.Path, r.Query, _ = strings.Cut(req.RequestURI, "?")
 	a := newAnswer(refused, ev.ID, r)

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -72,7 +72,7 @@ func newConn(ctx context.Context, s *Server, sb *enforce.Sandbox, raw *net.TCPCo
 	from, to := endpoint(raw.RemoteAddr()), endpoint(raw.LocalAddr())
 	host, _ := sb.Names().Name(to.Addr())
 	return &conn{server: s, sandbox: sb, raw: raw, ctx: ctx, event: api.Event{
-		Kind: api.KindConn, ConnID: flowlog.NewID(), Protocol: string(policy.TCP),
+		Kind: api.KindConn, ConnID: flowid.New(), Protocol: string(policy.TCP),
 		SrcIP: from.Addr().String(), SrcPort: from.Port(), DstHost: host, DstIP: to.Addr().String(), DstPort: to.Port(),
 	}}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -267,7 +267,7 @@ func (s *session) logRefusal(err error) *pgproto3.ErrorResponse {
 		return nil
 	}
 	ev, refused := s.event, cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the connection has ended"))
-	ev.ID = flowlog.NewID()
+	ev.ID = flowid.New()
 	refused.Describe(&ev)
 	s.sandbox.Log(&ev)
 	return errorResponse("ERROR", refused, ev.ID)

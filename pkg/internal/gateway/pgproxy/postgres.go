@@ -21,7 +21,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
@@ -78,7 +78,7 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox
 	})
 	if err != nil {
 		refused := cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the client did not say what it wanted"))
-		ev.ID = flowlog.NewID()
+		ev.ID = flowid.New()
 		refused.Describe(&ev)
 		sb.Log(&ev)
 		_ = g.send(errorResponse("FATAL", refused, ev.ID))

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
@@ -116,7 +116,7 @@ func (c *conn) query(facts *git.Facts) *policy.Query {
 // refuse logs what got no flow of its own, and words it for the client.
 func (c *conn) refuse(refused *refusal.Error) string {
 	ev := c.event
-	ev.ID = flowlog.NewID()
+	ev.ID = flowid.New()
 	refused.Describe(&ev)
 	c.sandbox.Log(&ev)
 	return wording(refused, ev.ID)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
@@ -94,7 +94,7 @@ func (g guest) JudgeUDP(ev *api.Event) func(net.Conn) error {
 		return nil
 	}
 	record := api.Event{
-		Kind: api.KindConn, ConnID: flowlog.NewID(), Protocol: ev.Protocol,
+		Kind: api.KindConn, ConnID: flowid.New(), Protocol: ev.Protocol,
 		SrcIP: ev.SrcIP, SrcPort: ev.SrcPort, DstHost: host, DstIP: ev.DstIP, DstPort: ev.DstPort,
 	}
 	return func(near net.Conn) error { return g.serve(near, q, record) }
