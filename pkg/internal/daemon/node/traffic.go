@@ -114,7 +114,7 @@ func (n *Node) leaf(enforced *enforce.Sandbox, name string) (*tls.Certificate, e
 	// A guest can make up refused names without end.
 	if v := enforced.View(); !v.Policy.Reach(&v.Sandbox, name).Allowed {
 		// Its next connections do the waiting, since this one holds a turn.
-		if _, err := enforced.Pace(refusedNameCost); err != nil {
+		if _, err := enforced.Throttle(refusedNameCost); err != nil {
 			return nil, err
 		}
 		return n.authorityOf(sb).Uncached(name)

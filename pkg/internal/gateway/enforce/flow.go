@@ -11,6 +11,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -41,7 +42,7 @@ type Flow struct {
 	decision     policy.Decision
 	// named says that a rule spells the host out.
 	named bool
-	room  room
+	body  quota.Body
 
 	out, in  atomic.Int64
 	findings atomic.Int32
@@ -79,9 +80,10 @@ func (sb *Sandbox) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Fl
 	f := &Flow{sandbox: sb, query: q, start: time.Now(), opened: v, event: ev}
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
 	f.event.ID, f.event.Verdict = flowid.New(), api.VerdictAllow
-	sb.registry.company.join(sb.ID, f.start)
-	if f.room = (room{turn: f.turn()}); q.HTTP != nil {
-		q.HTTP.Body.Lodge(&f.room)
+	sb.MarkActive(f.start)
+	f.body.Slot = sb.Slot(f.ctx)
+	if q.HTTP != nil {
+		q.HTTP.Body.SetQuota(&f.body)
 	}
 
 	sb.mu.Lock()
@@ -104,7 +106,7 @@ func (sb *Sandbox) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Fl
 }
 
 func (f *Flow) decide(v *View) error {
-	f.study(func() { f.view, f.decision = v, v.decide(&v.Sandbox, f.query) })
+	f.inspectBody(func() { f.view, f.decision = v, v.decide(&v.Sandbox, f.query) })
 	d := &f.decision
 	if d.Refusal != nil {
 		return d.Refusal
@@ -272,8 +274,8 @@ func (f *Flow) judgeAgain(v *View) {
 	if !f.live {
 		return
 	}
-	subject := f.sandboxUnder(v)
-	d := v.decide(&subject, &f.frozen.Query)
+	sandbox := f.sandboxUnder(v)
+	d := v.decide(&sandbox, &f.frozen.Query)
 	f.mu.Lock()
 	if d.Refusal == nil {
 		f.inspect, d.Refusal = d.Inspect, v.mayUse(f.event.Credentials, f.frozen.Host, f.opened)
@@ -287,14 +289,14 @@ func (f *Flow) judgeAgain(v *View) {
 // sandboxUnder returns the sandbox as a running flow sees it: without the labels
 // that the flow set, and with the grant that it used. The caller holds judging.
 func (f *Flow) sandboxUnder(v *View) policy.Sandbox {
-	subject := v.Sandbox
+	sandbox := v.Sandbox
 	if f.ownLabels != nil {
-		subject.Labels = without(subject.Labels, f.ownLabels...)
+		sandbox.Labels = without(sandbox.Labels, f.ownLabels...)
 	}
 	if f.grant != nil && slices.ContainsFunc(v.record.Grants, grantID(f.grant.ID)) {
-		subject.Grants = append(slices.Clip(subject.Grants), f.grant)
+		sandbox.Grants = append(slices.Clip(sandbox.Grants), f.grant)
 	}
-	return subject
+	return sandbox
 }
 
 func (f *Flow) runsUnder(grant string) bool {

@@ -1,6 +1,8 @@
 package enforce
 
 import (
+	"io"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -180,4 +182,32 @@ func (f *Flow) finding() api.Event {
 	// These are the exchange's, and would be counted twice.
 	ev.InputTokens, ev.OutputTokens, ev.CachedTokens, ev.CacheWriteTokens, ev.ToolCalls, ev.Redacted = 0, 0, 0, 0, nil, nil
 	return ev
+}
+
+// DropBody says that the request's body is no longer in memory.
+func (f *Flow) DropBody() { f.body.Free() }
+
+// inspectBody runs work that holds a CPU slot if it looks into the request's body.
+func (f *Flow) inspectBody(work func()) {
+	if r := f.query.HTTP; r != nil {
+		r.Body.Inspect(work)
+	} else {
+		work()
+	}
+}
+
+// Scan runs a scan in a CPU slot, unless the flow is not scanned.
+func (f *Flow) Scan(scan func(*scan.Scanner) error) error {
+	if !f.Scans() {
+		return nil
+	}
+	return f.sandbox.Compute(f.ctx, func() error { return scan(f.sandbox.Scanner()) })
+}
+
+// Guard is the scanner's, but scans in a CPU slot, and holds none while it waits for the sender.
+func (f *Flow) Guard(body io.Reader, h http.Header, w scan.Watch) io.ReadCloser {
+	if !f.Scans() {
+		return io.NopCloser(body)
+	}
+	return f.sandbox.Filter(f.ctx, body, func(r io.Reader) io.ReadCloser { return f.sandbox.Scanner().Guard(r, h, w) })
 }

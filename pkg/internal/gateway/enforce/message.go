@@ -13,11 +13,11 @@ func (f *Flow) AdmitMessage(message []byte) error {
 	for {
 		v := f.sandbox.View()
 		f.judging.Lock()
-		subject, q := f.sandboxUnder(v), f.frozen.Query
+		sandbox, q := f.sandboxUnder(v), f.frozen.Query
 		f.judging.Unlock()
 		q.Message = message
 		var d policy.Decision
-		if err := f.sandbox.InTurn(f.ctx, func() error { d = v.decide(&subject, &q); return nil }); err != nil {
+		if err := f.sandbox.Compute(f.ctx, func() error { d = v.decide(&sandbox, &q); return nil }); err != nil {
 			return err
 		} else if d.Refusal != nil {
 			return d.Refusal

@@ -17,6 +17,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/base/store"
+	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
@@ -44,11 +45,11 @@ type Config struct {
 
 // Registry has the sandboxes of one node. It is safe for concurrent use.
 type Registry struct {
-	cfg     Config
-	rules   atomic.Pointer[policy.Rules]
-	ledger  *ledger
-	scanner cachedScanner
-	company company
+	cfg      Config
+	rules    atomic.Pointer[policy.Rules]
+	ledger   *ledger
+	scanner  cachedScanner
+	activity quota.Activity
 	// markerKey makes the markers of redacted secrets.
 	markerKey []byte
 
@@ -78,7 +79,7 @@ func Open(ctx context.Context, cfg Config) (*Registry, error) {
 	if err := r.load(ctx); err != nil {
 		return nil, err
 	}
-	go r.keepHouse()
+	go r.runTimers()
 	return r, nil
 }
 
@@ -224,8 +225,8 @@ func (r *Registry) All() []*Sandbox {
 	return slices.Collect(maps.Values(r.sandboxes))
 }
 
-// keepHouse does what is due by the clock alone.
-func (r *Registry) keepHouse() {
+// runTimers does what is due by the clock alone.
+func (r *Registry) runTimers() {
 	defer close(r.stopped)
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()

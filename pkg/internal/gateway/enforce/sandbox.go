@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"fmt"
 	"io"
 	"maps"
 	"net/netip"
@@ -13,34 +14,28 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 )
 
 // Each sandbox's limits.
 const (
 	MaxConnections = 4096
-	// New connections past this rate wait their turn, for at most maxPause.
-	ConnectionsPerSecond = 500
-	maxPause             = time.Second
 	// MaxFlows is how many requests, statements and relays may run at once.
 	MaxFlows = 4096
-	// MaxBuffered is how many bytes of bodies and messages may be in memory.
-	MaxBuffered = 256 << 20
 )
 
 // Sandbox is a sandbox as the rules see it. It is safe for concurrent use.
 type Sandbox struct {
+	*quota.Quota
 	ID       string
 	registry *Registry
 	lineage  *lineage
 	view     atomic.Pointer[View]
 	scrubber atomic.Pointer[cachedScrubber]
-	// slowed spaces the events which say that arrivals are being paced.
-	arrivals, slowed, overruns *rate.Limiter
-	buffered                   atomic.Int64
-	turns                      chan struct{}
-	ration                     ration
-	folder                     folder
-	tally                      tally
+	// throttleEvents spaces the events which say that new connections are being delayed.
+	throttleEvents *rate.Limiter
+	folder         folder
+	tally          tally
 
 	// changing is held from reading the record until the next is stored and in force.
 	changing sync.Mutex
@@ -58,9 +53,8 @@ type Sandbox struct {
 
 func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
 	return &Sandbox{
-		ID: id, registry: r, lineage: l, active: time.Now(), turns: make(chan struct{}, turnsAtOnce),
-		arrivals: rate.NewLimiter(ConnectionsPerSecond, MaxConnections),
-		slowed:   rate.NewLimiter(1, 1), overruns: rate.NewLimiter(OverrunsPerSecond, OverrunsPerSecond),
+		ID: id, registry: r, lineage: l, active: time.Now(),
+		Quota: quota.New(id, &r.activity, MaxConnections), throttleEvents: rate.NewLimiter(1, 1),
 		folder: folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
 		conns:  map[io.Closer]struct{}{}, flows: map[*Flow]struct{}{},
 	}
@@ -108,7 +102,7 @@ func (sb *Sandbox) Unbind() {
 // Connect counts a new connection, which is closed if the sandbox is unbound. The
 // caller waits for pause before it serves it, and calls Disconnect at its end.
 func (sb *Sandbox) Connect(conn io.Closer) (pause time.Duration, err error) {
-	pause, err = sb.Pace(1)
+	pause, err = sb.Throttle(1)
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	switch {
@@ -120,7 +114,7 @@ func (sb *Sandbox) Connect(conn io.Closer) (pause time.Duration, err error) {
 		return 0, err
 	}
 	sb.conns[conn] = struct{}{}
-	return max(pause, sb.queue(connectionCost)), nil
+	return max(pause, sb.ChargeConnection()), nil
 }
 
 // Disconnect undoes Connect.
@@ -146,15 +140,16 @@ func (sb *Sandbox) running() []*Flow {
 	return slices.Collect(maps.Keys(sb.flows))
 }
 
-// Reserve counts bytes that are about to be kept in memory, or refuses them.
-func (sb *Sandbox) Reserve(n int64) error {
-	if sb.buffered.Add(n) > MaxBuffered {
-		sb.buffered.Add(-n)
-		return refusal.New(api.ReasonLimit, "the sandbox has %d MiB of requests waiting to be checked, which is the limit; send fewer at once", MaxBuffered>>20)
+// Throttle takes n tokens from the sandbox's connection rate limiter. Use it for
+// work that is cheap to request and expensive to serve. It returns how long the
+// guest is to wait, or refuses it.
+func (sb *Sandbox) Throttle(n int) (time.Duration, error) {
+	delay, err := sb.TakeConnections(n)
+	if delay > 0 && sb.throttleEvents.Allow() {
+		sb.Log(&api.Event{
+			Kind: api.KindConn, Verdict: api.VerdictFlag, Reason: api.ReasonLimit,
+			Detail: fmt.Sprintf("the sandbox is being slowed to %d new connections and cancelled requests a second", quota.ConnectionsPerSecond),
+		})
 	}
-	sb.spend(time.Now(), time.Duration(n)*byteCost)
-	return nil
+	return delay, err
 }
-
-// Release undoes Reserve.
-func (sb *Sandbox) Release(n int64) { sb.buffered.Add(-n) }

@@ -55,7 +55,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 			}
 			if client.gone() {
 				// The handler keeps its place meanwhile, which slows the client's next ones.
-				pause, err := c.sandbox.Pace(1)
+				pause, err := c.sandbox.Throttle(1)
 				if time.Sleep(pause); err != nil {
 					complained.Do(func() { c.refuse(err) })
 					_ = c.Close()
@@ -71,7 +71,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				if strings.Contains(kind, "ENHANCE_YOUR_CALM") {
 					reason = api.ReasonLimit
 					for range 4 { // the library gives up after four times as many streams as may run
-						_, _ = c.sandbox.Pace(MaxStreams)
+						_, _ = c.sandbox.Throttle(MaxStreams)
 					}
 				}
 				if strings.HasPrefix(kind, "conn_") {

@@ -138,7 +138,7 @@ func (s *session) prepared(name string) (p *prepared, err error) {
 func (s *session) read(text string) (p *prepared, why *pgproto3.ErrorResponse, err error) {
 	p = &prepared{text: text, size: 2*len(text) + 256}
 	var tooLarge error
-	err = s.sandbox.InTurn(s.flow.Context(), func() error {
+	err = s.sandbox.Compute(s.flow.Context(), func() error {
 		p.statements, tooLarge = pgsql.Parse(text)
 		return nil
 	})

@@ -79,16 +79,16 @@ func TestDescribeHTTP(t *testing.T) {
 	}
 }
 
-type room struct{ left int }
+type quota struct{ left int }
 
-func (r *room) Reserve(n int) error {
+func (r *quota) Reserve(n int) error {
 	if r.left -= n; r.left < 0 {
 		return io.ErrShortBuffer
 	}
 	return nil
 }
-func (*room) Take() error { return nil }
-func (*room) Yield()      {}
+func (*quota) Acquire() error { return nil }
+func (*quota) Release()       {}
 
 func TestCompressedCommandsCountForWhatTheyExpandTo(t *testing.T) {
 	commands := packets(slices.Repeat([]string{one + " " + one + " refs/heads/a"}, 10_000)...)
@@ -97,9 +97,9 @@ func TestCompressedCommandsCountForWhatTheyExpandTo(t *testing.T) {
 			Method: http.MethodPost, Path: "/o/r/git-receive-pack", Header: http.Header{"Content-Encoding": {"gzip"}},
 			Body: request.Stream(strings.NewReader(zipped(commands)), -1),
 		}
-		r.Body.Lodge(&room{left})
+		r.Body.SetQuota(&quota{left})
 		if facts := DescribeHTTP(r); facts.Unreadable == fits || (r.Body.Err() == nil) != fits {
-			t.Errorf("with room for %d bytes: unreadable is %v, and the error %v", left, facts.Unreadable, r.Body.Err())
+			t.Errorf("with quota for %d bytes: unreadable is %v, and the error %v", left, facts.Unreadable, r.Body.Err())
 		}
 	}
 }

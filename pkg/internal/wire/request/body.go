@@ -29,9 +29,9 @@ type Body struct {
 	rest   io.Reader // nil once head is all there is
 	length int64
 	err    error
-	room   Room
-	// sealed ends reading, and studied says that Study is running.
-	sealed, studied bool
+	quota  Quota
+	// sealed ends reading, and inspecting says that Inspect is running.
+	sealed, inspecting bool
 }
 
 // Stream returns a body that reads from r. Its length is -1 if unknown.
@@ -39,18 +39,18 @@ func Stream(r io.Reader, length int64) *Body {
 	if length == 0 {
 		return Bytes(nil)
 	}
-	return &Body{rest: r, length: length, room: boundless{}}
+	return &Body{rest: r, length: length, quota: unlimited{}}
 }
 
-// Through returns the body that r makes of this one, in the same room.
+// Through returns the body that r makes of this one, under the same quota.
 func (b *Body) Through(r io.Reader, length int64) *Body {
 	next := Stream(r, length)
-	next.room = b.room
+	next.quota = b.quota
 	return next
 }
 
 // Bytes returns a body that is b.
-func Bytes(b []byte) *Body { return &Body{head: b, length: int64(len(b)), room: boundless{}} }
+func Bytes(b []byte) *Body { return &Body{head: b, length: int64(len(b)), quota: unlimited{}} }
 
 // Len returns the length that the sender declared, or -1.
 func (b *Body) Len() int64 { return b.length }
@@ -83,8 +83,8 @@ func (b *Body) peek(n int) (head []byte, whole bool, err error) {
 	for b.rest != nil && b.err == nil && !b.sealed && len(b.head) <= n {
 		b.fill(n + 1)
 	}
-	if b.studied && len(b.head) > 0 {
-		if err := b.room.Take(); err != nil {
+	if b.inspecting && len(b.head) > 0 {
+		if err := b.quota.Acquire(); err != nil {
 			b.err = err
 			return nil, false, err
 		}
@@ -107,7 +107,7 @@ func (b *Body) fill(want int) {
 			return
 		}
 	}
-	b.room.Yield()
+	b.quota.Release()
 	n, err := b.rest.Read(b.head[len(b.head):cap(b.head)])
 	b.head = b.head[:len(b.head)+n]
 	if errors.Is(err, io.EOF) {
@@ -127,7 +127,7 @@ func (b *Body) Seal() { b.sealed = true }
 // running exchange can be judged again.
 func (b *Body) Frozen() Body {
 	frozen := *b
-	frozen.sealed, frozen.room = true, boundless{}
+	frozen.sealed, frozen.quota = true, unlimited{}
 	return frozen
 }
 

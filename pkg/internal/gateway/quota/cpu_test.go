@@ -1,4 +1,4 @@
-package enforce
+package quota
 
 import (
 	"math/rand/v2"
@@ -9,38 +9,38 @@ import (
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // greed returns how many processors' time a sandbox gets, if it has a piece of
-// work ready whenever its ration allows one.
-func greed(t *Sandbox, neighbour func(now time.Time)) float64 {
+// work ready whenever its quota allows one.
+func greed(q *Quota, neighbour func(now time.Time)) float64 {
 	random := rand.New(rand.NewPCG(1, 2))
 	now, worked := epoch, time.Duration(0)
 	for range 10_000 {
-		now = now.Add(max(t.ration.wait(now), 0))
+		now = now.Add(max(q.cpu.wait(now), 0))
 		work := time.Duration(random.Int64N(int64(10 * time.Millisecond)))
 		now, worked = now.Add(work), worked+work
-		t.registry.company.join(t.ID, now)
+		q.MarkActive(now)
 		neighbour(now)
-		t.spend(now, work)
+		q.spend(now, work)
 	}
 	return float64(worked) / float64(now.Sub(epoch))
 }
 
-func TestASandboxIsRationedOnlyInCompany(t *testing.T) {
-	defer func(old float64) { rationed = old }(rationed)
-	rationed = 0.25
-	if got := greed(&Sandbox{ID: "a", registry: new(Registry)}, func(time.Time) {}); got != 1 {
+func TestTheCPUQuotaAppliesOnlyWhileAnotherSandboxIsActive(t *testing.T) {
+	defer func(old float64) { cpuShare = old }(cpuShare)
+	cpuShare = 0.25
+	if got := greed(New("a", new(Activity), 1), func(time.Time) {}); got != 1 {
 		t.Errorf("alone, it got %.3f of a processor", got)
 	}
-	r := new(Registry)
-	if got := greed(&Sandbox{ID: "a", registry: r}, func(now time.Time) { r.company.join("b", now) }); got < 0.249 || got > 0.251 {
-		t.Errorf("in company, it got %.3f of a processor", got)
+	r := new(Activity)
+	if got := greed(New("a", r, 1), func(now time.Time) { r.mark("b", now) }); got < 0.249 || got > 0.251 {
+		t.Errorf("beside another, it got %.3f of a processor", got)
 	}
 }
 
-func TestARationSavesAndOwesOnlySoMuch(t *testing.T) {
-	var r ration
+func TestACPUQuotaSavesAndOwesOnlySoMuch(t *testing.T) {
+	var r cpuQuota
 	r.spend(epoch, time.Millisecond)
 	later := epoch.Add(time.Hour)
-	if r.spend(later, 0); r.wait(later) != -headStart {
+	if r.spend(later, 0); r.wait(later) != -burstTime {
 		t.Errorf("an idle hour saved %v", -r.wait(later))
 	}
 	for range 1000 {
@@ -51,23 +51,23 @@ func TestARationSavesAndOwesOnlySoMuch(t *testing.T) {
 	}
 }
 
-func TestCompanyAgreesWithAListOfAllSandboxes(t *testing.T) {
+func TestActivityAgreesWithAListOfAllSandboxes(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	ids := []string{"a", "b", "c"}
-	var c company
+	var c Activity
 	now, opened, answers := epoch, map[string]time.Time{}, map[bool]int{}
 	for range 5000 {
 		id := ids[random.IntN(len(ids))]
-		c.join(id, now)
+		c.mark(id, now)
 		opened[id] = now
-		now = now.Add(time.Duration(random.Int64N(int64(3 * companyLasts / 2))))
+		now = now.Add(time.Duration(random.Int64N(int64(3 * activeFor / 2))))
 		for _, id := range ids {
 			want := false
 			for other, at := range opened {
-				want = want || other != id && now.Sub(at) < companyLasts
+				want = want || other != id && now.Sub(at) < activeFor
 			}
-			if answers[want]++; c.keeps(id, now) != want {
-				t.Fatalf("at %v, %s in company: want %v, given %v", now, id, want, opened)
+			if answers[want]++; c.besides(id, now) != want {
+				t.Fatalf("at %v, another than %s is active: want %v, given %v", now, id, want, opened)
 			}
 		}
 	}
