@@ -61,11 +61,14 @@ type Resolver struct {
 	log     hclog.Logger
 	quotas  quotas
 	running sync.WaitGroup
+	drainState
 }
 
 // New returns a resolver. Find returns the guest at an address, or nil.
 func New(lookups Lookups, find func(netip.Addr) Sandbox, log hclog.Logger) *Resolver {
-	return &Resolver{lookups: lookups, find: find, log: log, quotas: quotas{of: map[netip.Addr]*quota{}}}
+	r := &Resolver{lookups: lookups, find: find, log: log, quotas: quotas{of: map[netip.Addr]*quota{}}}
+	r.sockets = make(chan sockets, 1)
+	return r
 }
 
 // Serve answers until ctx ends or a socket is closed, and then closes both.
@@ -76,8 +79,9 @@ func (r *Resolver) Serve(ctx context.Context, udp *net.UDPConn, tcp net.Listener
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r.running.Go(func() { r.serveUDP(ctx, packets); cancel() })
-	r.running.Go(func() { r.serveTCP(ctx, tcp); cancel() })
+	r.running.Go(func() { r.serveUDP(ctx, packets); r.unlessDraining(cancel) })
+	r.running.Go(func() { r.serveTCP(ctx, tcp); r.unlessDraining(cancel) })
+	r.sockets <- sockets{udp, tcp}
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for ctx.Err() == nil {
@@ -101,7 +105,7 @@ type exchange struct {
 
 // persists says whether a socket is worth another try after an error.
 func (r *Resolver) persists(err error) bool {
-	if errors.Is(err, net.ErrClosed) {
+	if errors.Is(err, net.ErrClosed) || r.draining.Load() {
 		return false
 	}
 	r.log.Warn("cannot take a DNS query", "error", err)
@@ -155,7 +159,7 @@ func (r *Resolver) serveTCP(ctx context.Context, listener net.Listener) {
 			defer r.quotas.endConn(x.src.Addr())
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			for r.serveOne(ctx, x, conn) {
+			for r.serveOne(ctx, x, conn) && !r.draining.Load() {
 			}
 		})
 	}

@@ -54,6 +54,7 @@ type conn struct {
 	served atomic.Bool
 	// parked is how an idle connection goes on, without the stack that its requests grew.
 	parked func()
+	drain  drainHook
 
 	mu sync.Mutex
 	// left is called if the client leaves, or the connection is closed.
@@ -162,7 +163,9 @@ func (c *conn) serveHTTP(stream net.Conn, negotiated string) {
 	in := bufio.NewReaderSize(stream, lineBuffer)
 	// A browser opens connections ahead of need.
 	_ = c.raw.SetDeadline(time.Now().Add(IdleTimeout))
+	c.idle()
 	first, err := in.Peek(1)
+	c.drain.set(nil)
 	_ = c.raw.SetDeadline(time.Time{})
 	if err != nil {
 		c.unused()

@@ -62,7 +62,10 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 
 func (c *conn) awaitRequest(stream net.Conn, in *bufio.Reader) {
 	_ = c.raw.SetReadDeadline(time.Now().Add(IdleTimeout))
+	c.idle()
 	_, err := c.peek()
+	c.drain.set(nil)
+	_ = c.raw.SetReadDeadline(time.Now().Add(HeadTimeout))
 	if err == nil {
 		_, err = in.Peek(1)
 	}
@@ -146,7 +149,7 @@ func (c *client1) begin(resp *http.Response, trailers []string) {
 	c.mu.Lock()
 	c.answered = true
 	// Told no before it was asked for its body, a client may send it or not.
-	c.closing = c.closing || c.expects || resp.StatusCode >= 300 && c.body != nil && !c.body.Done()
+	c.closing = c.closing || c.conn.server.draining.Load() || c.expects || resp.StatusCode >= 300 && c.body != nil && !c.body.Done()
 	c.mu.Unlock()
 
 	if c.interrupted.Load() {

@@ -87,7 +87,8 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 		DisableGeneralOptionsHandler: true, ErrorLog: silence,
 	}
 	server.Protocols.SetUnencryptedHTTP2(true) // TLS, if any, is beneath stream
-	_ = server.Serve(listener)
+	c.drainHTTP2(server)
+	_ = server.Serve(unclosed{listener})
 	handlers.Lock() // and so wait for the last of them
 }
 

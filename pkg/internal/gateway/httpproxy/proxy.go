@@ -53,6 +53,7 @@ type Config struct {
 // Server is the proxy.
 type Server struct {
 	Config
+	*drainState
 	tls     *tls.Config
 	serving sync.WaitGroup
 
@@ -72,7 +73,7 @@ type share struct {
 
 // New returns a proxy that is ready to Serve.
 func New(cfg Config) *Server {
-	return &Server{Config: cfg, tls: guestTLS(), conns: map[*conn]struct{}{}, shares: map[*enforce.Sandbox]*share{}}
+	return &Server{Config: cfg, drainState: newDrainState(), tls: guestTLS(), conns: map[*conn]struct{}{}, shares: map[*enforce.Sandbox]*share{}}
 }
 
 // Serve accepts connections on which RemoteAddr is a guest, and LocalAddr the
@@ -95,12 +96,17 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		s.sweep(ctx)
 	}()
 
+	s.listener <- listener
 	for {
 		raw, err := listener.Accept()
 		switch {
 		case err == nil:
 			s.accept(ctx, raw)
 		case ctx.Err() != nil:
+			return nil
+		case timedOut(err) && s.draining.Load():
+			close(s.stopped)
+			<-ctx.Done()
 			return nil
 		case errors.Is(err, net.ErrClosed):
 			return err
