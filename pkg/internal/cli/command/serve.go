@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/signal"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/internal/daemon/apiserver"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
@@ -93,7 +92,7 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 		select {
 		case <-reload:
 			// The node logs the outcome, and keeps its rules if the new ones are broken.
-			tellSystemd(reloading())
+			tellSystemd(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
 			_, _ = n.Reload(ctx, "SIGHUP")
 			tellSystemd("READY=1")
 		case err := <-failed:
@@ -109,19 +108,5 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 	}
 }
 
-// reloading is the message that a unit of Type=notify-reload must send.
-func reloading() string {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
-	return fmt.Sprintf("RELOADING=1\nMONOTONIC_USEC=%d", now.Nano()/1000)
-}
-
-// tellSystemd speaks sd_notify, if a service manager listens.
-func tellSystemd(message string) {
-	if path := os.Getenv("NOTIFY_SOCKET"); path != "" {
-		if conn, err := net.Dial("unixgram", path); err == nil {
-			_, _ = conn.Write([]byte(message))
-			conn.Close()
-		}
-	}
-}
+// tellSystemd speaks to a service manager, if one listens.
+func tellSystemd(message string) { _, _ = daemon.SdNotify(false, message) }
