@@ -21,6 +21,7 @@ demo: all
 
 test: all
 	tools/apt-install $$(cat tools/test-packages.txt)
+	$(ROOT) tools/build-commit
 	$(ROOT) env WEIR_TEST_BIN=$(abspath bin) $(GO) test -count 1 -timeout 9m ./...
 
 GOLANGCI_VERSION := v2.15.0

@@ -24,6 +24,7 @@
 // with the test. These variables change what is tested:
 //
 //	WEIR_TEST_BIN       a folder with prebuilt binaries (default: build them)
+//	WEIR_TEST_RELEASE   one with those of the last release (default: tools/build-commit's)
 //	WEIR_TEST_DRIVER    the sandboxes' driver (default: namespace)
 //	WEIR_TEST_IMAGE     their image (default: the driver's)
 //	WEIR_TEST_SETTINGS  more text for weir.hcl

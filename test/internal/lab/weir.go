@@ -100,6 +100,7 @@ func (d *Daemon) Start() {
 				l.T.Log(d.result())
 			}
 			l.Rules(`policy "none" {}`)
+			_ = os.Remove(l.Installed())
 			d.launch()
 		}
 		d.flags = nil
@@ -117,7 +118,12 @@ func (d *Daemon) launch() {
 	l := d.lab
 	l.T.Helper()
 	d.flags = append([]string{}, d.flags...) // nil means swept
-	d.Process = l.Start(l.Command(slices.Concat([]string{"serve", "--socket", l.Socket()}, l.nodeFlags(), d.flags)...))
+	cmd := l.Command(slices.Concat([]string{"serve", "--socket", l.Socket()}, l.nodeFlags(), d.flags)...)
+	if _, err := os.Lstat(l.Installed()); err == nil {
+		cmd.Args[2] = l.Installed()
+		cmd.Env = append(cmd.Env, "WEIR_INIT=") // each build has its own
+	}
+	d.Process = l.Start(cmd)
 	d.Until("the daemon listened", func() bool {
 		c, err := net.Dial("unix", l.Socket())
 		return err == nil && c.Close() == nil
