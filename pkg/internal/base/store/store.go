@@ -55,6 +55,12 @@ type write struct {
 	value       []byte
 }
 
+// Exists reports whether a node has kept state in dir.
+func Exists(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, fileName))
+	return err == nil
+}
+
 // Open opens the state in dir, and makes both if need be.
 func Open(dir string) (*DB, error) { return open(dir, false) }
 
@@ -99,8 +105,8 @@ func checkVersion(tx *bolt.Tx) error {
 func (db *DB) Close() error { return db.bolt.Close() }
 
 // apply returns when the writes are on disk. Writers that arrive during a
-// commit share the next one, so a lone writer never waits for company and a
-// crowd pays for one flush.
+// commit share the next one, so a lone writer never waits, and many
+// pay for one flush.
 func (db *DB) apply(writes ...write) error {
 	for _, w := range writes {
 		// Checked here, since one bad write would fail its whole batch.
@@ -151,56 +157,81 @@ func (b *batch) store(tx *bolt.Tx) error {
 	return nil
 }
 
-// Bucket is one named set of keys and values.
-type Bucket struct {
-	db   *DB
-	name string
+// Backend holds buckets: a DB, or another process that has one. Its methods are
+// those of a Bucket, and Put with a nil value deletes.
+type Backend interface {
+	Get(bucket, key string) ([]byte, error)
+	Put(bucket, key string, value []byte) error
+	Keys(bucket string) ([]string, error)
 }
 
-// Bucket returns the named bucket, which exists from its first write.
-func (db *DB) Bucket(name string) *Bucket { return &Bucket{db, name} }
-
-// Get returns a copy of key's value, or nil if there is none.
-func (b *Bucket) Get(key string) (value []byte, err error) {
-	err = b.db.bolt.View(func(tx *bolt.Tx) error {
-		if bucket := tx.Bucket([]byte(b.name)); bucket != nil {
-			value = bytes.Clone(bucket.Get([]byte(key)))
+// Get implements Backend.
+func (db *DB) Get(bucket, key string) (value []byte, err error) {
+	err = db.bolt.View(func(tx *bolt.Tx) error {
+		if b := tx.Bucket([]byte(bucket)); b != nil {
+			value = bytes.Clone(b.Get([]byte(key)))
 		}
 		return nil
 	})
 	return value, err
 }
 
+// Put implements Backend.
+func (db *DB) Put(bucket, key string, value []byte) error { return db.apply(write{bucket, key, value}) }
+
+// Keys implements Backend.
+func (db *DB) Keys(bucket string) (keys []string, err error) {
+	err = db.bolt.View(func(tx *bolt.Tx) error {
+		b := tx.Bucket([]byte(bucket))
+		if b == nil {
+			return nil
+		}
+		return b.ForEach(func(key, _ []byte) error {
+			keys = append(keys, string(key))
+			return nil
+		})
+	})
+	return keys, err
+}
+
+// Bucket is one named set of keys and values.
+type Bucket struct {
+	from Backend
+	name string
+}
+
+// In returns one of a backend's buckets.
+func In(from Backend, name string) *Bucket { return &Bucket{from, name} }
+
+// Bucket returns the named bucket, which exists from its first write.
+func (db *DB) Bucket(name string) *Bucket { return &Bucket{db, name} }
+
+// Get returns a copy of key's value, or nil if there is none.
+func (b *Bucket) Get(key string) ([]byte, error) { return b.from.Get(b.name, key) }
+
 // Put returns when the value is on disk. Concurrent writes share one flush.
 func (b *Bucket) Put(key string, value []byte) error {
 	if value == nil {
 		value = []byte{}
 	}
-	return b.db.apply(write{b.name, key, value})
+	return b.from.Put(b.name, key, value)
 }
 
 // Delete removes the key. A missing key is no error.
-func (b *Bucket) Delete(key string) error { return b.db.apply(write{b.name, key, nil}) }
+func (b *Bucket) Delete(key string) error { return b.from.Put(b.name, key, nil) }
 
-// Each calls fn for every entry in key order, until fn returns an error. It
-// works on a copy, so fn may write.
+// Each calls fn for every entry in key order, until fn returns an error. Fn may write.
 func (b *Bucket) Each(fn func(key string, value []byte) error) error {
-	var entries []write
-	err := b.db.bolt.View(func(tx *bolt.Tx) error {
-		bucket := tx.Bucket([]byte(b.name))
-		if bucket == nil {
-			return nil
-		}
-		return bucket.ForEach(func(k, v []byte) error {
-			entries = append(entries, write{key: string(k), value: bytes.Clone(v)})
-			return nil
-		})
-	})
+	keys, err := b.from.Keys(b.name)
 	if err != nil {
 		return err
 	}
-	for _, e := range entries {
-		if err := fn(e.key, e.value); err != nil {
+	for _, key := range keys {
+		value, err := b.Get(key)
+		if err == nil && value != nil {
+			err = fn(key, value)
+		}
+		if err != nil {
 			return err
 		}
 	}
