@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -53,8 +53,8 @@ func (p *Pool) setClock(theirs time.Time) { p.clock.Store(&clock{theirs, time.No
 
 func (c *clock) at(ours time.Time) time.Time { return c.theirs.Add(ours.Sub(c.ours)) }
 
-// Account implements sandbox.Pool.
-func (p *Pool) Account(policyName string, b *policy.Budget) enforce.Account {
+// Account implements budget.Pool.
+func (p *Pool) Account(policyName string, b *policy.Budget) budget.Account {
 	return p.account(policyName, b)
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/base/nomad"
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
@@ -41,7 +41,7 @@ func (n *Node) followFleet(ctx context.Context) {
 	}
 }
 
-func (n *Node) sharedBudgets() enforce.Pool {
+func (n *Node) sharedBudgets() budget.Pool {
 	if n.member == nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/weirproject/weir/pkg/internal/audit/webhook"
+	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/dnsproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
@@ -38,8 +39,13 @@ func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error)
 	}, n.log)
 	n.atClose(func() error { notifier.Close(); return nil })
 
+	ledger, err := budget.Open(n.db.Bucket("budgets"), n.sharedBudgets())
+	if err != nil {
+		return err
+	}
+	n.atClose(ledger.Close)
 	n.registry, err = enforce.Open(ctx, enforce.Config{
-		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Pool: n.sharedBudgets(),
+		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Budgets: ledger,
 		Broker: broker.NewBroker(n.db.Bucket("credentials"), sealing...),
 	})
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -20,7 +21,7 @@ type costs struct {
 
 type draw struct {
 	budget  *policy.Budget
-	account Account
+	account account
 	at      time.Time
 	amount  int64
 	// reply is the part of amount that the current reply has cost.
@@ -28,17 +29,6 @@ type draw struct {
 	// seen says that a reply has given its amount. Flagged and unpriced say that a
 	// monitored budget, and a model without a price, have been reported.
 	seen, flagged, unpriced bool
-}
-
-func (sb *Sandbox) account(v *View, b *policy.Budget) Account {
-	switch r := sb.registry; {
-	case !b.Shared:
-		return r.ledger.account(lineageKey(sb.lineage.id), b)
-	case r.cfg.Pool != nil:
-		return r.cfg.Pool.Account(v.Policy.Name, b)
-	default:
-		return r.ledger.account(policyKey(v.Policy.Name), b)
-	}
 }
 
 func (sb *Sandbox) budgets(v *View) (list []api.Budget) {
@@ -73,15 +63,7 @@ func (f *Flow) charge(v *View, charges []policy.Charge) error {
 			return err
 		}
 	}
-	if err := f.take(draws, amounts); err != nil {
-		return err
-	}
-	for i, d := range draws {
-		if amounts[i] > 0 && d.account.Save() != nil {
-			return errUnstored
-		}
-	}
-	return nil
+	return f.take(draws, amounts, true)
 }
 
 // drawOn returns the flow's draw on a budget, which the messages of a socket share.
@@ -95,34 +77,32 @@ func (f *Flow) drawOn(v *View, b *policy.Budget) *draw {
 	return d
 }
 
-// take draws each amount from its account, or none if a budget refuses.
-func (f *Flow) take(draws []*draw, amounts []int64) error {
-	// One lock for the node, so that no request is refused over an amount that
-	// another is about to hand back.
-	taking := &f.sandbox.registry.ledger.taking
-	taking.Lock()
-	defer taking.Unlock()
-	now := time.Now()
+// take draws each amount from its account, or none if a budget refuses. With
+// save set, it returns when that is on disk.
+func (f *Flow) take(draws []*draw, amounts []int64, save bool) error {
+	order := budget.Order{At: time.Now(), Save: save}
 	for i, d := range draws {
-		b := d.budget
-		if !d.account.Take(b, amounts[i], now) {
-			if err := f.overdrawn(d, d.shortOf(amounts[i])); err != nil {
-				for j, earlier := range draws[:i] {
-					earlier.account.Add(earlier.budget, -amounts[j], now)
-					earlier.amount -= amounts[j]
-				}
-				return err
-			}
-			d.account.Add(b, amounts[i], now)
+		order.Draws = append(order.Draws, budget.Draw{Ref: d.account.ref(d.budget), Amount: amounts[i]})
+	}
+	receipt, err := f.sandbox.registry.cfg.Budgets.Take(order)
+	if err != nil {
+		return errUnstored
+	}
+	for _, short := range receipt.Short {
+		d := draws[short.Draw]
+		if err := f.overdrawn(d, d.shortOf(amounts[short.Draw], short.Spent)); err != nil {
+			return err
 		}
-		d.at, d.amount = now, d.amount+amounts[i]
+	}
+	for i, d := range draws {
+		d.at, d.amount = order.At, d.amount+amounts[i]
 	}
 	return nil
 }
 
-func (d *draw) shortOf(amount int64) string {
+func (d *draw) shortOf(amount, spent int64) string {
 	b := d.budget
-	detail := fmt.Sprintf("the budget %q has %s of %s left", b.Name, figure(max(0, b.Limit-d.account.Spent(b))), figure(b.Limit))
+	detail := fmt.Sprintf("the budget %q has %s of %s left", b.Name, figure(max(0, b.Limit-spent)), figure(b.Limit))
 	if b.Per > 0 {
 		detail += fmt.Sprintf(" per %v", b.Per)
 	}
@@ -156,7 +136,7 @@ func (f *Flow) Expect(n int64) error {
 	defer f.costs.mu.Unlock()
 	for _, d := range f.costs.draws {
 		if b := d.budget; b.Meter == policy.ByBytes && n > (b.Limit-d.account.Spent(b))/policy.Unit {
-			if err := f.overdrawn(d, d.shortOf(min(n, policy.MaxLimit)*policy.Unit)); err != nil {
+			if err := f.overdrawn(d, d.shortOf(min(n, policy.MaxLimit)*policy.Unit, d.account.Spent(b))); err != nil {
 				return err
 			}
 		}
@@ -205,7 +185,7 @@ func (f *Flow) count(n, limit int64) (total int64, err error) {
 		}
 	}
 	if draws != nil {
-		if err := f.take(draws, amounts); err != nil {
+		if err := f.take(draws, amounts, false); err != nil {
 			l.count(f.query.Host, -n, 0)
 			return 0, err
 		}

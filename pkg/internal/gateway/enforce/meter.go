@@ -80,7 +80,7 @@ func (f *Flow) NextMessage(endsTurn bool) (err error) {
 			continue
 		}
 		if d.reply = 0; err == nil && d.account.Spent(d.budget) >= d.budget.Limit {
-			err = f.overdrawn(d, d.shortOf(0))
+			err = f.overdrawn(d, d.shortOf(0, d.budget.Limit))
 		}
 	}
 	return err

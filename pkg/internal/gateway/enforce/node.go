@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/store"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -25,7 +26,7 @@ func (r *Registry) RevokeAll(actor, name string) error {
 	defer r.changing.Unlock()
 	r.revoked = with(r.revoked, name)
 	err := each(r.All(), func(sb *Sandbox) error { return sb.narrow(revoking(name)) })
-	return cmp.Or(err, r.cfg.State.Bucket(nodeBucket).PutJSON(revokedKey, r.revoked))
+	return cmp.Or(err, store.In(r.cfg.State, nodeBucket).PutJSON(revokedKey, r.revoked))
 }
 
 // RestoreAll undoes every revocation of a credential.
@@ -41,7 +42,7 @@ func (r *Registry) RestoreAll(actor, name string) (err error) {
 		return err
 	}
 	revoked := without(r.revoked, name)
-	if err := r.cfg.State.Bucket(nodeBucket).PutJSON(revokedKey, revoked); err != nil {
+	if err := store.In(r.cfg.State, nodeBucket).PutJSON(revokedKey, revoked); err != nil {
 		return err
 	}
 	r.revoked = revoked

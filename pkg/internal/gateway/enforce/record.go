@@ -7,13 +7,13 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/store"
 )
 
 // What these buckets hold has the version of the state file.
 const (
 	sandboxBucket = "tenants"
 	lineageBucket = "lineages"
-	budgetBucket  = "budgets"
 	nodeBucket    = "revocations"
 	revokedKey    = "all"
 )
@@ -33,17 +33,14 @@ type record struct {
 }
 
 func (r *Registry) store(id string, rec record) error {
-	return r.cfg.State.Bucket(sandboxBucket).PutJSON(id, rec)
+	return store.In(r.cfg.State, sandboxBucket).PutJSON(id, rec)
 }
 
 func (r *Registry) load(ctx context.Context) (err error) {
-	if r.ledger, err = loadLedger(r.cfg.State.Bucket(budgetBucket)); err != nil {
-		return err
-	}
-	if _, err := r.cfg.State.Bucket(nodeBucket).GetJSON(revokedKey, &r.revoked); err != nil {
+	if _, err := store.In(r.cfg.State, nodeBucket).GetJSON(revokedKey, &r.revoked); err != nil {
 		return fmt.Errorf("the stored revocations: %w", err)
 	}
-	return r.cfg.State.Bucket(sandboxBucket).Each(func(id string, value []byte) error {
+	return store.In(r.cfg.State, sandboxBucket).Each(func(id string, value []byte) error {
 		var rec record
 		var terms terms
 		err := json.Unmarshal(value, &rec)
@@ -60,8 +57,7 @@ func (r *Registry) load(ctx context.Context) (err error) {
 	})
 }
 
-// saveCounts stores the budgets that have changed, and the transfer counts that
-// have moved by more than some bytes.
+// saveCounts stores the transfer counts that have moved by more than some bytes.
 func (r *Registry) saveCounts(moved int64) error {
 	var saves []func() error
 	r.mu.RLock()
@@ -71,9 +67,6 @@ func (r *Registry) saveCounts(moved int64) error {
 		}
 	}
 	r.mu.RUnlock()
-	for _, a := range r.ledger.unsaved() {
-		saves = append(saves, a.Save)
-	}
 	return each(saves, func(save func() error) error { return save() })
 }
 

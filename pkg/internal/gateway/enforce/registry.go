@@ -17,6 +17,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/base/store"
+	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
@@ -33,21 +34,19 @@ type Log interface {
 type Config struct {
 	Rules  *policy.Rules
 	Log    Log
-	State  *store.DB
+	State  store.Backend
 	Broker *broker.Broker
 	// Held, if not nil, is told of each held request. It must not block.
 	Held func(api.Approval)
 	// Admit, if not nil, is asked before each lookup and flow, and may refuse it.
-	Admit func(sandbox string) *refusal.Error
-	// Pool, if not nil, keeps the shared budgets in place of this node.
-	Pool Pool
+	Admit   func(sandbox string) *refusal.Error
+	Budgets budget.Keeper
 }
 
 // Registry has the sandboxes of one node. It is safe for concurrent use.
 type Registry struct {
 	cfg      Config
 	rules    atomic.Pointer[policy.Rules]
-	ledger   *ledger
 	scanner  cachedScanner
 	activity quota.Activity
 	// markerKey makes the markers of redacted secrets.
@@ -154,7 +153,7 @@ func (r *Registry) install(id string, rec record, terms terms) (*Sandbox, error)
 	l := r.lineages[rec.Lineage]
 	if l == nil {
 		var err error
-		if l, err = loadLineage(r.cfg.State.Bucket(lineageBucket), rec.Lineage); err != nil {
+		if l, err = loadLineage(store.In(r.cfg.State, lineageBucket), rec.Lineage); err != nil {
 			return nil, err
 		}
 		r.lineages[l.id] = l
@@ -192,9 +191,9 @@ func (r *Registry) Remove(id string) error {
 	// The record goes last, so that after a crash there is still one to sweep.
 	var err error
 	if last {
-		err = errors.Join(r.cfg.Broker.Forget(l.id), r.ledger.forget(l.id), l.forget())
+		err = errors.Join(r.cfg.Broker.Forget(l.id), r.cfg.Budgets.Forget(l.id), l.forget())
 	}
-	return errors.Join(err, r.cfg.State.Bucket(sandboxBucket).Delete(id))
+	return errors.Join(err, store.In(r.cfg.State, sandboxBucket).Delete(id))
 }
 
 // Get returns the sandbox with an id, or nil.

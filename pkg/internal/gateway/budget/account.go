@@ -1,11 +1,7 @@
-package enforce
+package budget
 
 import (
-	"encoding/json"
-	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -35,75 +31,6 @@ type Pool interface {
 // slotsPerPeriod is how finely a period slides. Spending is remembered for at
 // most one slot longer than the period, and never for less.
 const slotsPerPeriod = 60
-
-// ledger has the accounts that this node keeps.
-type ledger struct {
-	bucket *store.Bucket
-	taking sync.Mutex
-
-	mu       sync.Mutex
-	accounts map[string]*account
-}
-
-func lineageKey(id string) string  { return "lineage\x00" + id + "\x00" }
-func policyKey(name string) string { return "policy\x00" + name + "\x00" }
-
-func loadLedger(bucket *store.Bucket) (*ledger, error) {
-	l := &ledger{bucket: bucket, accounts: map[string]*account{}}
-	return l, bucket.Each(func(key string, value []byte) error {
-		a := &account{bucket: bucket, key: key}
-		if err := json.Unmarshal(value, &a.slots); err != nil {
-			return fmt.Errorf("the stored budget %q: %w", key, err)
-		}
-		l.accounts[key] = a
-		return nil
-	})
-}
-
-// account is found by the budget's name and meter, so that neither a reload nor
-// another policy with the same budget starts it afresh.
-func (l *ledger) account(owner string, b *policy.Budget) *account {
-	key := owner + b.Name + "\x00" + strconv.Itoa(int(b.Meter))
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	a := l.accounts[key]
-	if a == nil {
-		a = &account{bucket: l.bucket, key: key}
-		l.accounts[key] = a
-	}
-	return a
-}
-
-func (l *ledger) unsaved() (list []*account) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, a := range l.accounts {
-		a.mu.Lock()
-		if a.saved != a.version {
-			list = append(list, a)
-		}
-		a.mu.Unlock()
-	}
-	return list
-}
-
-func (l *ledger) forget(lineage string) error {
-	var gone []*account
-	l.mu.Lock()
-	for key, a := range l.accounts {
-		if strings.HasPrefix(key, lineageKey(lineage)) {
-			gone = append(gone, a)
-			delete(l.accounts, key)
-		}
-	}
-	l.mu.Unlock()
-	return each(gone, func(a *account) error {
-		a.saving.Lock()
-		defer a.saving.Unlock()
-		a.gone = true
-		return l.bucket.Delete(a.key)
-	})
-}
 
 type account struct {
 	bucket *store.Bucket
@@ -200,4 +127,17 @@ func (a *account) Save() error {
 	a.saved = version
 	a.mu.Unlock()
 	return nil
+}
+
+func (a *account) unsaved() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.saved != a.version
+}
+
+func (a *account) delete() error {
+	a.saving.Lock()
+	defer a.saving.Unlock()
+	a.gone = true
+	return a.bucket.Delete(a.key)
 }
