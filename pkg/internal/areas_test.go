@@ -26,9 +26,6 @@ var mayImport = map[string][]string{
 
 var exceptions = []string{
 	"gateway/tunnel host/bridge",
-
-	"wire/mcp policy/expr",
-	"wire/llm policy/expr",
 }
 
 func TestEachAreaImportsOnlyThoseBelowIt(t *testing.T) {

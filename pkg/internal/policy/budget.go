@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 // MaxLimit is the largest limit, in units. Two of them in millionths add up
@@ -66,7 +67,7 @@ func (b *Budget) ReplyAmount(doc []byte) (int64, bool) {
 	if b.Meter != ByReply {
 		return 0, false
 	}
-	n, err := millionths(b.amount.Eval(replyFacts{expr.JSON(doc)}))
+	n, err := millionths(b.amount.Eval(replyFacts{jsonvalue.Parse(doc)}))
 	return n, err == nil
 }
 

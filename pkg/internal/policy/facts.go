@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 	"github.com/weirproject/weir/pkg/internal/wire/mcp"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
@@ -112,7 +113,7 @@ func (v *view) Fact(field string) expr.Value {
 	case variable == "llm":
 		return v.llmFact(name)
 	case variable == "aws":
-		return expr.Field(v.once("aws", (*facts).aws), name)
+		return jsonvalue.Field(v.once("aws", (*facts).aws), name)
 	case name == "method":
 		return v.method
 	case name == "path":
@@ -147,7 +148,7 @@ func (f *facts) standing(field string) (expr.Value, bool) {
 	case "sandbox.labels":
 		return expr.Strings(f.sandbox.Labels), true
 	case "sandbox.tags":
-		tags := &expr.Object{Alias: expr.Exact}
+		tags := &expr.Object{Alias: jsonvalue.Exact}
 		for _, key := range slices.Sorted(maps.Keys(f.sandbox.Tags)) {
 			tags.Add(key, f.sandbox.Tags[key])
 		}
@@ -179,7 +180,7 @@ func (f *facts) aws() expr.Value {
 	if described == nil {
 		return nil
 	}
-	o := &expr.Object{Alias: expr.Exact}
+	o := &expr.Object{Alias: jsonvalue.Exact}
 	for name, fact := range map[string]sign.Fact{
 		"service": described.Service, "region": described.Region, "action": described.Action,
 		"bucket": described.Bucket, "key": described.Key,

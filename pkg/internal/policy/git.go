@@ -3,6 +3,7 @@ package policy
 import (
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 func beforePush(g *git.Facts) bool {
@@ -32,7 +33,7 @@ func (v *view) lfsFacts() *git.Facts {
 	case len(v.methods()) > 1:
 		g.Operation = ""
 	case g.Operation == "" && v.query.HTTP.Query == "": // Rails would prefer ?operation= to the body's
-		asked, _ := expr.Field(v.once("json", (*facts).json), "operation").(string)
+		asked, _ := jsonvalue.Field(v.once("json", (*facts).json), "operation").(string)
 		g.Operation = map[string]string{"download": git.Fetch, "upload": git.Push}[asked]
 	}
 	return g

@@ -11,6 +11,8 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 	"github.com/weirproject/weir/pkg/internal/wire/graphql"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 )
 
 // A GraphQL server may be at any path, and many ignore the content type. So
@@ -28,7 +30,7 @@ var (
 )
 
 func (v *view) graphqlFact(name string) expr.Value {
-	return expr.Field(v.once("graphql", (*facts).graphql), name)
+	return jsonvalue.Field(v.once("graphql", (*facts).graphql), name)
 }
 
 func (f *facts) graphql() expr.Value {
@@ -65,8 +67,8 @@ func (f *facts) bodyEnvelopes() (parts []expr.Value) {
 	if typ == "" && r.Header["Content-Type"] != nil {
 		return unknown
 	}
-	isJSON, isMultipart := strings.Contains(typ, "json"), strings.HasPrefix(typ, "multipart/")
-	if !isJSON && !isMultipart && typ != formType && typ != "application/graphql" && f.encoding() == "" {
+	isJSON, isMultipart := media.MayBeJSON(typ), strings.HasPrefix(typ, "multipart/")
+	if !isJSON && !isMultipart && typ != formType && typ != "application/graphql" && !f.encoded() {
 		// A push or a gRPC stream is told by its first byte, without waiting for the rest.
 		if head, _, err := r.Body.Peek(1); err == nil && !startsAsJSON(head) {
 			return nil
@@ -90,7 +92,7 @@ func (f *facts) bodyEnvelopes() (parts []expr.Value) {
 		parts = append(parts, parameters(form, ""))
 	}
 	if isJSON || startsAsJSON(body) {
-		parts = append(parts, expr.JSON(body))
+		parts = append(parts, jsonvalue.Parse(body))
 	}
 	return parts
 }
@@ -130,13 +132,13 @@ func carriesGraphQL(part expr.Value) bool {
 }
 
 func isStored(envelope expr.Value) bool {
-	extensions := nestedJSON(expr.Field(envelope, "extensions"))
+	extensions := nestedJSON(jsonvalue.Field(envelope, "extensions"))
 	_, isList := extensions.(expr.List)
 	return hasAny(envelope, storedKeys) || !isList && hasAny(extensions, []string{"persistedQuery"})
 }
 
 func hasAny(object expr.Value, keys []string) bool {
-	return slices.ContainsFunc(keys, func(key string) bool { return expr.Field(object, key) != nil })
+	return slices.ContainsFunc(keys, func(key string) bool { return jsonvalue.Field(object, key) != nil })
 }
 
 // nestedJSON decodes an object that came as text, as it must in a URL.
@@ -148,12 +150,12 @@ func nestedJSON(v expr.Value) expr.Value {
 	case text == "":
 		return nil
 	}
-	return expr.JSON([]byte(text))
+	return jsonvalue.Parse([]byte(text))
 }
 
 func describeGraphQL(envelope expr.Value) expr.Value {
-	document, ok := expr.Field(envelope, "query").(string)
-	selected := expr.Field(envelope, "operationName")
+	document, ok := jsonvalue.Field(envelope, "query").(string)
+	selected := jsonvalue.Field(envelope, "operationName")
 	name, named := selected.(string)
 	if !ok || !named && selected != nil || isStored(envelope) || hasAny(envelope, rivalKeys) {
 		return expr.Unknown
@@ -162,7 +164,7 @@ func describeGraphQL(envelope expr.Value) expr.Value {
 	if err != nil {
 		return expr.Unknown
 	}
-	variables, flags := graphqlVariables(operation, nestedJSON(expr.Field(envelope, "variables")))
+	variables, flags := graphqlVariables(operation, nestedJSON(jsonvalue.Field(envelope, "variables")))
 	root, err := operation.Root(flags)
 	if err != nil {
 		return expr.Unknown
@@ -173,7 +175,7 @@ func describeGraphQL(envelope expr.Value) expr.Value {
 			object.AddRival(name)
 		}
 	}
-	o := &expr.Object{Alias: expr.Exact}
+	o := &expr.Object{Alias: jsonvalue.Exact}
 	o.Add("operation", operation.Kind())
 	o.Add("fields", expr.Strings(root.Fields))
 	o.Add("variables", variables)
@@ -198,12 +200,12 @@ func graphqlVariables(operation *graphql.Operation, sent expr.Value) (expr.Value
 	}
 	values, flags := &expr.Object{}, map[string]bool{}
 	for _, v := range operation.Variables() {
-		value := expr.Field(sent, v.Name)
+		value := jsonvalue.Field(sent, v.Name)
 		if value == nil && !given[v.Name] {
 			if v.Default == nil {
 				continue
 			}
-			value = expr.JSON(v.Default)
+			value = jsonvalue.Parse(v.Default)
 		}
 		values.Add(v.Name, value)
 		if flag, ok := value.(bool); ok {

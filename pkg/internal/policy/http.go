@@ -1,14 +1,10 @@
 package policy
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
-	"compress/zlib"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"mime"
 	"net/url"
@@ -16,9 +12,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -88,56 +85,32 @@ func (f *facts) exceeds(limit int) {
 func (f *facts) whyUnknown() string { return cmp.Or(f.tooLarge, unreadable) }
 
 func (f *facts) parseJSON(doc []byte) expr.Value {
-	value := expr.JSON(doc)
+	value := jsonvalue.Parse(doc)
 	if value == expr.Unknown && utf8.Valid(doc) && json.Valid(doc) {
-		f.tooLarge = fmt.Sprintf("the body has more than the %d values or %d levels of JSON that a condition can read", expr.MaxJSONValues, expr.MaxJSONDepth)
+		f.tooLarge = fmt.Sprintf("the body has more than the %d values or %d levels of JSON that a condition can read", jsonvalue.MaxValues, jsonvalue.MaxDepth)
 	}
 	return value
 }
 
-func (f *facts) encoding() string {
-	encoding := strings.ToLower(strings.TrimSpace(strings.Join(f.query.HTTP.Header["Content-Encoding"], ",")))
-	if encoding == "identity" {
-		return ""
-	}
-	return encoding
-}
+func (f *facts) encoded() bool { return coding.Names(f.query.HTTP.Header["Content-Encoding"]) != nil }
 
-// decodedBody returns the whole body without its Content-Encoding. Brotli is
-// left unread: it has no signature, so its bytes could also be read as they are.
+// decodedBody returns the whole body without its Content-Encoding, unless it
+// could be read in two ways.
 func (f *facts) decodedBody() ([]byte, bool) { return f.bodyUpTo(request.PeekLimit) }
 
 func (f *facts) bodyUpTo(limit int) ([]byte, bool) {
 	body, ok := f.rawBody(limit)
-	encoding := f.encoding()
-	if !ok || encoding == "" || len(body) == 0 {
+	if !ok || !f.encoded() || len(body) == 0 {
 		return body, ok
 	}
-	src := bytes.NewReader(body)
-	var r io.Reader
-	var err error
-	switch encoding {
-	case "gzip", "x-gzip":
-		r, err = gzip.NewReader(src)
-	case "deflate":
-		r, err = zlib.NewReader(src)
-	case "zstd":
-		var z *zstd.Decoder
-		if z, err = zstd.NewReader(src, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(request.PeekLimit)); err == nil {
-			defer z.Close()
-		}
-		r = z
-	default:
-		return nil, false
+	codings, err := coding.Of(f.query.HTTP.Header)
+	if err == nil {
+		body, err = codings.Strict().Decode(body, limit)
 	}
-	if err != nil {
-		return nil, false
-	}
-	if body, err = io.ReadAll(io.LimitReader(r, int64(limit)+1)); len(body) > limit {
+	if errors.Is(err, coding.ErrTooLarge) {
 		f.exceeds(limit)
-		return nil, false
 	}
-	return body, err == nil && src.Len() == 0
+	return body, err == nil
 }
 
 // mediaType returns the body's type, or "" if it is in doubt or not in UTF-8.
@@ -157,8 +130,7 @@ func (f *facts) json() expr.Value {
 	if f.query.HTTP.Body.Len() == 0 {
 		return nil
 	}
-	typ := f.mediaType()
-	if typ != "application/json" && !strings.HasSuffix(typ, "+json") && !strings.HasPrefix(typ, "application/x-amz-json-") {
+	if !media.IsJSON(f.mediaType()) {
 		return expr.Unknown
 	}
 	body, ok := f.decodedBody()
@@ -177,7 +149,7 @@ func (f *facts) formBody() (string, bool) {
 	if f.query.HTTP.Body.Len() == 0 {
 		return "", true
 	}
-	if f.mediaType() != formType || f.encoding() != "" {
+	if f.mediaType() != formType || f.encoded() {
 		return "", false
 	}
 	body, ok := f.rawBody(request.PeekLimit)

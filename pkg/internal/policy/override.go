@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -87,13 +89,13 @@ func overridesInBody(r *request.Request, add func(string)) {
 				add(string(value))
 			}
 		}
-	case strings.Contains(typ, "json"):
+	case media.MayBeJSON(typ):
 		// Most bodies need no parsing: they have the key neither plain nor escaped.
 		body := peek()
 		if !slices.ContainsFunc([]string{`_method"`, `\u005`, `\u006`, `\u007`}, func(s string) bool { return bytes.Contains(body, []byte(s)) }) {
 			return
 		}
-		if o, ok := expr.JSON(body).(*expr.Object); ok {
+		if o, ok := jsonvalue.Parse(body).(*expr.Object); ok {
 			for key, value := range o.All() {
 				if method, ok := value.(string); ok && key == "_method" {
 					add(method)

@@ -2,7 +2,6 @@ package enforce
 
 import (
 	"bytes"
-	"compress/gzip"
 	"fmt"
 	"io"
 	"net"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -83,10 +83,12 @@ func readable(r *request.Request) (text string, truncated bool) {
 	if whole || !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 		body, whole, _ = r.Body.Peek(request.WholeLimit)
 	}
-	if strings.EqualFold(r.Header.Get("Content-Encoding"), "gzip") {
-		if z, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
-			body, err = io.ReadAll(io.LimitReader(z, MaxPreview+previewMargin))
-			whole = whole && err == nil && len(body) < MaxPreview+previewMargin
+	if codings, _ := coding.Of(r.Header); len(codings) > 0 {
+		decoded := codings.NewReader(bytes.NewReader(body))
+		defer decoded.Close()
+		// What does not decode at all is shown as it is.
+		if text, err := io.ReadAll(io.LimitReader(decoded, MaxPreview+previewMargin)); err == nil || len(text) > 0 {
+			body, whole = text, whole && err == nil && len(text) < MaxPreview+previewMargin
 		}
 	}
 	return strings.ToValidUTF8(string(body[:min(len(body), MaxPreview+previewMargin)]), "\uFFFD"), !whole

@@ -22,6 +22,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -159,7 +160,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
 		out.Body = out.Body.Through(&ending{x.guard, x.checkTrailer}, out.Body.Len())
 	}
-	scan.Readable(out.Header)
+	coding.LimitAccepted(out.Header)
 	if x.endpoint.API != llm.None || f.Metered() {
 		x.meter = &meter{flow: f, endpoint: x.endpoint}
 		out.Header.Set("Accept-Encoding", "identity")

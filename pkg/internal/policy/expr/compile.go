@@ -12,6 +12,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 // MaxSteps bounds the work of one evaluation, which loops over the guest's
@@ -92,7 +93,7 @@ func (r *run) spend(values ...Value) bool {
 		case List:
 			r.steps += len(v)
 		case *Object:
-			r.steps += len(v.keys) / 8
+			r.steps += v.Len() / 8
 		}
 	}
 	return r.steps <= MaxSteps
@@ -338,14 +339,14 @@ func element(args List) Value {
 		return list[i.Num().Int64()]
 	}
 	if name, ok := text(args[1]); ok {
-		return Field(args[0], name)
+		return jsonvalue.Field(args[0], name)
 	}
 	return Unknown
 }
 
 // object makes an object of alternating keys and values.
 func object(pairs List) Value {
-	o := &Object{Alias: Exact}
+	o := &Object{Alias: jsonvalue.Exact}
 	for pair := range slices.Chunk(pairs, 2) {
 		key, ok := text(pair[0])
 		if !ok {
@@ -371,7 +372,7 @@ func fromCty(v cty.Value) Value {
 			return Number(f.Text('f', -1))
 		}
 	case ty.IsObjectType() || ty.IsMapType():
-		o := &Object{Alias: Exact}
+		o := &Object{Alias: jsonvalue.Exact}
 		for it := v.ElementIterator(); it.Next(); {
 			key, item := it.Element()
 			o.Add(key.AsString(), fromCty(item))

@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 type fields map[string]Value
@@ -26,7 +28,7 @@ func compile(src string) (*Program, hcl.Diagnostics) {
 }
 
 func TestOutcomes(t *testing.T) {
-	facts := fields{"r.u": Unknown, "r.later": Later, "r.j": JSON([]byte(`{
+	facts := fields{"r.u": Unknown, "r.later": Later, "r.j": jsonvalue.Parse([]byte(`{
 		"n": 100, "s": "100", "big": 9007199254740993, "word": "abc", "yes": true, "null": null, "huge": 1e999999999,
 		"twice": 1, "twice": 2, "Upper": 1, "\u212Aey": 1, "es\u0063": 1, "esc": 2, "exp": "900e-2", "octal": "010",
 		"list": ["a", "b"], "items": [{"p": 1}, {"p": 2.5}], "doubt": [{"p": 1, "p": 2}], "o": {"a": 1}, "text": "{\"x\": 1}"}`))}
@@ -116,7 +118,7 @@ func TestNothingHidesAnUnknown(t *testing.T) {
 		}
 		decided++
 		for _, doc := range []string{`null`, `true`, `false`, `0`, `1`, `""`, `"1"`, `[]`, `[1, 2]`, `{}`, `{"a": 1}`} {
-			if Truth(p.Eval(fields{"r.u": JSON([]byte(doc))})) == !blind {
+			if Truth(p.Eval(fields{"r.u": jsonvalue.Parse([]byte(doc))})) == !blind {
 				t.Fatalf("%s is %v for an unreadable field, but not for %s", src, blind, doc)
 			}
 		}
@@ -127,8 +129,8 @@ func TestNothingHidesAnUnknown(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	list := func(n int) Value { return JSON([]byte("[" + strings.Repeat("1,", n) + "1]")) }
-	if deep := strings.Repeat("[", MaxJSONDepth+2) + strings.Repeat("]", MaxJSONDepth+2); JSON([]byte(deep)) != Unknown || list(MaxJSONValues) != Unknown {
+	list := func(n int) Value { return jsonvalue.Parse([]byte("[" + strings.Repeat("1,", n) + "1]")) }
+	if deep := strings.Repeat("[", jsonvalue.MaxDepth+2) + strings.Repeat("]", jsonvalue.MaxDepth+2); jsonvalue.Parse([]byte(deep)) != Unknown || list(jsonvalue.MaxValues) != Unknown {
 		t.Error("a document past the limits was read")
 	}
 	p, _ := compile(`length([for a in r.j : length([for b in r.j : 1 if false])]) > 0 || true`)
@@ -160,7 +162,7 @@ func plain(v Value) any {
 func FuzzJSON(f *testing.F) {
 	f.Add(` {"a": [1, -2e3, true, null, "\"\\\u00e9"], "b": {}, "a": ""} `)
 	f.Fuzz(func(t *testing.T, doc string) {
-		got := JSON([]byte(doc))
+		got := jsonvalue.Parse([]byte(doc))
 		if got == Unknown {
 			return
 		}
@@ -183,7 +185,7 @@ func FuzzEval(f *testing.F) {
 			return
 		}
 		if p, diags := compile(src); !diags.HasErrors() {
-			p.Eval(fields{"r.u": JSON([]byte(doc))})
+			p.Eval(fields{"r.u": jsonvalue.Parse([]byte(doc))})
 		}
 	})
 }

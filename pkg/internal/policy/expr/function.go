@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 type function struct {
@@ -67,7 +68,7 @@ var functions = map[string]function{
 	"trimsuffix":   {params: twoStrings, result: TypeString, apply: textual(func(s []string) Value { return strings.TrimSuffix(s[0], s[1]) })},
 	"split":        {params: twoStrings, result: TypeList, apply: textual(split)},
 	"tostring":     {params: anything, result: TypeString, apply: textual(func(s []string) Value { return s[0] })},
-	"jsondecode":   {params: oneString, apply: textual(func(s []string) Value { return JSON([]byte(s[0])) })},
+	"jsondecode":   {params: oneString, apply: textual(func(s []string) Value { return jsonvalue.Parse([]byte(s[0])) })},
 	"urldecode":    {params: oneString, result: TypeString, apply: textual(func(s []string) Value { return orUnknown(url.QueryUnescape(s[0])) })},
 	"base64decode": {params: oneString, result: TypeString, apply: textual(base64decode)},
 	"regex":        {params: twoStrings, pattern: func(re *regexp.Regexp, s string) Value { return captured(re.FindStringSubmatch(s)) }},
@@ -153,7 +154,7 @@ func ofList(f func(list, args List) Value) func(List) Value {
 func ofObject(f func(keys []string, values List) Value) func(List) Value {
 	return func(args List) Value {
 		if o, ok := args[0].(*Object); ok {
-			if keys, values, ok := o.entries(); ok {
+			if keys, values, ok := o.Entries(); ok {
 				return f(keys, values)
 			}
 		}
@@ -179,7 +180,7 @@ func can(args List) Value {
 
 func undecidedWithin(v Value) (worst Undecided) {
 	if o, ok := v.(*Object); ok {
-		v = o.values
+		v = o.Values()
 	}
 	list, _ := v.(List)
 	for _, item := range list {
@@ -281,7 +282,7 @@ func join(args List) Value {
 const maxJoined = 16 << 20
 
 func split(s []string) Value {
-	if strings.Count(s[1], s[0]) > MaxJSONValues {
+	if strings.Count(s[1], s[0]) > jsonvalue.MaxValues {
 		return Unknown
 	}
 	return Strings(strings.Split(s[1], s[0]))
@@ -307,10 +308,10 @@ func captured(m []string) Value {
 
 func regexall(re *regexp.Regexp, s string) Value {
 	out := List{}
-	for _, m := range re.FindAllStringSubmatch(s, MaxJSONValues+1) {
+	for _, m := range re.FindAllStringSubmatch(s, jsonvalue.MaxValues+1) {
 		out = append(out, captured(m))
 	}
-	if len(out) > MaxJSONValues {
+	if len(out) > jsonvalue.MaxValues {
 		return Unknown
 	}
 	return out

@@ -148,7 +148,7 @@ func (r *run) each(collection Value, body func() Undecided) (Value, bool) {
 	case nil, Undecided:
 		return v, false
 	case *Object:
-		keys, values, ok = v.entries()
+		keys, values, ok = v.Entries()
 	}
 	if !ok {
 		return Unknown, false

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 )
 
@@ -22,7 +23,11 @@ const MaxBody = llm.MaxRequest
 // Body is Text for a request's body, which keeps its content encoding. One that
 // cannot be decoded is returned as it is.
 func (r *Redactor) Body(body []byte, h http.Header) ([]byte, []scan.Finding, error) {
-	text, err := scan.Decompress(body, h, MaxBody)
+	var text []byte
+	codings, err := coding.Of(h)
+	if err == nil {
+		text, err = codings.Decode(body, MaxBody)
+	}
 	if err != nil {
 		return body, nil, nil //nolint:nilerr // the scan that follows refuses it
 	}
@@ -30,7 +35,7 @@ func (r *Redactor) Body(body []byte, h http.Header) ([]byte, []scan.Finding, err
 	if err != nil || findings == nil {
 		return body, nil, err
 	}
-	return scan.Compress(text, h), findings, nil
+	return codings.Encode(text), findings, nil
 }
 
 // checksums are the headers that hold a body's digest in base64.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
-	"mime"
 	"net/url"
 	"strings"
 	"unicode/utf8"
@@ -12,26 +11,22 @@ import (
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 	"github.com/weirproject/weir/pkg/internal/wire/jsonstring"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 )
 
 const formType = "application/x-www-form-urlencoded"
 
-func mediaType(contentType string) string {
-	kind, _, _ := mime.ParseMediaType(contentType) // one that does not parse is no type
-	return kind
-}
-
 // IsText reports whether a body of some content type is text that can be edited.
 func IsText(contentType string) bool {
-	kind := mediaType(contentType)
+	kind := media.Type(contentType)
 	return strings.HasPrefix(kind, "text/") || kind == formType || kind == "multipart/form-data" ||
-		strings.Contains(kind, "json") || strings.HasSuffix(kind, "xml") || strings.HasSuffix(kind, "yaml")
+		media.MayBeJSON(kind) || strings.HasSuffix(kind, "xml") || strings.HasSuffix(kind, "yaml")
 }
 
 // IsDocument reports whether a server has to read all of such a body before it can answer.
 func IsDocument(contentType string) bool {
-	kind := mediaType(contentType)
-	return kind == formType || kind == "application/json"
+	kind := media.Type(contentType)
+	return kind == formType || media.IsJSON(kind)
 }
 
 // A visitor returns the edits for one decoded field, in order.
@@ -45,7 +40,7 @@ func (r *Redactor) fields(text []byte, contentType string, visit visitor) []edit
 	case !utf8.Valid(text):
 		return nil
 	// curl gives this type to any file, in which a plus is no space.
-	case mediaType(contentType) == formType && !bytes.ContainsAny(bytes.TrimSpace(text), " \r\n"):
+	case media.Type(contentType) == formType && !bytes.ContainsAny(bytes.TrimSpace(text), " \r\n"):
 		var edits []edit
 		at := 0
 		for field := range bytes.SplitSeq(text, []byte("&")) {

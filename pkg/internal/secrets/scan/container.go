@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // container is a file format that hides its content from a search.
@@ -14,9 +16,9 @@ type container struct {
 }
 
 var containers = append([]*container{
-	{"gzip data", "\x1f\x8b\x08\x00", readGzip},
-	{"gzip data", "\x1f\x8b\x08\x08", readGzip},
-	{"zstd data", "\x28\xb5\x2f\xfd", readZstd},
+	{"gzip data", "\x1f\x8b\x08\x00", coding.Gzip.Decode},
+	{"gzip data", "\x1f\x8b\x08\x08", coding.Gzip.Decode},
+	{"zstd data", "\x28\xb5\x2f\xfd", coding.Zstd.Decode},
 	{"a git pack", "PACK\x00\x00\x00", readPack},
 	{"a zip archive", "PK\x03\x04", readZip},
 	{"xz data", "\xfd7zXZ\x00", readXZ},
@@ -36,7 +38,7 @@ func bzip2Levels() (list []*container) {
 
 // zlibFile is known by two bytes, which other data has by chance. So what fails
 // to unpack at once is taken for something else.
-var zlibFile = &container{"zlib data", "x", readDeflate}
+var zlibFile = &container{"zlib data", "x", coding.Deflate.Decode}
 
 // zlibLevels has the second bytes, but for one that is common in text.
 const zlibLevels = "\x01\x9c\xda"

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // file is a container that lies within a text, while it is being unpacked.
@@ -139,7 +141,7 @@ func (f *file) close(err error) {
 	f.stop()
 	// Other data starts like zlib by chance, and fails at once.
 	chance := f.kind == zlibFile && f.pump.latest.out < reach/2 && !errors.Is(err, errTooLarge)
-	if err != nil && !errors.Is(err, errTrailing) && !chance {
+	if err != nil && !errors.Is(err, coding.ErrTrailing) && !chance {
 		f.x.unscannable(f.kind.what + " that is damaged or too large")
 	}
 }

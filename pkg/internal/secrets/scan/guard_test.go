@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 func guarded(s *Scanner, r io.Reader, headers ...string) (string, *findings, error) {
@@ -76,7 +78,7 @@ func TestCompressed(t *testing.T) {
 	filler := noise(1, 400<<10)
 	for _, list := range []string{"gzip", "deflate", "zstd", "br", "gzip, br", "file:gzip", "file:zstd", "file:deflate"} {
 		pack := func(s string) string {
-			for _, name := range codings([]string{strings.TrimPrefix(list, "file:")}) {
+			for _, name := range coding.Names([]string{strings.TrimPrefix(list, "file:")}) {
 				s = compress(name, s)
 			}
 			return s
@@ -152,7 +154,7 @@ func (l *lockstep) Write(p []byte) (int, error) {
 
 func flushed(name string, messages ...string) (out []string) {
 	var b bytes.Buffer
-	w := newCompressor(name, &b)
+	w := coding.Named(name).NewWriter(&b)
 	for _, m := range messages {
 		_, _ = io.WriteString(w, m)
 		_ = w.Flush()

@@ -1,6 +1,10 @@
 package scan
 
-import "time"
+import (
+	"time"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
+)
 
 const (
 	// MinHeld is the length of the shortest held secret that is looked for.
@@ -16,7 +20,7 @@ const (
 	// maxDepth is how many encodings may lie on top of each other.
 	maxDepth = 6
 	// maxLayers is how many compressions and framings may.
-	maxLayers = 4
+	maxLayers = coding.MaxLayers
 	// maxFindings is how many distinct secrets of one kind a body reports.
 	maxFindings = 8
 
@@ -32,8 +36,8 @@ const (
 	// A body may expand to freeExpansion plus maxRatio times its size.
 	freeExpansion = 32 << 20
 	maxRatio      = 200
-	// maxWindow is the largest zstd window, as in RFC 9659, and xz dictionary.
-	maxWindow = 8 << 20
+	// maxWindow is the largest xz dictionary.
+	maxWindow = coding.MaxWindow
 
 	// Verifying may take freeEffort steps, plus maxEffort for each byte.
 	freeEffort = 1 << 20

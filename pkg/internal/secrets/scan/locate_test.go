@@ -147,20 +147,6 @@ func TestAllowedSecretsHideNoOthers(t *testing.T) {
 	}
 }
 
-func TestContentEncodingIsUndoneAndRedone(t *testing.T) {
-	h := header("Content-Encoding: gzip, br", "Content-Encoding: zstd")
-	packed := Compress([]byte(prose), h)
-	if got, err := Decompress(packed, h, 1000); string(got) != prose || string(packed) != compress("zstd", compress("br", compress("gzip", prose))) {
-		t.Errorf("%q, %v", got, err)
-	}
-	if _, err := Decompress(Compress(make([]byte, 5000), h), h, 4999); err == nil {
-		t.Error("the limit does not hold")
-	}
-	if _, err := Decompress(packed, header("Content-Encoding: lzma"), 1000); err == nil {
-		t.Error("an unknown coding was accepted")
-	}
-}
-
 func FuzzLocate(f *testing.F) {
 	r := seeded(54)
 	for _, encode := range encodings {

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 var errPack = errors.New("it is no git pack")
@@ -20,12 +22,12 @@ func readPack(in source, w io.Writer) error {
 	}
 	for range binary.BigEndian.Uint32(head[8:]) {
 		if err := readObject(in, w); err != nil {
-			return unexpected(err)
+			return coding.Unexpected(err)
 		}
 	}
 	// What follows is the pack's hash, of SHA-1 or SHA-256.
 	if n, err := io.CopyN(io.Discard, in, 33); n > 32 {
-		return errTrailing
+		return coding.ErrTrailing
 	} else if n < 20 {
 		return err
 	}
@@ -60,7 +62,7 @@ func readObject(in source, w io.Writer) error {
 	if zlib[0]&0x8f != 8 {
 		return errPack
 	}
-	if err := inflate(in, out); err != nil {
+	if err := coding.Inflate(in, out); err != nil {
 		return err
 	}
 	_, err = io.ReadFull(in, zlib[:])

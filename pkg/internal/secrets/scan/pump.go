@@ -3,7 +3,30 @@ package scan
 import (
 	"io"
 	"iter"
+	"sync"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
+
+type (
+	source  = coding.Source
+	decoder = coding.Decoder
+)
+
+var buffers = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+// decoderFor returns the decoder of a content coding, or nil.
+func decoderFor(name string) decoder {
+	if c := coding.Named(name); c != nil {
+		return c.Decode
+	}
+	return nil
+}
+
+func skip(in source, n int64) error {
+	_, err := io.CopyN(io.Discard, in, n)
+	return coding.Unexpected(err)
+}
 
 // pump turns a decoder, which asks for its input, into something that is given
 // it. It tracks which input the output so far has come from.

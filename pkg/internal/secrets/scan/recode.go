@@ -5,13 +5,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/andybalholm/brotli"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zlib"
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // unpacker removes a reply's content codings.
@@ -24,7 +20,7 @@ func newUnpacker(list []string, out func([]byte) error) *unpacker {
 	u := new(unpacker)
 	for _, name := range list {
 		next := out
-		p := newPump(decoders[name], func(b []byte) error {
+		p := newPump(decoderFor(name), func(b []byte) error {
 			// The limit is wider than for requests: the guest does not choose
 			// the reply, and gzip reaches a thousand to one on blank data.
 			if u.out += int64(len(b)); u.out > freeExpansion+10*maxRatio*u.in {
@@ -116,31 +112,11 @@ func (w *watched) filter(b []byte, last bool) ([]byte, error) {
 	return w.held[:w.passed], nil
 }
 
-type compressor interface {
-	io.WriteCloser
-	Flush() error
-}
-
-func newCompressor(name string, w io.Writer) (c compressor) {
-	// The options are valid, so none of these fails.
-	switch name {
-	case "br":
-		c = brotli.NewWriterOptions(w, brotli.WriterOptions{Quality: 1, LGWin: 16})
-	case "zstd":
-		c, _ = zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(chunkSize))
-	case "deflate":
-		c, _ = zlib.NewWriterLevel(w, zlib.BestSpeed)
-	default:
-		c, _ = gzip.NewWriterLevel(w, gzip.BestSpeed)
-	}
-	return c
-}
-
 // recoded decompresses, scrubs, and compresses again, flushing after each piece.
 type recoded struct {
 	*unpacker
 	content     plain
-	compressors []compressor // the innermost first
+	compressors []coding.Writer // the innermost first
 	out         bytes.Buffer
 	unflushed   bool
 }
@@ -149,7 +125,7 @@ func newRecoded(s *Scrubber, list []string, hit func(string)) *recoded {
 	r := &recoded{content: plain{s: s, hit: hit}}
 	var w io.Writer = &r.out
 	for _, name := range slices.Backward(list) {
-		c := newCompressor(name, w)
+		c := coding.Named(name).NewWriter(w)
 		r.compressors, w = slices.Insert(r.compressors, 0, c), c
 	}
 	r.unpacker = newUnpacker(list, func(b []byte) error { return r.pass(b, false) })

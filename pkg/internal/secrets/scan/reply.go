@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // Reply scrubs a reply's headers, and replaces its body with a scrubbed one.
@@ -24,11 +25,11 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 	if r.Body == nil || r.Body == http.NoBody || r.Header.Get("Content-Length") == "0" {
 		return nil
 	}
-	list := slices.DeleteFunc(codings(r.Header["Content-Encoding"]), func(name string) bool {
+	list := slices.DeleteFunc(coding.Names(r.Header["Content-Encoding"]), func(name string) bool {
 		// Object stores repeat what the uploader said, and some say these.
 		return slices.Contains([]string{"aws-chunked", "utf-8", "utf8", "none", "binary", "base64"}, name)
 	})
-	if len(list) > maxLayers || slices.ContainsFunc(list, func(name string) bool { return decoders[name] == nil }) {
+	if len(list) > maxLayers || slices.ContainsFunc(list, func(name string) bool { return decoderFor(name) == nil }) {
 		return refusal.New(api.ReasonUnscannable, "the reply has a content encoding that Weir cannot check for real secrets")
 	}
 	in := &inflow{r: r.Body}

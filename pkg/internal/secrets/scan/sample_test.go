@@ -17,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // samples has the shape of each kind of secret, written apart from its
@@ -116,7 +118,7 @@ func wrapped(s string, width int, lineEnd string) string {
 
 func compress(name, s string) string {
 	var b bytes.Buffer
-	w := newCompressor(name, &b)
+	w := coding.Named(name).NewWriter(&b)
 	_, _ = io.WriteString(w, s)
 	_ = w.Close()
 	return b.String()

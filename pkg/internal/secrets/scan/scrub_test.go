@@ -6,12 +6,12 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 var (
@@ -171,7 +171,7 @@ func TestScrubHoldsNoStreamBack(t *testing.T) {
 			defer origin.Close()
 			r, _, _ := reply(in, -1, c.headers...)
 			defer r.Body.Close()
-			list := codings(r.Header["Content-Encoding"])
+			list := coding.Names(r.Header["Content-Encoding"])
 			plain := func(s string) string {
 				if list != nil {
 					s = expand(list, s)
@@ -193,16 +193,6 @@ func TestScrubHoldsNoStreamBack(t *testing.T) {
 		})
 	}
 }
-
-func TestReadable(t *testing.T) {
-	for offer, want := range map[string]string{"gzip, br;q=0.5": "gzip, br;q=0.5", "dcb, gzip, compress": "gzip, identity", "lzma": "identity"} {
-		h := header("Accept-Encoding: " + offer)
-		if Readable(h); h.Get("Accept-Encoding") != want {
-			t.Errorf("%s became %s", offer, strconv.Quote(h.Get("Accept-Encoding")))
-		}
-	}
-}
-
 func differences(a, b string) (n int) {
 	for i := range len(a) {
 		if a[i] != b[i] {

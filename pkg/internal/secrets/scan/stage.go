@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // A stage searches a stream that is written to it piece by piece, or decodes
@@ -22,7 +24,7 @@ type stage interface {
 
 // body returns the stages for a body that h describes.
 func (x *scan) body(h http.Header) stage {
-	list := codings(h["Content-Encoding"])
+	list := coding.Names(h["Content-Encoding"])
 	if isAWSChunked(h) && !slices.Contains(list, "aws-chunked") {
 		list = append(list, "aws-chunked")
 	}
@@ -35,7 +37,7 @@ func (x *scan) body(h http.Header) stage {
 		st = &messages{x: x, text: text{x: x}, read: messageDecoder(h)}
 	}
 	for _, name := range list {
-		if read := decoders[name]; read != nil {
+		if read := decoderFor(name); read != nil {
 			st = x.decoding(name+" data", read, st)
 		} else if name != "aws-chunked" {
 			x.unscannable("an unknown content encoding")
@@ -321,7 +323,7 @@ func isFramed(h http.Header) bool {
 }
 
 func messageDecoder(h http.Header) decoder {
-	return decoders[strings.ToLower(h.Get("Grpc-Encoding")+h.Get("Connect-Content-Encoding"))]
+	return decoderFor(strings.ToLower(h.Get("Grpc-Encoding") + h.Get("Connect-Content-Encoding")))
 }
 
 // messages is the stage for gRPC. A complete message is cleared at once, since

@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"github.com/ulikunitz/xz/lzma"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // setUpCost is the expansion that is charged for each decoder of xz or bzip2,
@@ -17,9 +19,9 @@ func readBzip2(in source, w io.Writer) error {
 	if err := outletOf(w).charge(setUpCost); err != nil {
 		return err
 	}
-	err := pour(w, bzip2.NewReader(in))
+	err := coding.Copy(w, bzip2.NewReader(in))
 	if errors.Is(err, bzip2.StructuralError("bad magic value in continuation file")) {
-		return errTrailing
+		return coding.ErrTrailing
 	}
 	return err
 }
@@ -34,9 +36,9 @@ func readXZ(in source, w io.Writer) (err error) {
 	outletOf(w).behind = chunkSize
 	for again := true; again && err == nil; {
 		if err = readXZStream(&counter{source: in}, w); err != nil {
-			return unexpected(err)
+			return coding.Unexpected(err)
 		}
-		again, err = more(in, 0xfd)
+		again, err = coding.More(in, 0xfd)
 	}
 	return err
 }
@@ -99,7 +101,7 @@ func readXZBlock(in source, headerSize int, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return pour(w, r)
+	return coding.Copy(w, r)
 }
 
 // counter counts what is read, since xz pads to a multiple of four bytes.

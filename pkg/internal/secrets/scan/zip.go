@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // The signatures of a member, of the sizes behind one, and of the archive's end.
@@ -22,7 +24,7 @@ func readZip(in source, w io.Writer) error {
 	for skipped := 1; last != zipEnd; skipped++ {
 		c, err := in.ReadByte()
 		if err != nil {
-			return unexpected(err)
+			return coding.Unexpected(err)
 		}
 		// A gap lets a stream's bytes so far be cleared, also within the directory.
 		if last = last<<8 | uint32(c); last == zipMember || skipped%chunkSize == 0 {
@@ -31,17 +33,17 @@ func readZip(in source, w io.Writer) error {
 			}
 		}
 		if err != nil {
-			return unexpected(err)
+			return coding.Unexpected(err)
 		}
 	}
 	var end [18]byte
 	if _, err := io.ReadFull(in, end[:]); err != nil {
-		return unexpected(err)
+		return coding.Unexpected(err)
 	}
 	if err := skip(in, int64(binary.LittleEndian.Uint16(end[16:]))); err != nil {
 		return err
 	}
-	return ended(in)
+	return coding.AtEnd(in)
 }
 
 func readMember(in source, w io.Writer) error {
@@ -69,21 +71,21 @@ func readMember(in source, w io.Writer) error {
 		size = zip64Size(extras)
 	}
 	sized := h.Flags&sizeFollows == 0 || size > 0
-	read := map[uint16]decoder{12: readBzip2, 93: readZstd, 95: readXZ}[h.Method]
+	read := map[uint16]decoder{12: readBzip2, 93: coding.Zstd.Decode, 95: readXZ}[h.Method]
 	switch {
 	case h.Flags&encrypted != 0:
 		outletOf(w).skipped("an encrypted member of a zip archive")
 	case sized && size == 0:
 	case h.Method == deflated:
-		return inflate(in, w)
+		return coding.Inflate(in, w)
 	case h.Method == stored && sized:
-		return pour(w, io.LimitReader(in, size))
+		return coding.Copy(w, io.LimitReader(in, size))
 	case h.Method == stored:
 		return readUnsized(in, w)
 	case read != nil && sized:
 		return read(bufio.NewReaderSize(io.LimitReader(in, size), 16), w)
 	case read != nil:
-		if err := read(in, w); !errors.Is(err, errTrailing) {
+		if err := read(in, w); !errors.Is(err, coding.ErrTrailing) {
 			return err
 		}
 	default:

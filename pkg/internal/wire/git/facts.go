@@ -3,7 +3,6 @@
 package git
 
 import (
-	"compress/gzip"
 	"io"
 	"net/http"
 	"net/url"
@@ -11,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -53,11 +53,7 @@ func DescribeHTTP(r *request.Request) *Facts {
 	decoded := plainPath(r.Path)
 	if repo, ok := strings.CutSuffix(decoded, "/git-receive-pack"); ok {
 		f := &Facts{Repo: RepoName(repo), Operation: Push}
-		body, err := plainBody(r)
-		if err == nil {
-			_, err = f.ReadCommands(body)
-		}
-		f.Unreadable = err != nil
+		f.Unreadable = f.readBody(r) != nil
 		return f
 	}
 	if repo, ok := strings.CutSuffix(decoded, "/git-upload-pack"); ok && r.Method == http.MethodPost {
@@ -83,21 +79,23 @@ func plainPath(raw string) string {
 	return strings.ToLower(path.Clean("/" + decoded))
 }
 
-func plainBody(r *request.Request) (io.Reader, error) {
-	body := &peeker{body: r.Body}
-	switch strings.Join(r.Header.Values("Content-Encoding"), ",") {
-	case "":
-		return body, nil
-	case "gzip", "x-gzip":
-		z, err := gzip.NewReader(body)
-		if err != nil {
-			return nil, err
-		}
-		// Servers differ on what follows the first member, so the commands must lie within it.
-		z.Multistream(false)
-		return inflated{z, r.Body}, nil
+// readBody reads the commands at the start of a push's body.
+func (f *Facts) readBody(r *request.Request) error {
+	codings, err := coding.Of(r.Header)
+	if err != nil {
+		return err
 	}
-	return nil, errEncoding
+	var body io.Reader = &peeker{body: r.Body}
+	if len(codings) > 0 {
+		if err := r.Body.Reserve(codings.Window()); err != nil {
+			return err
+		}
+		decoded := codings.Strict().NewReader(body)
+		defer decoded.Close()
+		body = inflated{decoded, r.Body}
+	}
+	_, err = f.ReadCommands(body)
+	return err
 }
 
 // inflated counts what comes of a compressed body, since the refs in it are kept.

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -56,6 +57,8 @@ func TestDescribeHTTP(t *testing.T) {
 		{push, "", "0000", &Facts{Repo: "o/r", Operation: Push}},
 		{push, "", signed(), &Facts{Repo: "o/r", Operation: Push, Refs: []string{"refs/heads/a"}}},
 		{push, "", signed(move+"refs/heads/main\n", "-----BEGIN PGP SIGNATURE-----\n"), unknown},
+		{push, "zstd", string(coding.Stack{coding.Zstd}.Encode([]byte(two))), both},
+		{push, "br", string(coding.Stack{coding.Brotli}.Encode([]byte(two))), unknown},
 		{push, "br", two, unknown},
 		{push, "gzip", zipped(two[:60]) + zipped(two[60:]), unknown},
 		{push, "", two[:70], unknown},
@@ -99,7 +102,7 @@ func TestCompressedCommandsCountForWhatTheyExpandTo(t *testing.T) {
 		}
 		r.Body.SetQuota(&quota{left})
 		if facts := DescribeHTTP(r); facts.Unreadable == fits || (r.Body.Err() == nil) != fits {
-			t.Errorf("with quota for %d bytes: unreadable is %v, and the error %v", left, facts.Unreadable, r.Body.Err())
+			t.Errorf("with room for %d bytes: unreadable is %v, and the error %v", left, facts.Unreadable, r.Body.Err())
 		}
 	}
 }

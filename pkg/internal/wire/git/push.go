@@ -17,7 +17,6 @@ const (
 )
 
 var (
-	errEncoding = errors.New("the push has a content encoding other than gzip")
 	errTooLarge = fmt.Errorf("the push's commands are longer than %d bytes", MaxCommandBytes)
 	errPacket   = errors.New("the push has a malformed pkt-line")
 	errCommand  = errors.New("the push has a malformed command")

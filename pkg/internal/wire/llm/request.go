@@ -7,7 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 // MaxRequest is the size of the largest request that is read, which is the
@@ -21,22 +21,22 @@ func StartsTurn(message []byte) bool { return gjson.GetBytes(message, "type").St
 
 // Request is what rules can ask about a call. Each field may be undecided.
 type Request struct {
-	Model, Tools, Fetches expr.Value
+	Model, Tools, Fetches jsonvalue.Value
 	// Deferred says that the reply comes later, to another request.
 	Deferred bool
 }
 
 // Describe reads the body of a call, or one message of its WebSocket.
-func Describe(e Endpoint, doc expr.Value) Request {
-	body, ok := doc.(*expr.Object)
+func Describe(e Endpoint, doc jsonvalue.Value) Request {
+	body, ok := doc.(*jsonvalue.Object)
 	if !ok {
-		r := Request{Model: expr.Unknown, Tools: expr.Unknown, Fetches: expr.Unknown}
+		r := Request{Model: jsonvalue.Unknown, Tools: jsonvalue.Unknown, Fetches: jsonvalue.Unknown}
 		if e.Model != "" {
 			r.Model = e.Model
 		}
 		return r
 	}
-	w := walker{tools: expr.List{}, fetches: expr.List{}, seen: map[string]bool{}}
+	w := walker{tools: jsonvalue.List{}, fetches: jsonvalue.List{}, seen: map[string]bool{}}
 	w.object(body, "")
 	r := Request{Model: e.Model, Tools: w.tools, Deferred: body.Get("background") != nil && body.Get("background") != false}
 	if e.Model == "" {
@@ -45,17 +45,17 @@ func Describe(e Endpoint, doc expr.Value) Request {
 	switch model := r.Model.(type) {
 	case nil:
 		if kind, ok := body.Get("type").(string); ok && e.Socket && kind != createTurn {
-			r.Model = expr.Later // such a message generates nothing
+			r.Model = jsonvalue.Later // such a message generates nothing
 		}
 	case string:
 		if searches(model) {
 			w.fetch(model)
 		}
 	default:
-		r.Model, w.unknown = expr.Unknown, true
+		r.Model, w.unknown = jsonvalue.Unknown, true
 	}
 	if r.Fetches = w.fetches; w.unknown {
-		r.Tools, r.Fetches = expr.Unknown, expr.Unknown
+		r.Tools, r.Fetches = jsonvalue.Unknown, jsonvalue.Unknown
 	}
 	return r
 }
@@ -97,7 +97,7 @@ func normalKey(key string) string {
 // walker gathers the tools and fetches in a request. It reads every copy of a
 // key that is given twice.
 type walker struct {
-	tools, fetches expr.List
+	tools, fetches jsonvalue.List
 	seen           map[string]bool
 	unknown        bool
 }
@@ -109,8 +109,8 @@ func (w *walker) fetch(what string) {
 }
 
 // each calls do for the items of a list, or for a value that stands in place of one.
-func each(v expr.Value, do func(expr.Value)) {
-	if list, ok := v.(expr.List); ok {
+func each(v jsonvalue.Value, do func(jsonvalue.Value)) {
+	if list, ok := v.(jsonvalue.List); ok {
 		for _, item := range list {
 			each(item, do)
 		}
@@ -119,7 +119,7 @@ func each(v expr.Value, do func(expr.Value)) {
 	}
 }
 
-func (w *walker) object(o *expr.Object, parent string) {
+func (w *walker) object(o *jsonvalue.Object, parent string) {
 	for written, value := range o.All() {
 		key := normalKey(written)
 		switch {
@@ -129,7 +129,7 @@ func (w *walker) object(o *expr.Object, parent string) {
 		case key == "tools", key == "functions":
 			each(value, w.tool)
 		case parent == "" && slices.Contains(searchKeys, key):
-			each(value, func(expr.Value) { w.fetch(written) })
+			each(value, func(jsonvalue.Value) { w.fetch(written) })
 		case (key == "url" || key == "uri") && slices.Contains(urlKeys, parent):
 			w.value(value, "fileurl")
 		default:
@@ -138,10 +138,10 @@ func (w *walker) object(o *expr.Object, parent string) {
 	}
 }
 
-func (w *walker) value(v expr.Value, key string) {
-	each(v, func(item expr.Value) {
+func (w *walker) value(v jsonvalue.Value, key string) {
+	each(v, func(item jsonvalue.Value) {
 		switch item := item.(type) {
-		case *expr.Object:
+		case *jsonvalue.Object:
 			w.object(item, cmp.Or(key, "unnamed"))
 		case string:
 			// A source that is text only credits a search result, and file data may be bare base64.
@@ -162,17 +162,17 @@ func isRemote(url string, schemeless bool) bool {
 }
 
 // text returns a field that has to be a string, or "" if there is none.
-func (w *walker) text(v expr.Value, path ...string) string {
+func (w *walker) text(v jsonvalue.Value, path ...string) string {
 	for _, name := range path {
-		v = expr.Field(v, name)
+		v = jsonvalue.Field(v, name)
 	}
 	s, ok := v.(string)
 	w.unknown = w.unknown || !ok && v != nil
 	return s
 }
 
-func (w *walker) tool(v expr.Value) {
-	o, ok := v.(*expr.Object)
+func (w *walker) tool(v jsonvalue.Value) {
+	o, ok := v.(*jsonvalue.Object)
 	if !ok {
 		w.unknown = true
 		return
@@ -205,20 +205,20 @@ func (w *walker) tool(v expr.Value) {
 }
 
 // offline reports whether a tool runs in the guest, or in a new container that has no network.
-func (w *walker) offline(place expr.Value) bool {
+func (w *walker) offline(place jsonvalue.Value) bool {
 	if _, named := place.(string); named {
 		return false
 	}
 	return slices.Contains([]string{"", "local", "auto", "container_auto"}, w.text(place, "type")) &&
-		(expr.Field(place, "network_policy") == nil || w.text(place, "network_policy", "type") == "disabled")
+		(jsonvalue.Field(place, "network_policy") == nil || w.text(place, "network_policy", "type") == "disabled")
 }
 
-func (w *walker) keyedTool(o *expr.Object) {
+func (w *walker) keyedTool(o *jsonvalue.Object) {
 	for written, value := range o.All() {
 		switch key := normalKey(written); {
 		case value == nil, key == "cachepoint":
 		case key == "functiondeclarations", key == "toolspec":
-			each(value, func(spec expr.Value) { w.tools = append(w.tools, w.text(spec, "name")) })
+			each(value, func(spec jsonvalue.Value) { w.tools = append(w.tools, w.text(spec, "name")) })
 		case key == "systemtool":
 			w.tools = append(w.tools, w.text(value, "name"))
 			w.fetch(w.text(value, "name"))

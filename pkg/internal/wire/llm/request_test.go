@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 func TestRecognize(t *testing.T) {
@@ -32,7 +32,7 @@ func TestRecognize(t *testing.T) {
 func TestDescribe(t *testing.T) {
 	const evil = `"https://x.example/"`
 	const found = "[https://x.example/]"
-	unknown := fmt.Sprint(expr.Unknown)
+	unknown := fmt.Sprint(jsonvalue.Unknown)
 	for _, c := range []struct{ doc, tools, fetches string }{
 		{`{"tools":[{"name":"Bash","input_schema":{"source":{"url":` + evil + `}}},{"type":"text_editor_20250728","name":"edit"}]}`, "[Bash edit]", "[]"},
 		{`{"tools":[{"type":"web_fetch_20250910","name":"web_fetch"},{"type":"invented_2099"}]}`, "[web_fetch invented_2099]", "[web_fetch invented_2099]"},
@@ -57,7 +57,7 @@ func TestDescribe(t *testing.T) {
 		{`{"model":"a","model":"b-search"}`, unknown, unknown},
 		{`[{}]`, unknown, unknown},
 	} {
-		got := Describe(Endpoint{API: Anthropic}, expr.JSON([]byte(c.doc)))
+		got := Describe(Endpoint{API: Anthropic}, jsonvalue.Parse([]byte(c.doc)))
 		if fmt.Sprint(got.Tools) != c.tools || fmt.Sprint(got.Fetches) != c.fetches {
 			t.Errorf("%s: tools %v, fetches %v", c.doc, got.Tools, got.Fetches)
 		}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws/protocol/eventstream"
 	"github.com/tidwall/gjson"
+
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 )
 
 // MaxEvent is the size of the largest event, or whole reply, that is read.
@@ -102,12 +104,12 @@ type Splitter struct {
 // NewSplitter returns a splitter for a reply of some content type. The API may be None.
 func NewSplitter(api API, contentType string) *Splitter {
 	s := &Splitter{}
-	switch kind := strings.ToLower(contentType); {
+	switch kind := media.Type(contentType); {
 	case strings.HasPrefix(kind, "text/event-stream"):
 		s.format = serverSent
 	case strings.HasPrefix(kind, "application/vnd.amazon.eventstream"):
 		s.format = awsEvents
-	case strings.Contains(kind, "ndjson"), strings.Contains(kind, "jsonl"):
+	case media.IsJSONLines(kind):
 		s.format = lines
 	case api == Gemini:
 		s.format = list

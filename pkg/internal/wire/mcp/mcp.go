@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -22,35 +22,35 @@ const (
 
 // Message is what rules may ask about one message.
 type Message struct {
-	Method, Params expr.Value
+	Method, Params jsonvalue.Value
 	// Tool and Arguments are absent unless Method is tools/call.
-	Tool, Arguments expr.Value
+	Tool, Arguments jsonvalue.Value
 }
 
 // Messages describes each message of a document, which may be a batch. There
 // is always at least one. It does not ask for the "jsonrpc" member, since not
 // every server does.
-func Messages(doc expr.Value) []Message {
-	batch, ok := doc.(expr.List)
+func Messages(doc jsonvalue.Value) []Message {
+	batch, ok := doc.(jsonvalue.List)
 	switch {
 	case !ok:
-		batch = expr.List{doc}
+		batch = jsonvalue.List{doc}
 	case len(batch) == 0:
-		batch = expr.List{nil}
+		batch = jsonvalue.List{nil}
 	case len(batch) > MaxBatch:
-		batch = expr.List{expr.Unknown}
+		batch = jsonvalue.List{jsonvalue.Unknown}
 	}
 	messages := make([]Message, len(batch))
 	for i, v := range batch {
-		m := Message{Method: expr.Field(v, "method"), Params: expr.Field(v, "params")}
+		m := Message{Method: jsonvalue.Field(v, "method"), Params: jsonvalue.Field(v, "params")}
 		switch method := m.Method.(type) {
 		case nil:
 		case string:
 			if method == "tools/call" {
-				m.Tool, m.Arguments = expr.Field(m.Params, "name"), expr.Field(m.Params, "arguments")
+				m.Tool, m.Arguments = jsonvalue.Field(m.Params, "name"), jsonvalue.Field(m.Params, "arguments")
 			}
 		default:
-			m.Method, m.Tool, m.Arguments = expr.Unknown, expr.Unknown, expr.Unknown
+			m.Method, m.Tool, m.Arguments = jsonvalue.Unknown, jsonvalue.Unknown, jsonvalue.Unknown
 		}
 		messages[i] = m
 	}

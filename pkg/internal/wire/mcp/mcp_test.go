@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 func TestAnswer(t *testing.T) {
@@ -28,7 +28,7 @@ func TestAnswer(t *testing.T) {
 }
 
 func TestMessages(t *testing.T) {
-	unknown := fmt.Sprint([]expr.Value{expr.Unknown})
+	unknown := fmt.Sprint([]jsonvalue.Value{jsonvalue.Unknown})
 	for doc, want := range map[string]string{
 		`{"method":"tools/call","params":{"name":"a"}}`:                                                   "[a]",
 		`[{"method":"prompts/get","params":{"name":"a"}},{"method":"tools\/call","params":{"name":"b"}}]`: "[<nil> b]",
@@ -40,8 +40,8 @@ func TestMessages(t *testing.T) {
 		`{"method":"ping"}{"method":"tools/call"}`:                      unknown,
 		`[[{"method":"tools/call"}]]`:                                   unknown,
 	} {
-		var tools []expr.Value
-		for _, m := range Messages(expr.JSON([]byte(doc))) {
+		var tools []jsonvalue.Value
+		for _, m := range Messages(jsonvalue.Parse([]byte(doc))) {
 			tools = append(tools, m.Tool)
 		}
 		if got := fmt.Sprint(tools); got != want {
@@ -56,7 +56,7 @@ func FuzzAnswer(f *testing.F) {
 		if body, ok := Answer([]byte(doc), api.Problem{}); ok && !json.Valid(body) {
 			t.Fatalf("%q is not JSON", body)
 		}
-		if n := len(Messages(expr.JSON([]byte(doc)))); n < 1 || n > MaxBatch {
+		if n := len(Messages(jsonvalue.Parse([]byte(doc)))); n < 1 || n > MaxBatch {
 			t.Fatalf("%d messages", n)
 		}
 	})

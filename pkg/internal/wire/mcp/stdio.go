@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 // Limits on a session over standard streams.
@@ -135,7 +135,7 @@ func (r *Relay) track(ctx context.Context, message []byte) (_ context.Context, r
 // is empty for a reply, and joins the names in a batch.
 func Name(message []byte) string {
 	var names []string
-	for _, m := range Messages(expr.JSON(message)) {
+	for _, m := range Messages(jsonvalue.Parse(message)) {
 		name, _ := m.Method.(string)
 		if tool, ok := m.Tool.(string); ok {
 			name += "/" + tool

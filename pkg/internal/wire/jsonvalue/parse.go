@@ -1,4 +1,4 @@
-package expr
+package jsonvalue
 
 import (
 	"encoding/json"
@@ -8,38 +8,38 @@ import (
 
 // A document past these limits is Unknown.
 const (
-	MaxJSONDepth  = 256
-	MaxJSONValues = 500_000
+	MaxDepth  = 256
+	MaxValues = 500_000
 )
 
-// JSON returns a document as a value, or Unknown if it is not exactly one JSON
+// Parse returns a document as a value, or Unknown if it is not exactly one JSON
 // value in UTF-8. Unlike encoding/json, it keeps keys that are given twice.
-func JSON(doc []byte) Value {
+func Parse(doc []byte) Value {
 	if !utf8.Valid(doc) || !json.Valid(doc) {
 		return Unknown
 	}
-	p := jsonParser{rest: string(doc)}
+	p := parser{rest: string(doc)}
 	if v := p.value(0); !p.tooBig {
 		return v
 	}
 	return Unknown
 }
 
-// jsonParser builds values from text that is known to be valid.
-type jsonParser struct {
+// parser builds values from text that is known to be valid.
+type parser struct {
 	rest   string
 	values int
 	tooBig bool
 }
 
 // next skips all that stands between values, and returns the byte after it.
-func (p *jsonParser) next() byte {
+func (p *parser) next() byte {
 	p.rest = strings.TrimLeft(p.rest, " \t\r\n,:")
 	return p.rest[0]
 }
 
 // more reports whether the open array or object goes on, and closes it if not.
-func (p *jsonParser) more() bool {
+func (p *parser) more() bool {
 	if p.tooBig {
 		return false
 	}
@@ -50,8 +50,8 @@ func (p *jsonParser) more() bool {
 	return true
 }
 
-func (p *jsonParser) value(depth int) Value {
-	if p.values++; p.values > MaxJSONValues || depth > MaxJSONDepth {
+func (p *parser) value(depth int) Value {
+	if p.values++; p.values > MaxValues || depth > MaxDepth {
 		p.tooBig = true
 		return nil
 	}
@@ -87,7 +87,7 @@ func (p *jsonParser) value(depth int) Value {
 	return Number(word)
 }
 
-func (p *jsonParser) string() string {
+func (p *parser) string() string {
 	end, escaped := 1, false
 	for ; p.rest[end] != '"'; end++ {
 		if p.rest[end] == '\\' {
