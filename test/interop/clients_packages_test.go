@@ -213,7 +213,7 @@ func TestGitPushOf50MB(t *testing.T) {
 				{ seq 1000; echo sk_live_$(head -c 16 /dev/urandom | od -An -tx1 | tr -d ' '); } >settings
 				git add .; git commit -qm settings
 				git push https://git.example.com/repo.git main:leak
-			`).Fails("403")
+			`).Fails("[remote rejected]")
 			l.WaitFlow(api.Event{Verdict: api.VerdictDeny, Reason: api.ReasonSecret, Detector: "stripe-key"})
 			if _, err := os.Stat(l.Path("repo.git/refs/heads/leak")); err == nil {
 				t.Error("the commit with a secret arrived")

@@ -100,7 +100,7 @@ func TestS3(t *testing.T) {
 				}
 
 				// The twins: a wrong secret in the guest never leaves, and one in Weir fails at the server.
-				s.Exec(`AWS_SECRET_ACCESS_KEY=wrong aws s3 ls s3://reports`).Fails("403")
+				s.Exec(`AWS_SECRET_ACCESS_KEY=wrong aws s3 ls s3://reports`).Fails("bad_signature")
 				l.WaitFlow(api.Event{Reason: api.ReasonBadSignature})
 				l.Write("secret", strings.ToUpper(s3Secret))
 				l.Eventually("the wrong secret to be used", func() bool { return s.Exec(`aws s3 ls s3://reports`).Code != 0 })
