@@ -69,10 +69,12 @@ func (n *Node) serveTraffic() error {
 	for _, server := range n.cfg.Resolvers {
 		servers = append(servers, server.String())
 	}
-	dialer, err := dial.New(servers)
+	system := dial.ReadSystem()
+	dialer, err := dial.New(servers, system)
 	if err != nil {
 		return err
 	}
+	n.background(func() { dial.WatchSystem(n.ctx, system, dialer.SetSystem) })
 	udp := tunnel.New(n.registry, dialer)
 	n.atClose(udp.Close)
 	if err := n.bridge.Watch(udp.Find); err != nil {

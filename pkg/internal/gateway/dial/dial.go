@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -37,8 +39,8 @@ type Dialer struct {
 
 // New returns a dialler that asks the given name servers, each an address with
 // or without a port, or with none given, the host's.
-func New(resolvers []string) (*Dialer, error) {
-	r, err := newResolver(resolvers)
+func New(resolvers []string, system System) (*Dialer, error) {
+	r, err := newResolver(resolvers, system)
 	if err != nil {
 		return nil, err
 	}
@@ -168,16 +170,23 @@ func race(ctx context.Context, network string, addrs []netip.Addr, port uint16) 
 	return nil, failure
 }
 
+// pools has the roots of the upstreams in use, by their PEM.
+var pools, _ = lru.New[string, *x509.CertPool](256)
+
 // roots returns the system's roots with the upstream's own, or nil if it has none.
 func roots(via *policy.Upstream) *x509.CertPool {
 	if via.CA == nil {
 		return nil
+	}
+	if pool, ok := pools.Get(string(via.CA)); ok {
+		return pool
 	}
 	pool, err := x509.SystemCertPool()
 	if err != nil {
 		pool = x509.NewCertPool()
 	}
 	pool.AppendCertsFromPEM(via.CA)
+	pools.Add(string(via.CA), pool)
 	return pool
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/miekg/dns"
 )
 
@@ -40,13 +41,13 @@ var (
 
 // Resolver looks names up in the host's hosts file, and then in the DNS.
 type Resolver struct {
-	hosts   func() map[string][]netip.Addr
-	servers func() []netip.AddrPort
+	given    []netip.AddrPort // the name servers, if they are not the host's
+	settings atomic.Pointer[settings]
 	// preferred is the server that answered last, so that a dead one is waited for once.
 	preferred atomic.Int32
 
 	mu    sync.Mutex
-	cache map[question]*answer
+	cache *simplelru.LRU[question, *answer]
 }
 
 type question struct {
@@ -62,24 +63,18 @@ type answer struct {
 	expires time.Time
 }
 
-func newResolver(addresses []string) (*Resolver, error) {
-	r := &Resolver{
-		hosts:   (&systemFile[map[string][]netip.Addr]{path: "/etc/hosts", parse: parseHosts}).get,
-		servers: (&systemFile[[]netip.AddrPort]{path: "/etc/resolv.conf", parse: parseResolvConf}).get,
-		cache:   map[question]*answer{},
-	}
-	var servers []netip.AddrPort
+func newResolver(addresses []string, system System) (_ *Resolver, err error) {
+	r := &Resolver{}
 	for _, address := range addresses {
 		server, err := ParseServer(address)
 		if err != nil {
 			return nil, err
 		}
-		servers = append(servers, server)
+		r.given = append(r.given, server)
 	}
-	if servers != nil {
-		r.servers = func() []netip.AddrPort { return servers }
-	}
-	return r, nil
+	r.SetSystem(system)
+	r.cache, err = simplelru.NewLRU[question, *answer](MaxCached, nil)
+	return r, err
 }
 
 // ParseServer reads a name server's address, whose port is 53 unless given.
@@ -100,7 +95,7 @@ func (r *Resolver) Lookup(ctx context.Context, host string) ([]netip.Addr, time.
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr.Unmap()}, MaxTTL, nil
 	}
-	if addrs := r.hosts()[host]; addrs != nil {
+	if addrs := r.settings.Load().hosts[host]; addrs != nil {
 		return addrs, MinTTL, nil
 	}
 
@@ -166,17 +161,11 @@ func (a *answer) wait(ctx context.Context) ([]dns.RR, time.Duration, error) {
 func (r *Resolver) ask(q question) *answer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if a := r.cache[q]; a != nil && (!a.done() || time.Now().Before(a.expires)) {
+	if a, ok := r.cache.Get(q); ok && (!a.done() || time.Now().Before(a.expires)) {
 		return a
 	}
-	for victim := range r.cache { // a random one
-		if len(r.cache) < MaxCached {
-			break
-		}
-		delete(r.cache, victim)
-	}
 	a := &answer{ready: make(chan struct{})}
-	r.cache[q] = a
+	r.cache.Add(q, a)
 	go func() {
 		defer close(a.ready)
 		var ttl time.Duration
@@ -187,7 +176,7 @@ func (r *Resolver) ask(q question) *answer {
 }
 
 func (r *Resolver) fetch(q question) (records []dns.RR, ttl time.Duration, err error) {
-	servers := r.servers()
+	servers := r.settings.Load().servers
 	first := int(r.preferred.Load())
 	for try := range queryRounds * len(servers) {
 		index := (first + try) % len(servers)

@@ -1,41 +1,75 @@
 package dial
 
 import (
+	"context"
 	"net/netip"
 	"os"
 	"strings"
-	"sync"
 	"time"
 )
 
 // rereadAfter is how long a change to one of the host's files may go unseen.
 const rereadAfter = 2 * time.Second
 
-// systemFile is a file of the host's, parsed again when it changes. One that
-// is missing is empty.
-type systemFile[T any] struct {
-	path  string
-	parse func(string) T
+const hostsPath, resolvConfPath = "/etc/hosts", "/etc/resolv.conf"
 
-	mu      sync.Mutex
-	checked time.Time
-	info    os.FileInfo
-	value   T
+// System is the text of the host's files on names, for a process that cannot open them.
+type System struct {
+	Hosts, ResolvConf string
 }
 
-func (f *systemFile[T]) get() T {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if time.Since(f.checked) < rereadAfter {
-		return f.value
+// ReadSystem reads the host's files. One that is missing is empty.
+func ReadSystem() System {
+	hosts, _ := os.ReadFile(hostsPath)
+	resolvConf, _ := os.ReadFile(resolvConfPath)
+	return System{string(hosts), string(resolvConf)}
+}
+
+// WatchSystem calls changed whenever the host's files differ from last, until ctx ends.
+func WatchSystem(ctx context.Context, last System, changed func(System)) {
+	tick := time.NewTicker(rereadAfter)
+	defer tick.Stop()
+	var seen [2]fileStamp
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		if stamps := [2]fileStamp{stampOf(hostsPath), stampOf(resolvConfPath)}; stamps != seen {
+			seen = stamps
+			if now := ReadSystem(); now != last {
+				last = now
+				changed(now)
+			}
+		}
 	}
-	f.checked = time.Now()
-	info, _ := os.Stat(f.path)
-	if info == nil || f.info == nil || !info.ModTime().Equal(f.info.ModTime()) || info.Size() != f.info.Size() {
-		text, _ := os.ReadFile(f.path)
-		f.info, f.value = info, f.parse(string(text))
+}
+
+// fileStamp spares reading a hosts file, which may be a long block list, to see that it is the same.
+type fileStamp struct{ modified, size int64 }
+
+func stampOf(path string) fileStamp {
+	info, err := os.Stat(path)
+	if err != nil {
+		return fileStamp{}
 	}
-	return f.value
+	return fileStamp{info.ModTime().UnixNano(), info.Size()}
+}
+
+// settings are a System, parsed.
+type settings struct {
+	hosts   map[string][]netip.Addr
+	servers []netip.AddrPort
+}
+
+// SetSystem replaces the hosts file, and the name servers unless some were given.
+func (r *Resolver) SetSystem(s System) {
+	servers := r.given
+	if servers == nil {
+		servers = parseResolvConf(s.ResolvConf)
+	}
+	r.settings.Store(&settings{parseHosts(s.Hosts), servers})
 }
 
 func words(line string) []string {

@@ -97,9 +97,7 @@ func (z *zone) times(question string) (n int) {
 }
 
 func dialer(servers ...string) *Dialer {
-	d := must(New(servers))
-	d.hosts = func() map[string][]netip.Addr { return parseHosts("127.0.0.1 localhost Pinned.test. # 127.0.0.9 x\n") }
-	return d
+	return must(New(servers, System{Hosts: "127.0.0.1 localhost Pinned.test. # 127.0.0.9 x\n"}))
 }
 
 func listen(t *testing.T, address string, serve func(net.Conn)) uint16 {
@@ -214,7 +212,7 @@ func TestLookup(t *testing.T) {
 	if _, _, err := dialer("127.0.0.54:1").Lookup(t.Context(), "www.test"); err == nil || !strings.Contains(err.Error(), "no name server answered") {
 		t.Errorf("with no server: %v", err)
 	}
-	if _, err := New([]string{"dns.example"}); err == nil {
+	if _, err := New([]string{"dns.example"}, System{}); err == nil {
 		t.Error("a name was accepted as a resolver")
 	}
 }

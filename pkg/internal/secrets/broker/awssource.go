@@ -3,10 +3,10 @@ package broker
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -29,8 +29,6 @@ const (
 	chainTTL = 10 * time.Second
 	// renewBefore is how long before its end a temporary key is replaced.
 	renewBefore = 4 * time.Minute
-	// awsTimeout bounds one attempt to get a key.
-	awsTimeout = 20 * time.Second
 )
 
 // awsSource is where the real key comes from: references or the host's own
@@ -39,11 +37,9 @@ type awsSource struct {
 	id      *source.Ref // nil for the host's chain
 	profile string
 	role    *awsRole
-
-	mu      sync.Mutex
-	cached  sign.AWSKey
-	err     error
-	expires time.Time
+	// derived is the key of the chain or the role, as JSON. The key that assumes
+	// a role stays in the process that reads sources.
+	derived *source.Ref
 }
 
 type awsRole struct {
@@ -71,66 +67,79 @@ func decodeAWSSource(c *common, r *hclfile.Reader) *awsSource {
 			b.Errorf("duration", "a role is assumed for 15m to 12h")
 		}
 	}
+	if s.id == nil || s.role != nil {
+		text := "the host's AWS credential chain"
+		identity := []string{s.profile, s.id.Identity(), c.secrets[secretAccessKey].Identity(), c.secrets[sessionToken].Identity()}
+		if role := s.role; role != nil {
+			text = "assuming " + role.arn
+			identity = append(identity, role.arn, role.session, role.externalID, role.policy, role.region, role.endpoint, role.duration.String())
+		}
+		s.derived = source.Derived(text, identity, func(ctx context.Context) (source.Value, error) { return s.derive(ctx, c) })
+	}
 	return s
+}
+
+func (a *aws) Sources() []*source.Ref {
+	if a.source.derived != nil {
+		return []*source.Ref{a.source.derived}
+	}
+	return append(a.common.Sources(), a.source.id)
 }
 
 // key returns the real key, and makes its parts known to scrubbing.
 func (s *awsSource) key(ctx context.Context, h *Holding) (key sign.AWSKey, err error) {
-	if s.id != nil && s.role == nil {
-		key, err = s.configured(ctx, h)
+	if s.derived == nil {
+		key, err = s.configured(ctx, h.common)
+	} else if text, unread := s.derived.Read(ctx); unread != nil {
+		err = unread
 	} else {
-		key, err = s.fetched(ctx, h)
-		h.hold(secretAccessKey, key.Secret)
-		h.hold(sessionToken, key.Token)
+		err = json.Unmarshal(text, &key)
 	}
+	h.hold(secretAccessKey, key.Secret)
+	h.hold(sessionToken, key.Token)
 	if len(key.ID) >= minKeyID {
 		h.hold(accessKeyID, key.ID)
 	}
 	return key, err
 }
 
-func (s *awsSource) configured(ctx context.Context, h *Holding) (key sign.AWSKey, err error) {
-	id, err := s.id.Read(ctx)
-	if err != nil {
-		return key, err
+func (s *awsSource) configured(ctx context.Context, c *common) (key sign.AWSKey, err error) {
+	read := func(ref *source.Ref) string {
+		var value []byte
+		if err == nil && ref != nil {
+			value, err = ref.Read(ctx)
+		}
+		return string(value)
 	}
-	key.ID = string(id)
-	if key.Secret, err = h.read(ctx, secretAccessKey); err == nil && h.common.secrets[sessionToken] != nil {
-		key.Token, err = h.read(ctx, sessionToken)
-	}
+	key = sign.AWSKey{ID: read(s.id), Secret: read(c.secrets[secretAccessKey]), Token: read(c.secrets[sessionToken])}
 	return key, err
 }
 
-func (s *awsSource) fetched(ctx context.Context, h *Holding) (sign.AWSKey, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Now().Before(s.expires) {
-		return s.cached, s.err
+func (s *awsSource) derive(ctx context.Context, c *common) (v source.Value, err error) {
+	got, err := s.fetch(ctx, c)
+	if err != nil {
+		return v, err
 	}
-	// Others wait for this answer, so it does not end with one request.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), awsTimeout)
-	defer cancel()
-	got, err := s.fetch(ctx, h)
-	s.cached, s.err = sign.AWSKey{ID: got.AccessKeyID, Secret: got.SecretAccessKey, Token: got.SessionToken}, err
-	if s.expires = time.Now().Add(chainTTL); err != nil {
-		s.expires = time.Now().Add(time.Second)
-	} else if renewal := got.Expires.Add(-renewBefore); got.CanExpire && renewal.After(s.expires) {
-		s.expires = renewal
+	if v.TTL = chainTTL; got.CanExpire {
+		v.TTL = max(chainTTL, time.Until(got.Expires)-renewBefore)
 	}
-	return s.cached, s.err
+	v.Secret, err = json.Marshal(sign.AWSKey{ID: got.AccessKeyID, Secret: got.SecretAccessKey, Token: got.SessionToken})
+	return v, err
 }
 
-func (s *awsSource) fetch(ctx context.Context, h *Holding) (got sdk.Credentials, err error) {
+func (s *awsSource) fetch(ctx context.Context, c *common) (got sdk.Credentials, err error) {
 	var settings sdk.Config
 	if s.id == nil {
 		if settings, err = config.LoadDefaultConfig(ctx, config.WithSharedConfigProfile(s.profile)); err == nil {
 			got, err = settings.Credentials.Retrieve(ctx)
 		}
-		if err != nil {
+		if err != nil && s.role != nil {
 			return got, fmt.Errorf("the host's AWS credential chain: %w", plainAWSError(err))
+		} else if err != nil {
+			return got, plainAWSError(err)
 		}
 	} else {
-		key, err := s.configured(ctx, h)
+		key, err := s.configured(ctx, c)
 		if err != nil {
 			return got, err
 		}
@@ -139,7 +148,6 @@ func (s *awsSource) fetch(ctx context.Context, h *Holding) (got sdk.Credentials,
 	if s.role == nil {
 		return got, nil
 	}
-	h.hold("source_key", got.SecretAccessKey)
 	return s.role.assume(ctx, settings, got)
 }
 
@@ -158,7 +166,7 @@ func (role *awsRole) assume(ctx context.Context, settings sdk.Config, with sdk.C
 		o.ExternalID, o.Policy = optional(role.externalID), optional(role.policy)
 	}).Retrieve(ctx)
 	if err != nil {
-		return got, fmt.Errorf("assuming %s: %w", role.arn, plainAWSError(err))
+		return got, plainAWSError(err)
 	}
 	return got, nil
 }

@@ -70,15 +70,29 @@ func sha256Hex(b []byte) string {
 var errSpoolFull = refusal.New(api.ReasonTooLarge,
 	"the body has to be hashed before it is signed, and Weir keeps at most %d MiB of one, and %d GiB in all", MaxSpool>>20, maxSpooled>>30)
 
+// WithTempFiles sets where the files for large bodies come from, in place of TempFile.
+func WithTempFiles(open func() (*os.File, error)) Option {
+	return func(b *Broker) { b.tempFile = open }
+}
+
+// TempFile returns an empty file that has no name.
+func TempFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "weir-spool-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 // spool reads r's body to its end, and returns its SHA-256.
 func (u *Use) spool(r *request.Request) (string, error) {
 	if body, whole, _ := r.Body.Peek(request.WholeLimit); whole {
 		return sha256Hex(body), nil
 	}
-	file, err := os.CreateTemp("", "weir-spool-")
-	if err == nil {
-		err = os.Remove(file.Name())
-	}
+	file, err := u.wallet.broker.tempFile()
 	if err != nil {
 		return "", refusal.New(api.ReasonUpstream, "Weir cannot spool the body: %v", err)
 	}

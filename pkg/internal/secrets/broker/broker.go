@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -33,10 +34,11 @@ type Held struct {
 
 // Broker issues the placeholders of one node, and knows every real secret.
 type Broker struct {
-	store   Store
-	aead    cipher.AEAD
-	version atomic.Uint64
-	spooled atomic.Int64 // bytes of request bodies on disk
+	store    Store
+	aead     cipher.AEAD
+	version  atomic.Uint64
+	spooled  atomic.Int64 // bytes of request bodies on disk
+	tempFile func() (*os.File, error)
 
 	mu           sync.RWMutex
 	lineages     map[string]*lineage
@@ -66,7 +68,7 @@ func NewBroker(store Store, options ...Option) *Broker {
 		store = &memory{}
 	}
 	b := &Broker{
-		store: store, lineages: map[string]*lineage{}, placeholders: map[string]*lineage{},
+		store: store, tempFile: TempFile, lineages: map[string]*lineage{}, placeholders: map[string]*lineage{},
 		values: map[valueID][]string{}, turns: map[string]chan struct{}{},
 	}
 	WithKey([]byte(rand.Text()))(b)

@@ -40,6 +40,8 @@ type Credential interface {
 	Hosts() *match.Hosts
 	// Variables names what the credential sets in a guest's environment.
 	Variables() []string
+	// Sources are the references that using it reads. Some may be nil.
+	Sources() []*source.Ref
 
 	base() *common
 	// provide makes a guest's side of the credential: its placeholders,
@@ -91,6 +93,8 @@ func (c *common) Type() string        { return c.typ }
 func (c *common) Hosts() *match.Hosts { return c.hosts }
 func (c *common) Variables() []string { return c.variables }
 func (c *common) base() *common       { return c }
+
+func (c *common) Sources() []*source.Ref { return slices.Collect(maps.Values(c.secrets)) }
 
 // id names the credential in the state. With another type it is another one.
 func (c *common) id() string { return c.typ + "/" + c.name }

@@ -88,6 +88,8 @@ func (j *jwt) key(ctx context.Context, h *Holding) (key *sign.Key, a account, er
 	return key, file.account, err
 }
 
+func (j *jwt) Sources() []*source.Ref { return append(j.common.Sources(), j.issuer) }
+
 func (j *jwt) provide(ctx context.Context, h *Holding) error {
 	real, a, unread := j.key(ctx, h)
 	text, err := h.throwaway(real, unread)

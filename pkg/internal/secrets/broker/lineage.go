@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -28,6 +29,11 @@ type lineage struct {
 	// accepted are the tokens that are not foreign, and seen those that only
 	// inspection lets pass. Any host can fill the second, so they are apart.
 	accepted, seen jar
+	// merged is another broker's latest record, whose placeholders load has yet to take in.
+	merged atomic.Pointer[lineageRecord]
+	// adding orders the changes to minted. Unlike mu it is never held across a
+	// call to the store, which may wait for another broker's Merge.
+	adding sync.Mutex
 
 	mu           sync.Mutex
 	loaded, gone bool
@@ -63,38 +69,90 @@ func (b *Broker) lineage(id string) *lineage {
 	return b.lineages[id]
 }
 
-// load reads the stored record, once. The caller holds l.mu.
+// load reads the stored record, once, and takes in what was merged since. The
+// caller holds l.mu.
 func (l *lineage) load() error {
-	if l.loaded {
-		return nil
-	}
-	stored, err := l.broker.store.Get(lineageKey(l.id))
-	if err != nil {
-		return err
-	}
-	record := lineageRecord{Version: stateVersion}
-	if stored != nil {
-		if err := json.Unmarshal(stored, &record); err != nil {
-			return errors.New("the stored placeholders are damaged")
+	if !l.loaded {
+		stored, err := l.broker.store.Get(lineageKey(l.id))
+		if err == nil && stored != nil {
+			err = l.merge(stored)
 		}
+		if err != nil {
+			return err
+		}
+		l.loaded = true
+	}
+	if record := l.merged.Swap(nil); record != nil {
+		for key, placeholder := range record.Placeholders {
+			if l.placeholders[key] == "" {
+				l.placeholders[key] = placeholder
+				l.broker.reserve(l, placeholder)
+			}
+		}
+		maps.Copy(record.Facts, l.facts)
+		l.facts = record.Facts
+	}
+	return nil
+}
+
+// merge adds what a stored record has and l lacks.
+func (l *lineage) merge(stored []byte) error {
+	record := &lineageRecord{Version: stateVersion}
+	if err := json.Unmarshal(stored, record); err != nil {
+		return errors.New("the stored placeholders are damaged")
 	}
 	if record.Version != stateVersion {
 		return fmt.Errorf("the stored placeholders have format %d, and this Weir reads %d", record.Version, stateVersion)
 	}
+	if record.Facts == nil {
+		record.Facts = map[string]string{}
+	}
 	// Under another key the minted secrets are lost, and clients mint new ones.
 	var list []*minted
 	if plain, ok := l.broker.unseal(lineageKey(l.id), record.Minted); ok && json.Unmarshal(plain, &list) == nil {
-		l.minted.Store(&list)
-		l.broker.version.Add(1)
-	}
-	maps.Copy(l.placeholders, record.Placeholders)
-	maps.Copy(l.facts, record.Facts)
-	for _, placeholder := range l.allPlaceholders() {
-		l.broker.reserve(l, placeholder)
+		l.add(list...)
 	}
 	l.accepted.restore(record.Accepted)
-	l.loaded = true
+	l.merged.Store(record)
 	return nil
+}
+
+// add puts minted secrets into use, unless they are already.
+func (l *lineage) add(more ...*minted) {
+	l.adding.Lock()
+	defer l.adding.Unlock()
+	known := map[string]bool{}
+	for _, m := range l.mintedNow() {
+		known[m.key()] = true
+	}
+	if more = slices.DeleteFunc(more, func(m *minted) bool { return known[m.key()] }); len(more) == 0 {
+		return
+	}
+	for _, m := range more {
+		for _, placeholder := range m.Placeholders {
+			l.broker.reserve(l, placeholder)
+		}
+	}
+	list, evicted := newest(slices.Concat(l.mintedNow(), more))
+	l.minted.Store(&list)
+	l.broker.release(evicted)
+	l.broker.version.Add(1)
+}
+
+func (m *minted) key() string { return strings.Join(m.Placeholders, " ") }
+
+// newest keeps maxMinted secrets of each credential, and returns the others' placeholders.
+func newest(all []*minted) (kept []*minted, evicted []string) {
+	counts := map[string]int{}
+	for _, m := range slices.Backward(all) {
+		if counts[m.Credential]++; counts[m.Credential] <= maxMinted {
+			kept = append(kept, m)
+		} else {
+			evicted = append(evicted, m.Placeholders...)
+		}
+	}
+	slices.Reverse(kept)
+	return kept, evicted
 }
 
 // save stores the lineage with the given minted secrets. The caller holds l.mu.
@@ -147,15 +205,10 @@ func (l *lineage) draw(generate func() (string, error)) (string, error) {
 func (l *lineage) mint(c *common, secrets ...string) ([]string, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	list := slices.Clone(l.mintedNow())
-	var own []int
-	for i, m := range list {
-		if m.Credential != c.id() {
-			continue
-		} else if slices.Equal(m.Secrets, secrets) {
+	for _, m := range l.mintedNow() {
+		if m.Credential == c.id() && slices.Equal(m.Secrets, secrets) {
 			return m.Placeholders, nil
 		}
-		own = append(own, i)
 	}
 	m := &minted{Credential: c.id(), Name: c.name, Secrets: secrets}
 	for _, secret := range secrets {
@@ -165,19 +218,12 @@ func (l *lineage) mint(c *common, secrets ...string) ([]string, error) {
 		}
 		m.Placeholders = append(m.Placeholders, placeholder)
 	}
-	var evicted []string
-	if len(own) >= maxMinted {
-		evicted = list[own[0]].Placeholders
-		list = slices.Delete(list, own[0], own[0]+1)
-	}
-	list = append(list, m)
+	list, _ := newest(append(slices.Clone(l.mintedNow()), m))
 	if err := l.save(list); err != nil {
 		l.broker.release(m.Placeholders)
 		return nil, err
 	}
-	l.minted.Store(&list)
-	l.broker.release(evicted)
-	l.broker.version.Add(1)
+	l.add(m)
 	return m.Placeholders, nil
 }
 

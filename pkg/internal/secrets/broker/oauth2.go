@@ -60,6 +60,8 @@ func (c *common) decodeExchange(r *hclfile.Reader, def string, slots ...slot) {
 	}
 }
 
+func (o *oauth2) Sources() []*source.Ref { return append(o.common.Sources(), o.clientID) }
+
 func (o *oauth2) provide(ctx context.Context, h *Holding) error {
 	id, err := h.fixed(ctx, "client_id", o.clientID)
 	if err != nil {

@@ -3,10 +3,14 @@ package broker
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
+
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
 
 // Wallet is one sandbox's placeholders under one policy. It is safe for
@@ -16,6 +20,7 @@ type Wallet struct {
 	lineage  *lineage
 	holdings []*Holding
 	slots    []slot // every opt-in slot of the holdings
+	missing  error
 	current  atomic.Pointer[ticketList]
 }
 
@@ -46,6 +51,23 @@ type ticketList struct {
 // the lineage has had before keeps its placeholders. For any other the secret
 // is read now, and it is an error if it cannot be.
 func (b *Broker) Wallet(ctx context.Context, lineageID string, credentials []Credential) (*Wallet, error) {
+	return b.wallet(ctx, lineageID, credentials, false)
+}
+
+// restartPatience is how long a restart waits for a source, over all sandboxes.
+const restartPatience = 2 * time.Second
+
+// Reopen is Wallet for a sandbox that is already running, and does not depend
+// on any source. A credential that has no placeholder yet and whose secret
+// cannot be read is left out, and listed by Missing.
+func (b *Broker) Reopen(ctx context.Context, lineageID string, credentials []Credential) (*Wallet, error) {
+	return b.wallet(source.WithPatience(ctx, restartPatience), lineageID, credentials, true)
+}
+
+// Missing says which credentials Reopen left out, and why, or returns nil.
+func (w *Wallet) Missing() error { return w.missing }
+
+func (b *Broker) wallet(ctx context.Context, lineageID string, credentials []Credential, partial bool) (*Wallet, error) {
 	l := b.lineage(lineageID)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -57,7 +79,11 @@ func (b *Broker) Wallet(ctx context.Context, lineageID string, credentials []Cre
 	for _, c := range credentials {
 		h := &Holding{Credential: c, common: c.base(), wallet: w, placeholders: map[string]string{}}
 		if err := c.provide(ctx, h); err != nil {
-			return nil, fmt.Errorf("credential %q: %w", c.Name(), err)
+			if err = fmt.Errorf("credential %q: %w", c.Name(), err); !partial {
+				return nil, err
+			}
+			w.missing = errors.Join(w.missing, err)
+			continue
 		}
 		for _, assignment := range h.env {
 			variable, _, _ := strings.Cut(assignment, "=")

@@ -41,12 +41,9 @@ type CA struct {
 	key   crypto.Signer
 	id    string
 	// text is the stored form.
-	text []byte
-	// leafKey is shared by all leaves, and never stored. Making a key for each
-	// would protect nothing, since they would all live in this one process.
-	leafKey *ecdsa.PrivateKey
-	now     func() time.Time
-	leaves  cache
+	text   []byte
+	now    func() time.Time
+	leaves *Leaves
 }
 
 // New makes an authority that lives only in memory.
@@ -108,7 +105,7 @@ func parse(text []byte) (*CA, error) {
 	if err != nil {
 		return nil, err
 	}
-	ca := &CA{text: text, now: time.Now}
+	ca := &CA{text: text, now: time.Now, leaves: NewLeaves()}
 	if ca.chain, err = x509.ParseCertificates(bytes.Join(pair.Certificate, nil)); err != nil {
 		return nil, err
 	}
@@ -118,8 +115,7 @@ func parse(text []byte) (*CA, error) {
 	}
 	sum := sha256.Sum256(ca.root().Raw)
 	ca.id = hex.EncodeToString(sum[:8])
-	ca.leafKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	return ca, err
+	return ca, nil
 }
 
 // verify tries a leaf as a guest would. The leaf has no name, since the
@@ -129,7 +125,11 @@ func (ca *CA) verify() error {
 	if root := ca.root(); !bytes.Equal(root.RawIssuer, root.RawSubject) {
 		return fmt.Errorf("the chain stops short of its root: append the certificate of %q", root.Issuer)
 	}
-	leaf, err := ca.sign(leafTemplate(ca.now()))
+	chain, err := ca.sign(leafTemplate(ca.now()), ca.leaves.key.Public())
+	if err != nil {
+		return err
+	}
+	leaf, err := x509.ParseCertificate(chain[0])
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func (ca *CA) verify() error {
 	for _, cert := range ca.chain {
 		o.Intermediates.AddCert(cert)
 	}
-	if _, err := leaf.Leaf.Verify(o); err != nil {
+	if _, err := leaf.Verify(o); err != nil {
 		return fmt.Errorf("guests would refuse what it signs: %w", err)
 	}
 	return nil

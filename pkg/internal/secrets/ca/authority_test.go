@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -51,6 +50,7 @@ func TestLeafIsReplacedAfterTheClockJumps(t *testing.T) {
 		before := must(ca.Leaf("example.com"))
 		then := time.Now().Add(jump)
 		ca.now = func() time.Time { return then }
+		ca.leaves.now = ca.now
 		if verify(ca, before, "example.com", then) == nil {
 			t.Fatalf("control: the cached leaf is still valid after %v", jump)
 		}
@@ -60,18 +60,30 @@ func TestLeafIsReplacedAfterTheClockJumps(t *testing.T) {
 	}
 }
 
-func TestCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
-	var c cache
-	kept := new(tls.Certificate)
-	c.put("kept", kept)
-	for i := range 5 * maxLeaves {
-		c.put(fmt.Sprint(i), new(tls.Certificate))
-		if i%100 == 0 && c.get("kept") != kept {
-			t.Fatalf("lost a leaf in use after %d names", i)
+func TestLeavesAreSignedOnceForEachAuthority(t *testing.T) {
+	leaves, signed := NewLeaves(), 0
+	for _, ca := range []*CA{must(New()), must(New())} {
+		for range 3 {
+			leaf := must(leaves.Leaf(ca.ID(), "example.com", func(name string, key []byte) ([][]byte, error) {
+				signed++
+				return ca.Sign(name, key)
+			}))
+			if err := verify(ca, leaf, "example.com", time.Now()); err != nil || !leaves.key.PublicKey.Equal(leaf.Leaf.PublicKey) || leaf.Leaf.IsCA {
+				t.Errorf("the leaf is not a server's, for the key that was sent: %v", err)
+			}
 		}
 	}
-	if n := len(c.young) + len(c.old); n > 2*maxLeaves {
-		t.Errorf("%d leaves are cached", n)
+	if signed != 2 {
+		t.Errorf("%d leaves were signed", signed)
+	}
+}
+
+func TestSignRefusesBadInput(t *testing.T) {
+	ca, key := must(New()), NewLeaves().public
+	for name, key := range map[string][]byte{"example.com": key[1:], strings.Repeat("a", maxName+1): key} {
+		if _, err := ca.Sign(name, key); err == nil {
+			t.Errorf("signed %.20s with a key of %d bytes", name, len(key))
+		}
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 const execTTL = 10 * time.Second
 
 func fromExec(dir string, args []string) (*Ref, error) {
-	return &Ref{ttl: execTTL, fetch: func(ctx context.Context) ([]byte, error) {
+	return fromText(execTTL, func(ctx context.Context) ([]byte, error) {
 		// Standard error is dropped: it may hold the secret, and errors are logged.
 		var out boundedOutput
 		cmd := exec.CommandContext(ctx, args[0], args[1:]...)
@@ -27,7 +27,7 @@ func fromExec(dir string, args []string) (*Ref, error) {
 			return nil, fmt.Errorf("it did not finish within %v", fetchTimeout)
 		}
 		return out, err
-	}}, nil
+	}), nil
 }
 
 type boundedOutput []byte

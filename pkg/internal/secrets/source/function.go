@@ -65,6 +65,8 @@ func (s source) function(name, dir string) function.Function {
 			return cty.NilVal, err
 		}
 		ref.text = fmt.Sprintf("%s(%s)", name, strings.Join(shown, ", "))
+		// Without dir: the files of one set of rules share a folder.
+		ref.name = nameOf(name, args)
 		return cty.CapsuleVal(Type, ref), nil
 	}
 	return function.New(spec)

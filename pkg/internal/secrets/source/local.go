@@ -16,13 +16,13 @@ import (
 const localTTL = time.Second
 
 func fromEnv(_ string, args []string) (*Ref, error) {
-	return &Ref{ttl: localTTL, fetch: func(context.Context) ([]byte, error) {
+	return fromText(localTTL, func(context.Context) ([]byte, error) {
 		value, ok := os.LookupEnv(args[0])
 		if !ok {
 			return nil, errors.New("the variable is not set in Weir's environment (sudo drops variables unless it is given -E)")
 		}
 		return []byte(value), nil
-	}}, nil
+	}), nil
 }
 
 func fromFile(dir string, args []string) (*Ref, error) {
@@ -34,20 +34,20 @@ func fromFile(dir string, args []string) (*Ref, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Ref{ttl: localTTL, fetch: func(context.Context) ([]byte, error) { return readFile(path) }}, nil
+	return fromText(localTTL, func(context.Context) ([]byte, error) { return readFile(path) }), nil
 }
 
 func fromSystemd(_ string, args []string) (*Ref, error) {
 	if strings.Contains(args[0], "/") {
 		return nil, errors.New("the name of a systemd credential has no slash")
 	}
-	return &Ref{ttl: localTTL, fetch: func(context.Context) ([]byte, error) {
+	return fromText(localTTL, func(context.Context) ([]byte, error) {
 		dir := os.Getenv("CREDENTIALS_DIRECTORY")
 		if dir == "" {
 			return nil, errors.New("systemd passed no credentials: add LoadCredential= to Weir's unit")
 		}
 		return readFile(filepath.Join(dir, args[0]))
-	}}, nil
+	}), nil
 }
 
 func readFile(path string) ([]byte, error) {

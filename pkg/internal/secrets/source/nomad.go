@@ -23,7 +23,7 @@ var (
 func UseNomad(c *nomad.Client) { fleetNomad.Store(c) }
 
 func fromNomad(_ string, args []string) (*Ref, error) {
-	return &Ref{ttl: nomadTTL, fetch: func(ctx context.Context) (_ []byte, err error) {
+	return fromText(nomadTTL, func(ctx context.Context) (_ []byte, err error) {
 		c := fleetNomad.Load()
 		if c == nil {
 			if c, err = defaultNomad(); err != nil {
@@ -41,5 +41,5 @@ func fromNomad(_ string, args []string) (*Ref, error) {
 			return nil, errors.New("the variable has no such item")
 		}
 		return []byte(value), nil
-	}}, nil
+	}), nil
 }

@@ -124,11 +124,11 @@ func TestAValueIsSharedAndNeverServedStale(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var fetches int
 		var down error
-		ref := &Ref{ttl: time.Minute, fetch: func(context.Context) ([]byte, error) {
+		ref := fromText(time.Minute, func(context.Context) ([]byte, error) {
 			fetches++
 			time.Sleep(time.Second)
 			return []byte("value"), down
-		}}
+		})
 		impatient, cancel := context.WithCancel(t.Context())
 		cancel()
 		if _, err := ref.Read(impatient); !errors.Is(err, context.Canceled) {

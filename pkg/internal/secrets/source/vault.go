@@ -26,14 +26,14 @@ const (
 
 func fromVault(_ string, args []string) (*Ref, error) {
 	path, field := strings.Trim(args[0], "/"), args[1]
-	return &Ref{ttl: vaultTTL, fetch: func(ctx context.Context) ([]byte, error) {
+	return fromText(vaultTTL, func(ctx context.Context) ([]byte, error) {
 		v, err := openVault()
 		if err != nil {
 			return nil, err
 		}
 		defer v.client.CloseIdleConnections()
 		return v.read(ctx, path, field)
-	}}, nil
+	}), nil
 }
 
 // vault is a Vault or OpenBao server, configured as for their own commands.
