@@ -24,9 +24,7 @@ var mayImport = map[string][]string{
 	"dev":     {"cli", "host", "base"},
 }
 
-var exceptions = []string{
-	"gateway/tunnel host/bridge",
-}
+var exceptions = []string{}
 
 func TestEachAreaImportsOnlyThoseBelowIt(t *testing.T) {
 	const root = "github.com/weirproject/weir/pkg/internal/"

@@ -3,12 +3,15 @@ package node
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"sync"
 
 	"github.com/weirproject/weir/pkg/internal/audit/webhook"
+	"github.com/weirproject/weir/pkg/internal/base/confine"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/dnsproxy"
@@ -75,9 +78,9 @@ func (n *Node) serveTraffic() error {
 		return err
 	}
 	n.background(func() { dial.WatchSystem(n.ctx, system, dialer.SetSystem) })
-	udp := tunnel.New(n.registry, dialer)
+	udp := tunnel.New(n.registry, dialer, n.bridge)
 	n.atClose(udp.Close)
-	if err := n.bridge.Watch(udp.Find); err != nil {
+	if err := n.bridge.Watch(udp); err != nil {
 		return err
 	}
 	names := dnsproxy.New(dialer, func(addr netip.Addr) dnsproxy.Sandbox {
@@ -92,12 +95,25 @@ func (n *Node) serveTraffic() error {
 		policy.SSH:      sshproxy.New(dialer).Serve,
 	}})
 
+	files, err := n.bridge.Files()
+	if err != nil {
+		return err
+	}
+	defer files[bridge.DNSUDP].Close()
+	proxy, proxyErr := confine.GuestListener(files[bridge.Proxy])
+	dnsTCP, tcpErr := confine.GuestListener(files[bridge.DNSTCP])
+	dnsUDP, udpErr := net.FilePacketConn(files[bridge.DNSUDP])
+	if err := errors.Join(proxyErr, tcpErr, udpErr); err != nil {
+		return err
+	}
+	n.atClose(func() error { _, _, _ = proxy.Close(), dnsTCP.Close(), dnsUDP.Close(); return nil })
+
 	ctx, stop := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	n.atClose(func() error { stop(); serving.Wait(); return nil })
 	for part, serve := range map[string]func() error{
-		"proxy":    func() error { return web.Serve(ctx, n.bridge.Proxy) },
-		"resolver": func() error { return names.Serve(ctx, n.bridge.DNSUDP, n.bridge.DNSTCP) },
+		"proxy":    func() error { return web.Serve(ctx, proxy) },
+		"resolver": func() error { return names.Serve(ctx, dnsUDP.(*net.UDPConn), dnsTCP) },
 	} {
 		serving.Go(func() {
 			if err := serve(); ctx.Err() == nil {

@@ -19,7 +19,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/names"
-	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -31,23 +30,27 @@ const (
 	IdleTimeout = 2 * time.Minute
 
 	maxDatagram = 1<<16 - 1
+	guestMTU    = 1500
 )
 
 // Relay serves all the guests of a bridge.
 type Relay struct {
 	sandboxes *enforce.Registry
 	dialer    *dial.Dialer
-	ctx       context.Context
-	stop      context.CancelCauseFunc
-	running   sync.WaitGroup
+	bridge    Bridge
+	// relayed has the source and destination of each flow that has a socket.
+	relayed sync.Map
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
 
 	mu    sync.Mutex
 	flows map[*enforce.Sandbox]int
 }
 
-// New returns a relay. Give its Find to the bridge's Watch.
-func New(sandboxes *enforce.Registry, dialer *dial.Dialer) *Relay {
-	r := &Relay{sandboxes: sandboxes, dialer: dialer, flows: map[*enforce.Sandbox]int{}}
+// New returns a relay. Give it to the bridge's Watch.
+func New(sandboxes *enforce.Registry, dialer *dial.Dialer, bridge Bridge) *Relay {
+	r := &Relay{sandboxes: sandboxes, dialer: dialer, bridge: bridge, flows: map[*enforce.Sandbox]int{}}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
 	return r
 }
@@ -61,22 +64,14 @@ func (r *Relay) Close() error {
 	return nil
 }
 
-// Find returns the guest at an address, or nil.
-func (r *Relay) Find(addr netip.Addr) bridge.Sandbox {
-	if sb := r.sandboxes.At(addr); sb != nil {
-		return guest{sb, r}
-	}
-	return nil
-}
-
 type guest struct {
 	*enforce.Sandbox
 	relay *Relay
 }
 
-// JudgeUDP asks only the rules, since it must not block. The flow, once it has
+// judgeUDP asks only the rules, since it must not block. The flow, once it has
 // a goroutine, is judged in full.
-func (g guest) JudgeUDP(ev *api.Event) func(net.Conn) error {
+func (g guest) judgeUDP(ev *api.Event) func(net.Conn) error {
 	addr, _ := netip.ParseAddr(ev.DstIP)
 	ev.DstHost = g.Names().Hint(addr)
 	host, named := g.Names().Name(addr)
@@ -160,7 +155,7 @@ func (r *Relay) carry(f *enforce.Flow, near net.Conn, q *policy.Query) error {
 
 	ended := make(chan error, 2)
 	go func() {
-		ended <- pass(far, near, bridge.MTU, func(n int) error { idle.Reset(IdleTimeout); return f.Send(n) })
+		ended <- pass(far, near, guestMTU, func(n int) error { idle.Reset(IdleTimeout); return f.Send(n) })
 	}()
 	go func() { ended <- pass(near, far, maxDatagram, f.Received) }()
 	err = <-ended

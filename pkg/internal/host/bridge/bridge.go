@@ -55,20 +55,19 @@ type Config struct {
 	// the process.
 	Dir string
 	Log hclog.Logger
+	// Inherited are the Files of the bridge that was detached from Dir. Open
+	// takes them over, so that no connection is lost, and closes them.
+	Inherited map[string]*os.File
 
 	// clsact makes tests take the path of kernels before 6.6.
 	clsact bool
 }
 
-// Bridge is a live bridge. On a connection from any of its listeners,
-// RemoteAddr is the guest, which the guard vouches for, and LocalAddr is the
-// address that the guest dialled.
+// Bridge is a live bridge. It keeps its listeners open, and reads from none.
 type Bridge struct {
-	// Proxy accepts every TCP connection but those to port 53.
-	Proxy net.Listener
-	// DNSTCP and DNSUDP take what is sent to port 53 of any address.
-	DNSTCP net.Listener
-	DNSUDP *net.UDPConn
+	// listeners are bare descriptors, so that the runtime does not poll them.
+	listeners map[string]int
+	raw       *os.File
 
 	log    hclog.Logger
 	clsact bool
@@ -88,6 +87,9 @@ type Bridge struct {
 // Open makes a bridge, or takes over the one that is pinned in cfg.Dir along
 // with its ports. Call Watch next.
 func Open(cfg Config) (*Bridge, error) {
+	for _, f := range cfg.Inherited {
+		defer f.Close()
+	}
 	if err := CheckHost(); err != nil {
 		return nil, err
 	}
@@ -98,8 +100,8 @@ func Open(cfg Config) (*Bridge, error) {
 	if err != nil {
 		return nil, explain(fmt.Errorf("cannot make the bridge's network namespace: %w", err))
 	}
-	b := &Bridge{log: cfg.Log, clsact: cfg.clsact, ns: ns, ports: map[netip.Addr]*Port{}, last: Gateway}
-	if err := ns.do(b.build); err != nil {
+	b := &Bridge{listeners: map[string]int{}, log: cfg.Log, clsact: cfg.clsact, ns: ns, ports: map[netip.Addr]*Port{}, last: Gateway}
+	if err := ns.do(func() error { return b.build(cfg.Inherited) }); err != nil {
 		_ = b.release(ns.fresh)
 		return nil, explain(err)
 	}
@@ -136,7 +138,7 @@ func explain(err error) error {
 
 // build runs inside the namespace. Each step may meet its own earlier work,
 // whole or cut short by a kill.
-func (b *Bridge) build() error {
+func (b *Bridge) build(inherited map[string]*os.File) error {
 	for _, step := range []struct {
 		what string
 		do   func() error
@@ -147,7 +149,10 @@ func (b *Bridge) build() error {
 		{"make the bridge", b.makeDevice},
 		{"add the bridge's routes", b.route},
 		{"take over the bridge's ports", b.adopt},
-		{"listen on the bridge", b.listen},
+		{"open a raw socket", b.openRawSocket},
+		{"listen on the bridge", func() error { return b.listen(inherited) }},
+		// Last, with its maps full: until now an earlier Weir's program may be at work.
+		{"attach the steering program", func() error { return b.attach(b.device, b.steer.Steer) }},
 	} {
 		if err := step.do(); err != nil {
 			return fmt.Errorf("cannot %s: %w", step.what, err)
@@ -210,9 +215,6 @@ func (b *Bridge) makeDevice() (err error) {
 	if b.device, err = b.links.LinkByName(bridgeName); err != nil {
 		return err
 	}
-	if err := b.attach(b.device, b.steer.Steer); err != nil {
-		return err
-	}
 	address := &netlink.Addr{IPNet: &net.IPNet{IP: Gateway.AsSlice(), Mask: net.CIDRMask(Subnet.Bits(), 32)}}
 	if err := b.links.AddrAdd(b.device, address); unlessExists(err) != nil {
 		return err
@@ -254,7 +256,13 @@ func (b *Bridge) NamespacePath() string { return b.ns.path() }
 // Close stops serving. A pinned bridge that still has ports stays in the
 // kernel, guarded, and passes nothing until it is opened again. Any other
 // bridge is gone.
-func (b *Bridge) Close() error {
+func (b *Bridge) Close() error { return b.close(false) }
+
+// Detach is Close for a process that has taken the Files for its successor. A
+// pinned bridge stays even if it has no port, and goes on steering to them.
+func (b *Bridge) Detach() error { return b.close(true) }
+
+func (b *Bridge) close(keep bool) error {
 	b.mu.Lock()
 	closed, w := b.closed, b.watcher
 	b.closed = true
@@ -270,19 +278,14 @@ func (b *Bridge) Close() error {
 			_ = p.Close() // a VMM that outlives us may hold the namespace open
 		}
 	}
-	return b.release(len(b.Ports()) == 0)
+	return b.release(!keep && len(b.Ports()) == 0)
 }
 
 func (b *Bridge) release(unpin bool) error {
-	if b.Proxy != nil {
-		_ = b.Proxy.Close()
+	for _, fd := range b.listeners {
+		_ = unix.Close(fd)
 	}
-	if b.DNSTCP != nil {
-		_ = b.DNSTCP.Close()
-	}
-	if b.DNSUDP != nil {
-		_ = b.DNSUDP.Close()
-	}
+	_ = b.raw.Close()
 	if b.links != nil {
 		b.links.Close()
 	}

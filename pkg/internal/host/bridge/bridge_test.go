@@ -35,7 +35,7 @@ func TestSteering(t *testing.T) {
 
 			c := must(g.dial("udp4", "192.0.2.53:53", patience))
 			defer c.Close()
-			server := ipv4.NewPacketConn(r.DNSUDP)
+			server := ipv4.NewPacketConn(r.dnsUDP)
 			ok(t, server.SetControlMessage(ipv4.FlagDst, true))
 			ok(t, server.SetDeadline(time.Now().Add(patience)))
 			must(c.Write([]byte("query")))
@@ -196,11 +196,12 @@ func TestBandwidth(t *testing.T) {
 	const rate, size = 1 << 20, 3 << 19
 	r := newRig(t, Config{})
 	g := r.guest(t, "a", rate)
-	_ = r.Proxy.Close()
-	ok(t, r.ns.do(func() error { _, _ = r.DNSTCP.Close(), r.DNSUDP.Close(); return r.listen() }))
+	r.stopServing()
+	proxy := must(net.FileListener(must(r.Files())[Proxy]))
+	defer proxy.Close()
 	for _, upload := range []bool{true, false} {
 		from := must(g.dial("tcp4", "203.0.113.9:80", patience))
-		to := must(r.Proxy.Accept())
+		to := must(proxy.Accept())
 		if !upload {
 			from, to = to, from
 		}

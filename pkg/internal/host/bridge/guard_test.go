@@ -196,20 +196,3 @@ func TestGuestsDoNotMeet(t *testing.T) {
 		t.Error("control: nothing arrives even with neither")
 	}
 }
-
-func FuzzDecodePacket(f *testing.F) {
-	f.Add(udpFrame(GatewayMAC, GatewayMAC, Gateway, faraway, "text", nil)[14:])
-	f.Add(udpFrame(GatewayMAC, GatewayMAC, Gateway, faraway, "text", func(ip *layers.IPv4) { ip.Protocol = layers.IPProtocolICMPv4 })[14:])
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		p, ok := decodePacket(raw)
-		if !ok {
-			return
-		}
-		if ev := p.event(); ev.Verdict != api.VerdictDeny || ev.Reason == "" {
-			t.Errorf("event %+v", ev)
-		}
-		if again, ok := decodePacket(p.refusal()); ok && again.refusal() != nil {
-			t.Error("a refusal would itself be refused")
-		}
-	})
-}

@@ -7,13 +7,11 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"sync"
+	"runtime/debug"
 	"time"
 
 	nfqueue "github.com/florianl/go-nfqueue/v2"
 	"golang.org/x/sys/unix"
-
-	"github.com/weirproject/weir/pkg/api"
 )
 
 const (
@@ -22,31 +20,19 @@ const (
 	queuedBytes = 128
 )
 
-// queue judges the packets that are neither TCP nor DNS.
+// queue passes on, unread, the packets that are neither TCP nor DNS.
 type queue struct {
 	watcher *watcher
 	packets *nfqueue.Nfqueue
-	icmp    *os.File // a raw socket
-
-	mu    sync.Mutex
-	flows map[[2]netip.AddrPort]net.Conn
 }
 
 func openQueue(ctx context.Context, w *watcher) (*queue, error) {
-	q := &queue{watcher: w, flows: map[[2]netip.AddrPort]net.Conn{}}
-	err := w.bridge.ns.do(func() error {
-		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW)
-		if err != nil {
-			return err
-		}
-		q.icmp = os.NewFile(uintptr(fd), "raw socket")
+	q := &queue{watcher: w}
+	err := w.bridge.ns.do(func() (err error) {
 		q.packets, err = nfqueue.Open(&nfqueue.Config{
 			NfQueue: queueNumber, MaxQueueLen: queueLength, MaxPacketLen: queuedBytes,
 			Copymode: nfqueue.NfQnlCopyPacket, Flags: nfqueue.NfQaCfgFlagGSO, AfFamily: unix.AF_INET,
 		})
-		if err != nil {
-			_ = q.icmp.Close()
-		}
 		return err
 	})
 	if err != nil {
@@ -69,15 +55,7 @@ func openQueue(ctx context.Context, w *watcher) (*queue, error) {
 	return q, nil
 }
 
-func (q *queue) close() {
-	_ = q.packets.Close()
-	_ = q.icmp.Close()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, conn := range q.flows {
-		_ = conn.Close()
-	}
-}
+func (q *queue) close() { _ = q.packets.Close() }
 
 func (q *queue) receive(a nfqueue.Attribute) int {
 	if a.PacketID == nil {
@@ -93,69 +71,68 @@ func (q *queue) receive(a nfqueue.Attribute) int {
 	return 0
 }
 
-func (q *queue) judge(raw []byte) (relayed bool) {
-	p, ok := decodePacket(raw)
-	if !ok {
-		return false
-	}
-	guest := q.watcher.find(p.src.Addr())
-	if guest == nil {
-		return false
-	}
-	ev := p.event()
-	if p.datagram {
-		q.mu.Lock()
-		_, known := q.flows[[2]netip.AddrPort{p.src, p.dst}]
-		q.mu.Unlock()
-		if known { // it was queued before the flow had a socket
-			return true
-		}
-		if relay := guest.JudgeUDP(ev); relay != nil {
-			err := q.relay(p, relay)
-			if err == nil {
-				return true
-			}
-			ev.Verdict, ev.Reason, ev.Detail = api.VerdictError, api.ReasonLimit, fmt.Sprintf("cannot relay the flow: %v", err)
-		}
-	}
-	// Logged first: a guest that is told may exit at once.
-	q.watcher.log(p.src.Addr(), ev)
-	q.refuse(p.src.Addr(), p.refusal())
-	return false
-}
-
-func (q *queue) refuse(guest netip.Addr, reply []byte) {
-	if reply != nil {
-		_ = control(q.icmp, func(fd int) error { return unix.Sendto(fd, reply, 0, &unix.SockaddrInet4{Addr: guest.As4()}) })
-	}
-}
-
-// relay gives the flow a socket that poses as its destination. Steering finds
-// that socket, so the rest of the flow does not come through the queue.
-func (q *queue) relay(p packet, relay func(net.Conn) error) error {
-	var conn net.Conn
-	err := q.watcher.bridge.ns.do(func() (err error) {
-		dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(p.dst), Control: transparent}
-		conn, err = dialer.Dial("udp4", p.src.String())
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	flow := [2]netip.AddrPort{p.src, p.dst}
-	q.mu.Lock()
-	q.flows[flow] = conn
-	q.mu.Unlock()
-	refusal := p.refusal()
-	go func() {
-		err := relay(conn)
-		_ = conn.Close()
-		q.mu.Lock()
-		delete(q.flows, flow)
-		q.mu.Unlock()
-		if err != nil {
-			q.refuse(p.src.Addr(), refusal)
+func (q *queue) judge(packet []byte) (relayed bool) {
+	b := q.watcher.bridge
+	defer func() {
+		if cause := recover(); cause != nil {
+			b.log.Error("a packet was dropped after a panic", "panic", cause, "stack", string(debug.Stack()))
 		}
 	}()
+	relayed, refused, reply := q.watcher.judge.JudgePacket(packet)
+	if refused != nil {
+		if guest, err := netip.ParseAddr(refused.SrcIP); err == nil {
+			// Logged first: a guest that is told may exit at once.
+			q.watcher.log(guest, refused)
+			_ = b.SendPacket(guest, reply) // if it is lost, the guest waits for its own timeout
+		}
+	}
+	return relayed
+}
+
+func (b *Bridge) openRawSocket() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW)
+	if err == nil {
+		b.raw = os.NewFile(uintptr(fd), "raw socket")
+	}
+	return err
+}
+
+func (b *Bridge) checkGuest(addr netip.Addr) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ports[addr] == nil {
+		return fmt.Errorf("no sandbox has the address %s", addr)
+	}
 	return nil
+}
+
+// SendPacket sends a guest an IPv4 packet, if there is one.
+func (b *Bridge) SendPacket(guest netip.Addr, packet []byte) error {
+	if err := b.checkGuest(guest); err != nil || len(packet) == 0 {
+		return err
+	}
+	return control(b.raw, func(fd int) error { return unix.Sendto(fd, packet, 0, &unix.SockaddrInet4{Addr: guest.As4()}) })
+}
+
+// UDPFlow returns a socket that poses as the destination of a guest's flow.
+// Steering finds it, so the rest of the flow does not come through the queue.
+// The flow ends when the last copy of the socket is closed.
+func (b *Bridge) UDPFlow(guest, destination netip.AddrPort) (socket *os.File, err error) {
+	if err := b.checkGuest(guest.Addr()); err != nil {
+		return nil, err
+	}
+	err = b.ns.do(func() error {
+		dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(destination), Control: transparent}
+		conn, err := dialer.Dial("udp4", guest.String())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		fd, err := duplicate(conn.(*net.UDPConn))
+		if err == nil {
+			socket = os.NewFile(uintptr(fd), "UDP flow")
+		}
+		return err
+	})
+	return socket, err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/dev/isolate"
+	"github.com/weirproject/weir/pkg/internal/wire/packet"
 )
 
 // These tests need no program but themselves, so that they run on any kernel
@@ -55,6 +56,9 @@ func eventually(t testing.TB, what string, holds func() bool) {
 // its first byte, and which relays UDP port 7 as an echo.
 type rig struct {
 	*Bridge
+	flows  sync.Map
+	dnsUDP net.PacketConn
+	tcp    map[string]net.Listener
 	mu     sync.Mutex
 	events []api.Event
 }
@@ -66,10 +70,16 @@ func newRig(t testing.TB, cfg Config) *rig {
 	}
 	b, err := Open(cfg)
 	ok(t, err)
-	t.Cleanup(func() { _ = b.Close() })
 	r := &rig{Bridge: b}
-	ok(t, b.Watch(func(netip.Addr) Sandbox { return r }))
-	for name, l := range map[string]net.Listener{"proxy": b.Proxy, "dns": b.DNSTCP} {
+	ok(t, b.Watch(r))
+	files := must(b.Files())
+	r.dnsUDP = must(net.FilePacketConn(files[DNSUDP]))
+	r.tcp = map[string]net.Listener{"proxy": must(net.FileListener(files[Proxy])), "dns": must(net.FileListener(files[DNSTCP]))}
+	for _, f := range files {
+		_ = f.Close()
+	}
+	t.Cleanup(func() { _ = r.Close() })
+	for name, l := range r.tcp {
 		go func() {
 			for {
 				c, err := l.Accept()
@@ -87,30 +97,54 @@ func newRig(t testing.TB, cfg Config) *rig {
 	return r
 }
 
+func (r *rig) stopServing() { _, _, _ = r.dnsUDP.Close(), r.tcp["proxy"].Close(), r.tcp["dns"].Close() }
+
+func (r *rig) Close() error {
+	r.stopServing()
+	for conn := range r.flows.Range {
+		_ = conn.(net.Conn).Close()
+	}
+	return r.Bridge.Close()
+}
+
 func inUserNamespace() bool {
 	uids, err := os.ReadFile("/proc/self/uid_map")
 	return err == nil && !strings.Contains(string(uids), "4294967295") && os.Getenv("CI") == ""
 }
 
-func (r *rig) Log(ev *api.Event) {
+func (r *rig) LogPacket(_ netip.Addr, ev *api.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.events = append(r.events, *ev)
 }
 
-func (r *rig) JudgeUDP(ev *api.Event) func(net.Conn) error {
-	if ev.DstPort != 7 {
-		return nil
+// panicPort makes the rig's judge panic.
+const panicPort = 13
+
+func (r *rig) JudgePacket(raw []byte) (bool, *api.Event, []byte) {
+	p, ok := packet.Decode(raw)
+	switch {
+	case !ok:
+		return false, nil, nil
+	case p.Dst.Port() == panicPort:
+		panic("a test")
+	case !p.Datagram || p.Dst.Port() != 7:
+		return false, p.Event(), p.Refusal()
 	}
-	return func(c net.Conn) error {
+	socket := must(r.UDPFlow(p.Src, p.Dst))
+	defer socket.Close()
+	c := must(net.FileConn(socket))
+	r.flows.Store(c, nil)
+	go func() {
 		for buf := make([]byte, 2048); ; {
 			n, err := c.Read(buf)
 			if err != nil {
-				return err
+				return
 			}
 			_, _ = c.Write(buf[:n])
 		}
-	}
+	}()
+	return true, nil, nil
 }
 
 // count is how many packets the matching events stand for.

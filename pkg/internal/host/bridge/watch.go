@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -18,23 +17,21 @@ import (
 // foldPeriod is how long repeats of a refusal are counted rather than logged.
 const foldPeriod = time.Second
 
-// Sandbox is whoever answers for an address on the bridge. Its methods are
-// called on goroutines that all guests share, and must not block.
-type Sandbox interface {
-	// Log records a refused packet.
-	Log(*api.Event)
-	// JudgeUDP is asked about a datagram that belongs to no flow, described
-	// by ev as refused for want of a rule. To refuse it, it returns nil, and
-	// may amend ev first. Otherwise relay gets a goroutine and the guest's
-	// side of the flow, which ends when relay returns: if with an error, then
-	// as a refused datagram does.
-	JudgeUDP(ev *api.Event) (relay func(guest net.Conn) error)
+// Judge answers for the guests. Its methods are called on goroutines that all
+// guests share, and must not block.
+type Judge interface {
+	// JudgePacket is given the head of a packet that reached no socket. Either
+	// it has had UDPFlow make one, or it may describe the refusal for the log
+	// and give a packet to answer with.
+	JudgePacket(packet []byte) (relayed bool, refused *api.Event, reply []byte)
+	// LogPacket records the refusal of packets from the guest at an address.
+	LogPacket(guest netip.Addr, ev *api.Event)
 }
 
 // watcher turns what the kernel would not steer into events.
 type watcher struct {
 	bridge *Bridge
-	find   func(netip.Addr) Sandbox
+	judge  Judge
 	queue  *queue
 	stop   context.CancelFunc
 	done   sync.WaitGroup
@@ -55,10 +52,10 @@ type repeat struct {
 }
 
 // Watch starts to judge and log the packets that reach no listener, until the
-// bridge is closed. find returns the guest at an address, or nil.
-func (b *Bridge) Watch(find func(netip.Addr) Sandbox) error {
+// bridge is closed.
+func (b *Bridge) Watch(judge Judge) error {
 	ctx, stop := context.WithCancel(context.Background())
-	w := &watcher{bridge: b, find: find, stop: stop, drained: make(chan struct{}, 1), repeats: map[repeat]*api.Event{}}
+	w := &watcher{bridge: b, judge: judge, stop: stop, drained: make(chan struct{}, 1), repeats: map[repeat]*api.Event{}}
 	var err error
 	if w.ring, err = ringbuf.NewReader(b.guard.Reports); err != nil {
 		stop()
@@ -178,9 +175,7 @@ func (w *watcher) send(addr netip.Addr, ev *api.Event) {
 	if ev.Count == 1 {
 		ev.Count = 0
 	}
-	if guest := w.find(addr); guest != nil {
-		guest.Log(ev)
-	}
+	w.judge.LogPacket(addr, ev)
 }
 
 // settle logs all that is known of the ports by now.

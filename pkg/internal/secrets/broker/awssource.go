@@ -29,6 +29,8 @@ const (
 	chainTTL = 10 * time.Second
 	// renewBefore is how long before its end a temporary key is replaced.
 	renewBefore = 4 * time.Minute
+
+	hostChain = "the host's AWS credential chain"
 )
 
 // awsSource is where the real key comes from: references or the host's own
@@ -37,9 +39,15 @@ type awsSource struct {
 	id      *source.Ref // nil for the host's chain
 	profile string
 	role    *awsRole
-	// derived is the key of the chain or the role, as JSON. The key that assumes
-	// a role stays in the process that reads sources.
+	// derived is the key of the chain or the role, as a derivedKey in JSON.
 	derived *source.Ref
+}
+
+type derivedKey struct {
+	sign.AWSKey
+	// Origin is the secret of the key that assumed the role, so that inspection
+	// knows it. That key's id stays in the process that reads sources.
+	Origin string
 }
 
 type awsRole struct {
@@ -68,7 +76,7 @@ func decodeAWSSource(c *common, r *hclfile.Reader) *awsSource {
 		}
 	}
 	if s.id == nil || s.role != nil {
-		text := "the host's AWS credential chain"
+		text := hostChain
 		identity := []string{s.profile, s.id.Identity(), c.secrets[secretAccessKey].Identity(), c.secrets[sessionToken].Identity()}
 		if role := s.role; role != nil {
 			text = "assuming " + role.arn
@@ -93,7 +101,10 @@ func (s *awsSource) key(ctx context.Context, h *Holding) (key sign.AWSKey, err e
 	} else if text, unread := s.derived.Read(ctx); unread != nil {
 		err = unread
 	} else {
-		err = json.Unmarshal(text, &key)
+		var d derivedKey
+		err = json.Unmarshal(text, &d)
+		key = d.AWSKey
+		h.hold("source_key", d.Origin)
 	}
 	h.hold(secretAccessKey, key.Secret)
 	h.hold(sessionToken, key.Token)
@@ -116,39 +127,38 @@ func (s *awsSource) configured(ctx context.Context, c *common) (key sign.AWSKey,
 }
 
 func (s *awsSource) derive(ctx context.Context, c *common) (v source.Value, err error) {
-	got, err := s.fetch(ctx, c)
+	settings, got, err := s.first(ctx, c)
+	var d derivedKey
+	if err == nil && s.role != nil {
+		d.Origin = got.SecretAccessKey
+		got, err = s.role.assume(ctx, settings, got)
+	}
 	if err != nil {
 		return v, err
 	}
 	if v.TTL = chainTTL; got.CanExpire {
 		v.TTL = max(chainTTL, time.Until(got.Expires)-renewBefore)
 	}
-	v.Secret, err = json.Marshal(sign.AWSKey{ID: got.AccessKeyID, Secret: got.SecretAccessKey, Token: got.SessionToken})
+	d.AWSKey = sign.AWSKey{ID: got.AccessKeyID, Secret: got.SecretAccessKey, Token: got.SessionToken}
+	v.Secret, err = json.Marshal(d)
 	return v, err
 }
 
-func (s *awsSource) fetch(ctx context.Context, c *common) (got sdk.Credentials, err error) {
-	var settings sdk.Config
-	if s.id == nil {
-		if settings, err = config.LoadDefaultConfig(ctx, config.WithSharedConfigProfile(s.profile)); err == nil {
-			got, err = settings.Credentials.Retrieve(ctx)
-		}
-		if err != nil && s.role != nil {
-			return got, fmt.Errorf("the host's AWS credential chain: %w", plainAWSError(err))
-		} else if err != nil {
-			return got, plainAWSError(err)
-		}
-	} else {
+// first returns the key that is had before any role.
+func (s *awsSource) first(ctx context.Context, c *common) (settings sdk.Config, got sdk.Credentials, err error) {
+	if s.id != nil {
 		key, err := s.configured(ctx, c)
-		if err != nil {
-			return got, err
+		return settings, sdk.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret, SessionToken: key.Token}, err
+	}
+	if settings, err = config.LoadDefaultConfig(ctx, config.WithSharedConfigProfile(s.profile)); err == nil {
+		got, err = settings.Credentials.Retrieve(ctx)
+	}
+	if err != nil {
+		if err = plainAWSError(err); s.role != nil {
+			err = fmt.Errorf("%s: %w", hostChain, err)
 		}
-		got = sdk.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret, SessionToken: key.Token}
 	}
-	if s.role == nil {
-		return got, nil
-	}
-	return s.role.assume(ctx, settings, got)
+	return settings, got, err
 }
 
 func (role *awsRole) assume(ctx context.Context, settings sdk.Config, with sdk.Credentials) (sdk.Credentials, error) {
