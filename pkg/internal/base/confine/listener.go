@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"errors"
 	"net"
 	"os"
 )
@@ -14,13 +15,17 @@ func GuestListener(f *os.File) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return noKeepAlive{l}, nil
+	tcp, ok := l.(*net.TCPListener)
+	if !ok {
+		return nil, errors.Join(errors.New("the socket is not for TCP"), l.Close())
+	}
+	return noKeepAlive{tcp}, nil
 }
 
-type noKeepAlive struct{ net.Listener }
+type noKeepAlive struct{ *net.TCPListener }
 
 func (l noKeepAlive) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
+	conn, err := l.TCPListener.Accept()
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		_ = tcp.SetKeepAlive(false) // fails only if the connection has ended
 	}
