@@ -74,6 +74,11 @@ func (s *settings) load() (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.apply(cfg)
+}
+
+// apply lets the flags override a file's settings.
+func (s *settings) apply(cfg *config.Config) (_ *config.Config, err error) {
 	cfg.Rules, cfg.FlowLog = cmp.Or(s.rules, cfg.Rules), cmp.Or(s.log, cfg.FlowLog)
 	cfg.StateDir, err = filepath.Abs(cmp.Or(s.state, cfg.StateDir))
 	return cfg, err

@@ -60,7 +60,9 @@ func serveFlows(c *call) error {
 	c.Header().Set("Content-Type", "application/x-ndjson")
 	c.WriteHeader(http.StatusOK)
 	reply := http.NewResponseController(c)
-	_ = reply.Flush()
+	if q.Follow {
+		_ = reply.Flush()
+	}
 	return flowlog.Select(c.ctx, path, q, func(line []byte) error {
 		_, _ = c.Write(line)
 		if _, err := c.Write([]byte("\n")); err != nil || !q.Follow {

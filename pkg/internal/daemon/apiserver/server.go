@@ -101,9 +101,10 @@ func bodyType[T any]() reflect.Type {
 // call is one request, and the writer of its reply.
 type call struct {
 	http.ResponseWriter
-	r    *http.Request
-	ctx  context.Context
-	node *node.Node
+	r      *http.Request
+	ctx    context.Context
+	node   *node.Node
+	server *Server
 	// actor says who is asking, for the flow log.
 	actor string
 	role  api.Role
@@ -180,6 +181,9 @@ type Server struct {
 	stop context.CancelCauseFunc
 
 	http, monitoring *http.Server
+	activity         *activity
+	// upgrades is nil but in `weir serve`.
+	upgrades Upgrades
 }
 
 var errStopping = errors.New("the daemon is stopping")
@@ -187,7 +191,7 @@ var errStopping = errors.New("the daemon is stopping")
 // New returns a server that does not listen yet.
 func New(n *node.Node, log hclog.Logger) *Server {
 	ctx, stop := context.WithCancelCause(context.Background())
-	s := &Server{node: n, log: log, mux: http.NewServeMux(), stop: stop}
+	s := &Server{node: n, log: log, mux: http.NewServeMux(), stop: stop, activity: newActivity()}
 	monitoring := http.NewServeMux()
 	for _, r := range routes {
 		s.mux.HandleFunc(r.method+" "+r.path, s.handler(r))
@@ -202,6 +206,7 @@ func New(n *node.Node, log hclog.Logger) *Server {
 			Handler:           h,
 			BaseContext:       func(net.Listener) context.Context { return ctx },
 			ConnContext:       withConn,
+			ConnState:         s.activity.track,
 			MaxHeaderBytes:    maxHeader,
 			ReadHeaderTimeout: readTimeout,
 			IdleTimeout:       idleTimeout,
@@ -262,7 +267,10 @@ func (s *Server) handler(operation route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		c := &call{ResponseWriter: w, r: r, ctx: r.Context(), node: s.node}
+		if s.activity.draining.Load() {
+			w.Header().Set("Connection", "close")
+		}
+		c := &call{ResponseWriter: w, r: r, ctx: r.Context(), node: s.node, server: s}
 		err := s.admit(c, operation)
 		if err == nil {
 			return

@@ -18,28 +18,18 @@ const (
 	certificateTTL = 10 * time.Second
 )
 
-// ListenTCP listens without TLS, which suits only ServeMonitoring.
-func ListenTCP(address string) (net.Listener, error) {
-	l, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	return netutil.LimitListener(l, MaxTCPConns), nil
-}
+// Limit bounds a TCP listener's connections. Without TLS it suits only ServeMonitoring.
+func Limit(l net.Listener) net.Listener { return netutil.LimitListener(l, MaxTCPConns) }
 
-// ListenTLS listens on TCP. Every request that comes this way needs a token.
-func ListenTLS(address, certFile, keyFile string) (net.Listener, error) {
+// WithTLS secures a TCP listener. Every request that comes this way needs a token.
+func WithTLS(l net.Listener, certFile, keyFile string) (net.Listener, error) {
 	pair := &keyPair{certFile: certFile, keyFile: keyFile}
 	if _, err := pair.get(nil); err != nil {
 		return nil, fmt.Errorf("the control API's certificate: %w", err)
 	}
-	l, err := ListenTCP(address)
-	if err != nil {
-		return nil, fmt.Errorf("the control API: %w", err)
-	}
 	// HTTP/2 has no upgrade, which exec needs.
 	config := &tls.Config{GetCertificate: pair.get, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
-	return tls.NewListener(l, config), nil
+	return tls.NewListener(Limit(l), config), nil
 }
 
 type keyPair struct {

@@ -29,8 +29,9 @@ const (
 
 // Config holds every setting.
 type Config struct {
-	// Path is the file that was read, if any.
+	// Path is the file that was read, if any, and Text what it held.
 	Path string
+	Text []byte
 
 	Rules, StateDir, Socket string
 	// FlowLog is empty for the default.
@@ -46,6 +47,9 @@ type Config struct {
 	TTL           time.Duration
 	MaxSandboxes  int
 	VM            VM
+
+	// UpgradeDeadline is how long open streams may go on after an upgrade.
+	UpgradeDeadline time.Duration
 
 	// API is nil unless the control API also listens on TCP.
 	API      *API
@@ -75,6 +79,7 @@ func Default() *Config {
 		Rules: DefaultRules, StateDir: cmp.Or(os.Getenv("WEIR_STATE"), DefaultStateDir), Socket: api.DefaultSocket,
 		LogLevel: "info", Node: cmp.Or(host, "weir"),
 		Driver: drivers.Default, TTL: api.DefaultTTL, MaxSandboxes: 1000,
+		UpgradeDeadline: api.DefaultUpgradeDeadline,
 	}
 }
 
@@ -86,14 +91,31 @@ func Load(path string) (*Config, error) {
 		}
 		path = DefaultPath
 	}
-	var source hclfile.Source
-	return decode(path, &source, source.ReadFile(path))
+	text, err := hclfile.ReadLimited(path)
+	if err != nil {
+		var source hclfile.Source
+		source.Add(&hcl.Diagnostic{Severity: hcl.DiagError, Summary: err.Error()})
+		return nil, source.Err()
+	}
+	return Parse(path, text)
 }
 
 // Parse is Load for a file that is already in memory.
 func Parse(path string, text []byte) (*Config, error) {
-	var source hclfile.Source
-	return decode(path, &source, source.Parse(path, text))
+	var src hclfile.Source
+	c := Default()
+	c.Path, c.Text = path, text
+	if r := src.Parse(path, text); r != nil {
+		r.SetContext(&hcl.EvalContext{Functions: source.Functions(r.Dir())})
+		for _, section := range sections {
+			section(c, r)
+		}
+		r.Close()
+	}
+	if err := src.Err(); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // sections decode the file, each its own attributes and blocks.
@@ -108,22 +130,6 @@ var sections = []func(*Config, *hclfile.Reader){
 	func(c *Config, r *hclfile.Reader) { c.Sinks = export.Decode(r) },
 }
 
-func decode(path string, src *hclfile.Source, r *hclfile.Reader) (*Config, error) {
-	c := Default()
-	c.Path = path
-	if r != nil {
-		r.SetContext(&hcl.EvalContext{Functions: source.Functions(r.Dir())})
-		for _, section := range sections {
-			section(c, r)
-		}
-		r.Close()
-	}
-	if err := src.Err(); err != nil {
-		return nil, err
-	}
-	return c, nil
-}
-
 func (c *Config) decodeNode(r *hclfile.Reader) {
 	c.Rules = cmp.Or(r.File("rules"), c.Rules)
 	c.StateDir = cmp.Or(r.File("state_dir"), c.StateDir)
@@ -131,6 +137,7 @@ func (c *Config) decodeNode(r *hclfile.Reader) {
 	c.FlowLog = r.File("flow_log")
 	c.LogLevel = r.OneOf("log_level", c.LogLevel, "debug", "info", "warn", "error")
 	c.Node = cmp.Or(r.String("node"), c.Node)
+	c.UpgradeDeadline = r.Duration("upgrade_deadline", c.UpgradeDeadline)
 	r.Each("resolvers", func(s string) error {
 		server, err := netip.ParseAddrPort(s)
 		if addr, bare := netip.ParseAddr(s); bare == nil {

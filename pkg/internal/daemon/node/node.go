@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -50,6 +51,12 @@ type Options struct {
 	// Ephemeral gives the node a private state folder, and lets neither that
 	// nor its sandboxes outlive it.
 	Ephemeral bool
+	// Inherited is what the last binary left, at an upgrade.
+	Inherited *Handover
+	// DrainDeadline is how long the inherited gateway may take to finish its streams.
+	DrainDeadline time.Duration
+	// Resume says that the upgrade failed, and this is the old binary again.
+	Resume bool
 }
 
 // Node is safe for concurrent use.

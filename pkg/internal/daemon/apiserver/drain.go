@@ -1,0 +1,89 @@
+package apiserver
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A drain waits this long for a new connection's first request, and for an
+	// idle one's next. To close either would race with the client.
+	firstRequestWait = 2 * time.Second
+	nextRequestWait  = 200 * time.Millisecond
+)
+
+// activity knows which connections have a call that will end by itself.
+type activity struct {
+	draining atomic.Bool
+
+	mu    sync.Mutex
+	conns map[net.Conn]connState
+}
+
+type connState struct {
+	state http.ConnState
+	since time.Time
+}
+
+func newActivity() *activity { return &activity{conns: map[net.Conn]connState{}} }
+
+func (a *activity) track(conn net.Conn, state http.ConnState) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if state == http.StateClosed || state == http.StateHijacked {
+		delete(a.conns, conn)
+	} else {
+		a.conns[conn] = connState{state, time.Now()}
+	}
+}
+
+// FlushError sends what has been written. That makes the reply a stream, which
+// may never end, so that a drain does not wait for it.
+func (c *call) FlushError() error {
+	if conn, ok := c.r.Context().Value(connKey{}).(net.Conn); ok {
+		c.server.activity.track(conn, http.StateHijacked)
+	}
+	return http.NewResponseController(c.ResponseWriter).Flush()
+}
+
+// waitWhile returns when busy is true of no connection.
+func (a *activity) waitWhile(ctx context.Context, busy func(connState) bool) error {
+	for {
+		found := false
+		a.mu.Lock()
+		for _, c := range a.conns {
+			found = found || busy(c)
+		}
+		a.mu.Unlock()
+		if !found {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// WaitForCalls returns when the calls that are now under way have ended, streams
+// aside. The server goes on as before.
+func (s *Server) WaitForCalls(ctx context.Context) error {
+	now := time.Now()
+	return s.activity.waitWhile(ctx, func(c connState) bool { return c.state == http.StateActive && c.since.Before(now) })
+}
+
+// Drain answers the calls on the connections that are open, and asks their
+// clients to reconnect. The caller has stopped accepting, and then calls Close,
+// which ends the streams.
+func (s *Server) Drain(ctx context.Context) error {
+	s.activity.draining.Store(true)
+	return s.activity.waitWhile(ctx, func(c connState) bool {
+		waited := time.Since(c.since)
+		return c.state == http.StateActive || waited < nextRequestWait || c.state == http.StateNew && waited < firstRequestWait
+	})
+}
