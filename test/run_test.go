@@ -150,6 +150,7 @@ func TestRunThroughTheDaemon(t *testing.T) {
 	p.Signal(syscall.SIGKILL)
 	l.WaitFlow(api.Event{Action: "remove", Detail: "its client left"})
 
+	l.Setenv("WEIR_RECONNECT", "0")
 	p = run("echo idling; sleep 600")
 	p.WaitOutput("idling")
 	d.Kill()

@@ -32,3 +32,29 @@ type Refusal struct {
 	Detail string `json:"detail,omitempty"`
 	Count  int    `json:"count"`
 }
+
+// ExecRequest is the body of an exec request.
+type ExecRequest struct {
+	GuestCommand
+	// Attach asks for a command that outlives the daemon. The command is run only
+	// if there has been none with that key. With no Args, none is ever started.
+	Attach *GuestAttachment `json:"attach,omitempty"`
+}
+
+// LeaseRequest is the body of a lease request.
+type LeaseRequest struct {
+	SandboxSpec
+	// Hold asks for a lease that outlives the daemon.
+	Hold *LeaseHold `json:"hold,omitempty"`
+}
+
+// LeaseHold names a lease, so that its client can come back to it.
+type LeaseHold struct {
+	// Key is the lease's id, which its client chose at random. A request with the
+	// key of a live lease takes that over, and starts nothing.
+	Key string `json:"key"`
+	// Reconnect is how long the client tries to come back.
+	Reconnect Duration `json:"reconnect"`
+	// Resume says that no sandbox is to be started if the lease is gone.
+	Resume bool `json:"resume,omitempty"`
+}

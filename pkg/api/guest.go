@@ -44,6 +44,7 @@ const (
 	FrameExit                          // guest: GuestExit
 	FrameSyscall                       // guest: GuestSyscall
 	FrameLogged                        // host: the Seq up to which it has logged them
+	FrameReceived                      // either: how many of the other's frames it has; see GuestAttach
 )
 
 // GuestOp names an operation.
@@ -59,6 +60,13 @@ const (
 	GuestRefresh GuestOp = "refresh"
 	// GuestExec runs Command, and ends with FrameExit.
 	GuestExec GuestOp = "exec"
+	// GuestAttach is GuestExec for a command that outlives its connection. It runs
+	// Command only if there has been none with the key of Attachment.
+	GuestAttach GuestOp = "attach"
+	// GuestHangUp does to the command of Attachment what the end of a GuestExec's connection does.
+	GuestHangUp GuestOp = "hangup"
+	// GuestCommands lists the running commands that GuestAttach started.
+	GuestCommands GuestOp = "commands"
 	// GuestSyscalls streams the records that the host has not yet logged. After
 	// is how far it has, if it knows.
 	GuestSyscalls GuestOp = "syscalls"
@@ -87,14 +95,21 @@ type GuestRequest struct {
 	Identity *GuestIdentity `json:"identity,omitempty"`
 	Command  *GuestCommand  `json:"command,omitempty"`
 	After    uint64         `json:"after,omitempty"`
+
+	Attachment *GuestAttachment `json:"attachment,omitempty"`
 }
 
 // GuestReply says whether an operation has begun.
 type GuestReply struct {
 	Version int    `json:"version"`
 	Error   string `json:"error,omitempty"`
-	// After is, for GuestSyscalls, the Seq up to which a host has logged.
+	// After is, for GuestSyscalls, the Seq up to which a host has logged. For
+	// GuestAttach, it is how many of the client's frames the command has.
 	After uint64 `json:"after,omitempty"`
+	// Attaches says that this weir-init knows GuestAttach.
+	Attaches bool `json:"attaches,omitempty"`
+	// Commands holds the keys that GuestCommands asks for.
+	Commands []string `json:"commands,omitempty"`
 }
 
 // GuestConfig is what stays the same for a guest's whole life.

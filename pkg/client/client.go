@@ -13,9 +13,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -34,17 +37,27 @@ type Options struct {
 	TLS   *tls.Config
 	// Dial, if set, makes every connection.
 	Dial func(context.Context) (net.Conn, error)
+	// Reconnect is how long a command or a lease tries to reach a daemon that it has lost.
+	// The default is api.DefaultReconnect, and the most api.MaxReconnect.
+	Reconnect time.Duration
+	// OnOutage, if set, is told when a command has been without the daemon for a second.
+	OnOutage func(Outage)
 }
 
 // Client is safe for concurrent use.
 type Client struct {
 	address, base, token string
 	transport            *http.Transport
+	reconnect            time.Duration
+	onOutage             func(Outage)
+	// leases has the id of each sandbox whose lease this client would take up again.
+	leases sync.Map
 }
 
 // New returns a client. It does not connect yet.
 func New(o Options) (*Client, error) {
 	c := &Client{address: cmp.Or(o.Address, os.Getenv("WEIR_SOCKET"), api.DefaultSocket), base: "http://weir", token: o.Token}
+	c.reconnect, c.onOutage = cmp.Or(o.Reconnect, api.DefaultReconnect), o.OnOutage
 	network, target := "unix", strings.TrimPrefix(c.address, "unix://")
 	if strings.Contains(target, "://") {
 		u, err := url.Parse(target)
@@ -116,6 +129,8 @@ func route(parts ...string) string {
 // send makes a request, and turns a failure's body into an error. The caller
 // closes the body of a success.
 func (c *Client) send(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	req, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
 	if err != nil {
 		return nil, err
@@ -130,6 +145,9 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	if _, ok := errors.AsType[*UnreachableError](err); ok {
 		return nil, err
 	} else if err != nil {
+		if connected.Load() {
+			err = &lostError{err}
+		}
 		return nil, fmt.Errorf("the daemon at %s: %w", c.address, err)
 	}
 	if resp.StatusCode < 300 {

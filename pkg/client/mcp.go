@@ -6,13 +6,25 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
 )
 
 // JudgeMCP has a sandbox's rules judge, charge and log one JSON-RPC message, which
 // the caller passes to a server there. It calls held before it waits for an approver.
+// If this client leases the sandbox, a message whose verdict is lost with the daemon is
+// judged, and so charged, again by the next one.
 func (c *Client) JudgeMCP(ctx context.Context, id string, message []byte, held func()) (verdict api.MCPVerdict, err error) {
+	held = sync.OnceFunc(held)
+	err = persist(ctx, c.patienceFor(id), true, nil, func() error {
+		verdict, err = c.judgeMCP(ctx, id, message, held)
+		return err
+	})
+	return verdict, err
+}
+
+func (c *Client) judgeMCP(ctx context.Context, id string, message []byte, held func()) (verdict api.MCPVerdict, err error) {
 	header := http.Header{"Content-Type": {"application/json"}}
 	resp, err := c.send(ctx, http.MethodPost, route("sandboxes", id, "mcp"), header, bytes.NewReader(message))
 	if err != nil {

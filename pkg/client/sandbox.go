@@ -3,9 +3,8 @@ package client
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"io"
 	"net/http"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 )
@@ -26,33 +25,23 @@ func (c *Client) Sandboxes(ctx context.Context) ([]api.Sandbox, error) {
 }
 
 // Sandbox describes one sandbox.
-func (c *Client) Sandbox(ctx context.Context, id string) (api.Sandbox, error) {
-	return call[api.Sandbox](ctx, c, http.MethodGet, route("sandboxes", id), nil)
+func (c *Client) Sandbox(ctx context.Context, id string) (sb api.Sandbox, err error) {
+	err = persist(ctx, c.patienceFor(id), true, nil, func() error {
+		sb, err = call[api.Sandbox](ctx, c, http.MethodGet, route("sandboxes", id), nil)
+		return err
+	})
+	return sb, err
 }
 
 // Remove ends a sandbox, and returns once nothing is left of it.
 func (c *Client) Remove(ctx context.Context, id string) error {
-	return c.do(ctx, http.MethodDelete, route("sandboxes", id), nil)
+	return persist(ctx, min(c.patienceFor(id), removePatience), true, nil, func() error {
+		return c.do(ctx, http.MethodDelete, route("sandboxes", id), nil)
+	})
 }
 
-// Lease is Create for a sandbox that must not outlive its maker. The daemon
-// removes it when ctx ends, or when this process or the daemon does.
-func (c *Client) Lease(ctx context.Context, spec api.SandboxSpec) (id string, err error) {
-	resp, err := c.sendJSON(ctx, http.MethodPost, route("leases"), http.Header{}, spec)
-	if err != nil {
-		return "", err
-	}
-	var box api.Sandbox
-	if err := json.NewDecoder(resp.Body).Decode(&box); err != nil {
-		resp.Body.Close()
-		return "", fmt.Errorf("cannot read the reply from %s: %w", c.address, err)
-	}
-	go func() {
-		_, _ = io.Copy(io.Discard, resp.Body) // ends with the lease
-		resp.Body.Close()
-	}()
-	return box.ID, nil
-}
+// removePatience is short, since the next daemon removes a leased sandbox anyway.
+const removePatience = 2 * time.Second
 
 // OpenAPI returns the daemon's description of its API.
 func (c *Client) OpenAPI(ctx context.Context) (json.RawMessage, error) {

@@ -27,28 +27,9 @@ const (
 // groupSignals go to a command's whole process group, as from a terminal.
 var groupSignals = []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGKILL, unix.SIGSTOP, unix.SIGTSTP, unix.SIGCONT}
 
-// sender lets several goroutines send frames on one connection.
-type sender struct {
-	mu   sync.Mutex
-	conn io.Writer
-}
-
-func (s *sender) Write(frame []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.conn.Write(frame)
-}
-
-// attend carries a command's streams and signals until it ends.
-func (c *command) attend(conn io.ReadWriter) {
-	out := &sender{conn: conn}
-	input := make(chan []byte, api.StdinWindow+1)
-	hungUp := make(chan struct{})
-	go func() {
-		defer close(hungUp)
-		c.listen(conn, input)
-	}()
-	go c.feed(input, out)
+// attend carries a command's streams to and from its session, until it ends.
+func (c *command) attend(out *session) {
+	go c.feed(out)
 	var pumps sync.WaitGroup
 	pumps.Go(func() { c.pump(c.stdout, api.FrameStdout, out) })
 	if !c.terminal {
@@ -67,41 +48,32 @@ func (c *command) attend(conn io.ReadWriter) {
 		exit.Code = 128 + exit.Signal
 	}
 	exit.OOM = exit.Code != 0 && c.guest.oomKills() > c.oomKills
-	_ = api.WriteMessage(out, api.FrameExit, exit)
-	// The host closes first: a close with input unread could lose the last frames.
-	<-hungUp
+	payload, _ := json.Marshal(exit) // it holds only numbers
+	out.emit(api.FrameExit, payload)
 }
 
-// listen reads the host's frames. When the host goes away, the command is hung up on.
-func (c *command) listen(conn io.Reader, input chan<- []byte) {
-	children := c.guest.children
-	defer func() {
-		close(input)
-		children.signal(c.pid, unix.SIGHUP, true)
-		children.signal(c.pid, unix.SIGCONT, true)
-	}()
-	for {
-		kind, payload, err := api.ReadFrame(conn, api.MaxFrame)
-		if err != nil {
-			return
-		}
-		var sig syscall.Signal
-		var size api.GuestWindow
-		switch {
-		case kind == api.FrameStdin:
-			input <- payload
-		case kind == api.FrameSignal && json.Unmarshal(payload, &sig) == nil:
-			children.signal(c.pid, sig, slices.Contains(groupSignals, sig))
-		case kind == api.FrameResize && json.Unmarshal(payload, &size) == nil:
-			c.resize(size)
-		default:
-			return
-		}
+func (c *command) hangUp() {
+	c.guest.children.signal(c.pid, unix.SIGHUP, true)
+	c.guest.children.signal(c.pid, unix.SIGCONT, true)
+}
+
+// control acts on a signal or a window size, and says whether f is one.
+func (c *command) control(f frame) bool {
+	var sig syscall.Signal
+	var size api.GuestWindow
+	switch {
+	case f.kind == api.FrameSignal && json.Unmarshal(f.payload, &sig) == nil:
+		c.guest.children.signal(c.pid, sig, slices.Contains(groupSignals, sig))
+	case f.kind == api.FrameResize && json.Unmarshal(f.payload, &size) == nil:
+		c.resize(size)
+	default:
+		return false
 	}
+	return true
 }
 
-func (c *command) feed(input <-chan []byte, out io.Writer) {
-	for data := range input {
+func (c *command) feed(s *session) {
+	for data := range s.input {
 		var err error
 		switch {
 		case len(data) > 0:
@@ -113,7 +85,7 @@ func (c *command) feed(input <-chan []byte, out io.Writer) {
 		}
 		// Input that nobody reads is not acknowledged, so that the host stops sending.
 		if err == nil {
-			_ = api.WriteFrame(out, api.FrameStdinAck, nil)
+			s.emit(api.FrameStdinAck, nil)
 		}
 	}
 	if !c.terminal {
@@ -121,12 +93,12 @@ func (c *command) feed(input <-chan []byte, out io.Writer) {
 	}
 }
 
-func (c *command) pump(from *os.File, kind api.FrameKind, out io.Writer) {
+func (c *command) pump(from *os.File, kind api.FrameKind, out *session) {
 	buf := make([]byte, api.MaxFrame)
 	for {
 		n, err := from.Read(buf)
 		if n > 0 {
-			_ = api.WriteFrame(out, kind, buf[:n]) // with the host gone, output is dropped
+			out.emit(kind, buf[:n])
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
@@ -144,9 +116,10 @@ func (c *command) pump(from *os.File, kind api.FrameKind, out io.Writer) {
 		_ = raw.Control(func(fd uintptr) {
 			for left := maxBuffered; left > 0; {
 				n, _ := unix.Read(int(fd), buf)
-				if n <= 0 || api.WriteFrame(out, kind, buf[:n]) != nil {
+				if n <= 0 {
 					return
 				}
+				out.emit(kind, buf[:n])
 				left -= n
 			}
 		})

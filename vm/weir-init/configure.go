@@ -73,6 +73,11 @@ func (g *guest) refresh(id *api.GuestIdentity) error {
 		// Such a guest is never restored, and has given up the right to change these.
 		id.Hostname, id.Network = "", nil
 	}
+	if id.Hostname != "" && id.Hostname != g.config.Identity.Hostname {
+		// Only a fork, or a sandbox from a snapshot, is given another name.
+		g.config.Identity.Hostname = id.Hostname
+		g.commands.hangUpAll()
+	}
 	return g.assume(id)
 }
 

@@ -53,7 +53,7 @@ func run() error {
 		return errors.New("this program is process 1 of a sandbox, and weir starts it")
 	}
 
-	g := &guest{children: newReaper(), log: newSyscallLog()}
+	g := &guest{children: newReaper(), log: newSyscallLog(), commands: commandTable{live: map[string]*session{}}}
 	var accept func() (io.ReadWriteCloser, error)
 	var err error
 	if name == api.GuestInNamespaces {

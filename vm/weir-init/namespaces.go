@@ -23,7 +23,7 @@ func (g *guest) bootInNamespaces() (func() (io.ReadWriteCloser, error), error) {
 		return nil, err
 	}
 	listener, err := g.enter(&plan)
-	if err := errors.Join(err, reply(os.Stdout, err)); err != nil {
+	if err := errors.Join(err, reply(os.Stdout, api.GuestReply{}, err)); err != nil {
 		return nil, err
 	}
 	if !plan.Persistent {

@@ -17,6 +17,7 @@ type guest struct {
 	ownKernel bool
 	children  *reaper
 	log       *syscallLog
+	commands  commandTable
 
 	mu      sync.Mutex
 	cgroups []*os.File
@@ -46,8 +47,9 @@ func (g *guest) serve(accept func() (io.ReadWriteCloser, error)) error {
 	}
 }
 
-func (g *guest) handle(conn io.ReadWriter) {
+func (g *guest) handle(conn io.ReadWriteCloser) {
 	var req api.GuestRequest
+	var answer api.GuestReply
 	err := api.ReadMessage(conn, api.FrameRequest, &req)
 	switch {
 	case err != nil:
@@ -62,20 +64,27 @@ func (g *guest) handle(conn io.ReadWriter) {
 		g.log.stream(conn, req.After)
 		return
 	case req.Op == api.GuestExec && req.Command != nil:
-		var c *command
-		if c, err = g.start(req.Command); err == nil {
-			_ = reply(conn, nil) // attend notices a broken connection
-			c.attend(conn)
+		s := newSession(0, func() {})
+		s.start(g, req.Command)
+		if err = s.serve(conn, api.GuestAttachment{}); err == nil {
 			return
 		}
+	case req.Op == api.GuestAttach && req.Attachment != nil:
+		if err = g.attach(conn, *req.Attachment, req.Command); err == nil {
+			return
+		}
+	case req.Op == api.GuestHangUp && req.Attachment != nil:
+		g.commands.hangUp(*req.Attachment)
+	case req.Op == api.GuestCommands:
+		answer.Commands = g.commands.running()
 	default:
 		err = fmt.Errorf("unknown or incomplete operation %q", req.Op)
 	}
-	_ = reply(conn, err)
+	_ = reply(conn, answer, err)
 }
 
-func reply(w io.Writer, err error) error {
-	r := api.GuestReply{Version: api.GuestProtocol}
+func reply(w io.Writer, r api.GuestReply, err error) error {
+	r.Version, r.Attaches = api.GuestProtocol, true
 	if err != nil {
 		r.Error = fmt.Sprintf("%.2000s", err)
 	}

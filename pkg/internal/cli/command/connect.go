@@ -25,6 +25,9 @@ func connect(cmd *cobra.Command) (*client.Client, error) {
 			return nil, fmt.Errorf("WEIR_API_CA: %s holds no PEM certificate", path)
 		}
 	}
+	if err := reconnectOptions(&o); err != nil {
+		return nil, err
+	}
 	return client.New(o)
 }
 

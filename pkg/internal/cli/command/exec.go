@@ -24,7 +24,7 @@ import (
 
 func init() { register(groupSandboxes, newExec) }
 
-// Three interrupts within this time kill a command that ignores them.
+// Three interrupts within this time kill a command that ignores them, or give up on a daemon that is away.
 const insistence = 2 * time.Second
 
 var forwarded = []os.Signal{
@@ -99,8 +99,9 @@ var ownStreams = client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.S
 // attach runs a command, and passes it this process's signals. It returns the
 // command's status as an exitStatus, unless that is zero.
 func attach(ctx context.Context, c *client.Client, id string, run api.GuestCommand, streams client.Streams, tty bool, signals <-chan os.Signal) error {
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
+	ctx, hangUp := context.WithCancelCause(ctx)
+	defer hangUp(nil)
+	giveUp := func() { hangUp(exitStatus(128 + int(syscall.SIGINT))) }
 	resized, restore := make(chan os.Signal, 1), func() {}
 	if tty {
 		signal.Notify(resized, syscall.SIGWINCH)
@@ -113,6 +114,9 @@ func attach(ctx context.Context, c *client.Client, id string, run api.GuestComma
 		if before, err := term.MakeRaw(syscall.Stdin); err == nil {
 			restore = func() { _ = term.Restore(syscall.Stdin, before) }
 			defer restore()
+			keys := watchKeys(streams.Stdin, giveUp)
+			defer keys.Close()
+			streams.Stdin = keys
 		}
 	} else {
 		// In the background, reading the terminal then fails instead of stopping Weir.
@@ -127,7 +131,7 @@ func attach(ctx context.Context, c *client.Client, id string, run api.GuestComma
 	if err != nil {
 		return err
 	}
-	go forward(ctx, p, signals, resized)
+	go forward(ctx, p, signals, resized, giveUp)
 	exit, err := p.Wait()
 	restore()
 	switch {
@@ -175,8 +179,8 @@ func printRefusals(w io.Writer, refused api.Refusals) {
 }
 
 // forward passes signals on. A failure to send shows in Wait.
-func forward(ctx context.Context, p *client.Process, signals, resized <-chan os.Signal) {
-	var interrupts []time.Time
+func forward(ctx context.Context, p *client.Process, signals, resized <-chan os.Signal, giveUp func()) {
+	var recent interrupts
 	for {
 		select {
 		case <-ctx.Done():
@@ -184,15 +188,23 @@ func forward(ctx context.Context, p *client.Process, signals, resized <-chan os.
 		case <-resized:
 			_ = p.Resize(windowSize())
 		case sig := <-signals:
-			if sig == syscall.SIGINT {
-				interrupts = slices.DeleteFunc(append(interrupts, time.Now()), func(t time.Time) bool { return time.Since(t) > insistence })
-				if len(interrupts) >= 3 {
-					sig = syscall.SIGKILL
+			if sig == syscall.SIGINT && recent.add() {
+				if sig = syscall.SIGKILL; daemonAway.Load() {
+					giveUp()
 				}
 			}
 			_ = p.Signal(sig.(syscall.Signal))
 		}
 	}
+}
+
+// interrupts holds the times of the latest ones.
+type interrupts []time.Time
+
+// add counts one more, and says whether the user insists.
+func (r *interrupts) add() bool {
+	*r = slices.DeleteFunc(append(*r, time.Now()), func(t time.Time) bool { return time.Since(t) > insistence })
+	return len(*r) >= 3
 }
 
 func windowSize() api.GuestWindow {

@@ -52,8 +52,8 @@ With no command, the image's own is run. Weir's own failures exit with 125.`,
 
 // imageCommand applies the entry point and the command of a sandbox's image to args.
 func imageCommand(ctx context.Context, c *client.Client, id string, args []string) (api.GuestCommand, error) {
-	box, err := c.Sandbox(ctx, id)
-	img := image.Image{Entrypoint: box.Entrypoint, Cmd: box.Cmd}
+	sb, err := c.Sandbox(ctx, id)
+	img := image.Image{Entrypoint: sb.Entrypoint, Cmd: sb.Cmd}
 	return api.GuestCommand{Args: img.Command(args)}, err
 }
 
@@ -179,7 +179,7 @@ func startPrivate(ctx context.Context, cfg *config.Config, socket string) (*priv
 	}
 	p := &privateNode{node: n, server: apiserver.New(n, hclog.NewNullLogger())}
 	l := apiserver.ListenPrivate()
-	if p.Client, err = client.New(client.Options{Address: "this process", Dial: l.Dial}); err != nil {
+	if p.Client, err = client.New(client.Options{Address: "this process", Dial: l.Dial, Reconnect: client.NoReconnect}); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
 	go func() { _ = p.server.Serve(l) }() // fails only once closed

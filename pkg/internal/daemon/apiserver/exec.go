@@ -2,61 +2,47 @@ package apiserver
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
-	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
+
+// inputBacklog is how many of a client's frames wait for a guest that is not
+// reading, as a paused one. Until it is full, the client's leaving is seen at once.
+const inputBacklog = 8 * api.StdinWindow
 
 func init() {
 	routes = append(routes, route{
 		method: "POST", path: "/v1/sandboxes/{id}/exec", name: "Exec",
-		summary: "Run a command, on a connection upgraded to " + api.ExecProtocol,
-		in:      bodyType[api.GuestCommand](), status: http.StatusSwitchingProtocols, serve: serveExec,
+		summary: "Run a command, on a connection upgraded to " + api.ExecProtocol + ". With attach, and if the reply has the header " +
+			api.HeaderReceived + ", the command outlives the daemon, and a request with the same key reattaches to it",
+		in: bodyType[api.ExecRequest](), status: http.StatusSwitchingProtocols, serve: serveExec,
 	})
-}
-
-// execConn is the daemon's end of an upgraded connection.
-type execConn struct {
-	// ready is closed once conn is set. A command's output may come before that.
-	ready chan struct{}
-	stdin chan []byte
-
-	mu   sync.Mutex
-	conn io.Writer
 }
 
 func serveExec(c *call) error {
 	if !strings.EqualFold(c.r.Header.Get("Upgrade"), api.ExecProtocol) {
 		return failure(http.StatusBadRequest, "this route needs the header Upgrade: %s", api.ExecProtocol)
 	}
-	var cmd api.GuestCommand
-	if err := c.decode(&cmd, api.MaxGuestRequest); err != nil {
+	var req api.ExecRequest
+	if err := c.decode(&req, api.MaxGuestRequest); err != nil {
 		return err
 	}
-	ctx, hangUp := context.WithCancel(c.ctx)
-	defer hangUp()
-	e := &execConn{ready: make(chan struct{}), stdin: make(chan []byte, api.StdinWindow+1), conn: io.Discard}
-	ready := sync.OnceFunc(func() { close(e.ready) })
-	defer ready()
-	stdin, feed := io.Pipe()
-	defer stdin.Close()
+	ctx, leave := context.WithCancel(c.ctx)
+	defer leave()
 
 	// The command starts before the upgrade, so that a failure is an ordinary reply.
-	p, err := c.node.Exec(ctx, c.actor, c.id(), cmd, initclient.Streams{
-		Stdin: stdin, Stdout: execOutput{e, api.FrameStdout}, Stderr: execOutput{e, api.FrameStderr},
-	})
+	p, err := c.node.Exec(ctx, c.actor, c.id(), req)
 	if err != nil {
 		return err
 	}
+	defer p.Close(ctx)
 	conn, buffered, err := http.NewResponseController(c).Hijack()
 	if err != nil {
 		return err
@@ -64,22 +50,34 @@ func serveExec(c *call) error {
 	defer conn.Close()
 	// A client that has stopped reading must not keep the daemon from stopping.
 	defer context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now().Add(time.Second)) })()
-	_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+api.ExecProtocol+"\r\n\r\n")
-	e.conn = conn
-	ready()
+	head := "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + api.ExecProtocol + "\r\n"
+	if p.Reattachable {
+		head += fmt.Sprintf("%s: %d\r\n", api.HeaderReceived, p.Received)
+	}
+	_, _ = io.WriteString(conn, head+"\r\n")
 
-	go e.feed(ctx, feed)
 	go func() {
-		e.receive(buffered, p)
-		hangUp()
+		defer leave()
+		relayInput(ctx, buffered, p)
 	}()
-	if exit, err := p.Wait(); err != nil {
+	exit, err := p.Relay(ctx, func(kind api.FrameKind, payload []byte) error {
+		err := api.WriteFrame(conn, kind, payload)
+		if err != nil {
+			leave()
+		}
+		return err
+	})
+	// These writes fail only if the client has left.
+	switch {
+	case err == nil:
+		_ = api.WriteMessage(conn, api.FrameExit, exit)
+	case errors.Is(err, node.ErrStopping) && p.Reattachable:
+		return nil // a connection that just ends tells the client to come back
+	default:
 		if cause := context.Cause(c.ctx); cause != nil {
 			err = cause
 		}
-		e.message(api.FrameReply, api.GuestReply{Version: api.GuestProtocol, Error: err.Error()})
-	} else {
-		e.message(api.FrameExit, exit)
+		_ = api.WriteMessage(conn, api.FrameReply, api.GuestReply{Version: api.GuestProtocol, Error: err.Error()})
 	}
 	// Closing a TCP connection with input unread would reset it, and lose the exit.
 	select {
@@ -89,82 +87,29 @@ func serveExec(c *call) error {
 	return nil
 }
 
-// receive reads the client's frames until it leaves or breaks the protocol.
-func (e *execConn) receive(r io.Reader, p *node.Process) {
+// relayInput passes the client's frames on until it leaves or breaks the protocol.
+func relayInput(ctx context.Context, r io.Reader, p *node.Process) {
+	type frame struct {
+		kind    api.FrameKind
+		payload []byte
+	}
+	backlog := make(chan frame, inputBacklog)
+	defer close(backlog)
+	go func() {
+		for f := range backlog {
+			_ = p.Send(f.kind, f.payload) // Relay reports a lost guest
+		}
+	}()
 	for {
 		kind, payload, err := api.ReadFrame(r, api.MaxFrame)
-		if err != nil {
+		known := kind == api.FrameStdin || kind == api.FrameSignal || kind == api.FrameResize || kind == api.FrameReceived && p.Reattachable
+		if err != nil || !known {
 			return
 		}
-		switch kind {
-		case api.FrameStdin:
-			select {
-			case e.stdin <- payload:
-			default:
-				err = errors.New("input past the window")
-			}
-		case api.FrameSignal:
-			var sig syscall.Signal
-			if err = json.Unmarshal(payload, &sig); err == nil {
-				_ = p.Signal(sig) // the command may have just ended
-			}
-		case api.FrameResize:
-			var size api.GuestWindow
-			if err = json.Unmarshal(payload, &size); err == nil {
-				_ = p.Resize(size)
-			}
-		default:
-			return
-		}
-		if err != nil {
-			return
-		}
-	}
-}
-
-func (e *execConn) feed(ctx context.Context, stdin io.WriteCloser) {
-	defer stdin.Close()
-	for {
 		select {
+		case backlog <- frame{kind, payload}:
 		case <-ctx.Done():
 			return
-		case data := <-e.stdin:
-			if len(data) == 0 {
-				return
-			}
-			if _, err := stdin.Write(data); err != nil || e.frame(api.FrameStdinAck, nil) != nil {
-				return
-			}
 		}
 	}
-}
-
-func (e *execConn) message(kind api.FrameKind, v any) {
-	if payload, err := json.Marshal(v); err == nil {
-		_ = e.frame(kind, payload) // the client may have left
-	}
-}
-
-func (e *execConn) frame(kind api.FrameKind, payload []byte) error {
-	<-e.ready
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return api.WriteFrame(e.conn, kind, payload)
-}
-
-// execOutput is one of a command's output streams.
-type execOutput struct {
-	conn *execConn
-	kind api.FrameKind
-}
-
-func (o execOutput) Write(p []byte) (n int, err error) {
-	for n < len(p) {
-		piece := p[n:min(len(p), n+api.MaxFrame)]
-		if err := o.conn.frame(o.kind, piece); err != nil {
-			return n, err
-		}
-		n += len(piece)
-	}
-	return n, nil
 }

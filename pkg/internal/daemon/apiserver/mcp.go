@@ -1,7 +1,9 @@
 package apiserver
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -25,6 +27,9 @@ func serveMCP(c *call) error {
 		c.WriteHeader(http.StatusAccepted)
 		_ = http.NewResponseController(c).Flush() // if the client has left, c.ctx ends
 	})
+	if errors.Is(context.Cause(c.ctx), errStopping) && (err != nil || verdict.Refusal != nil) {
+		return errStopping // its client asks the next daemon
+	}
 	if err != nil {
 		return err
 	}

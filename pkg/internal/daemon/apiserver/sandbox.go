@@ -17,20 +17,4 @@ func init() {
 		func(c *call, _ none) (api.Sandbox, error) { return c.node.Sandbox(c.id()) })
 	add(route{method: "DELETE", path: "/v1/sandboxes/{id}", name: "Remove", summary: "End a sandbox"},
 		func(c *call, _ none) (none, error) { return none{}, c.node.Remove(c.actor, c.id()) })
-	routes = append(routes, route{
-		method: "POST", path: "/v1/leases", name: "Lease",
-		summary: "Start a sandbox that is removed when this request ends; the reply stays open until then",
-		in:      bodyType[api.SandboxSpec](), out: bodyType[api.Sandbox](), status: http.StatusCreated, serve: serveLease,
-	})
-}
-
-func serveLease(c *call) error {
-	var spec api.SandboxSpec
-	if err := c.decode(&spec, api.MaxControlBody); err != nil {
-		return err
-	}
-	return c.node.Lease(c.ctx, c.actor, spec, func(box api.Sandbox) {
-		c.reply(http.StatusCreated, "application/json", box)
-		_ = http.NewResponseController(c).Flush() // if the client has left, c.ctx ends
-	})
 }

@@ -160,6 +160,8 @@ func problem(err error) *api.Error {
 	switch known, ok := errors.AsType[*api.Error](err); {
 	case ok:
 		p.Status = known.Status
+	case errors.Is(err, errStopping):
+		p.Status = http.StatusServiceUnavailable
 	case errors.Is(err, errors.ErrUnsupported):
 		p.Status = http.StatusNotImplemented
 	case errors.Is(err, node.ErrNotFound):
@@ -186,7 +188,7 @@ type Server struct {
 	upgrades Upgrades
 }
 
-var errStopping = errors.New("the daemon is stopping")
+var errStopping = node.ErrStopping
 
 // New returns a server that does not listen yet.
 func New(n *node.Node, log hclog.Logger) *Server {

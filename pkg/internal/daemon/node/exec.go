@@ -2,7 +2,9 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -11,76 +13,170 @@ import (
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
 
-// deathNotice is how long a broken connection waits to hear that its machine died.
-const deathNotice = 2 * time.Second
+const (
+	// deathNotice is how long a broken connection waits to hear that its machine died.
+	deathNotice = 2 * time.Second
+	// hangUpWait is how long a command counts as under way while its guest is told to hang it up.
+	hangUpWait = time.Second
+)
 
-// Process is a command that runs in a sandbox.
+// Process is one client's connection to a command in a sandbox.
 type Process struct {
-	*initclient.Process
-	done chan struct{}
-	exit api.GuestExit
-	err  error
-	// refused is what the sandbox was refused meanwhile.
-	refused api.Refusals
+	*initclient.Stream
+	node    *Node
+	sandbox *sandbox
+	attach  *api.GuestAttachment
+	// release stops counting the command as under way.
+	release func()
+	refused func() api.Refusals
+	exited  bool
 }
 
-// Wait returns once the command has ended and its output has been written.
-func (p *Process) Wait() (api.ExecExit, error) {
-	<-p.done
-	return api.ExecExit{GuestExit: p.exit, Refused: p.refused}, p.err
-}
-
-// Exec starts a command, first waking the sandbox if it sleeps. The sandbox is
-// not idle while the command runs. If ctx ends, the command gets SIGHUP.
-func (n *Node) Exec(ctx context.Context, actor, id string, cmd api.GuestCommand, streams initclient.Streams) (*Process, error) {
+// Exec starts a command or reattaches to one, first waking the sandbox if it
+// sleeps. The sandbox is not idle while the command runs. The caller calls Close.
+func (n *Node) Exec(ctx context.Context, actor, id string, req api.ExecRequest) (_ *Process, err error) {
+	defer func() { err = n.unlessStopping(ctx, err) }()
 	sb, err := n.find(id)
 	if err != nil {
 		return nil, err
 	}
-	if len(cmd.Args) == 0 {
-		return nil, hint.With(errorf(ErrInvalid, "there is no command to run"), "give one after --")
-	}
-	if err := checkEnv(cmd.Env); err != nil {
+	if err := checkExec(req); err != nil {
 		return nil, as(ErrInvalid, err)
 	}
+	p := &Process{node: n, sandbox: sb, attach: req.Attach}
+	if n.ephemeral {
+		p.attach = nil // there is nothing to come back to
+	}
 	machine, err := n.use(ctx, sb, actor)
+	for errors.Is(err, errPaused) && p.isRetry() {
+		// Its client would have waited out the pause, had it not lost the daemon.
+		if err = sleepFor(ctx, pollEvery/10); err == nil {
+			machine, err = n.use(ctx, sb, actor)
+		} else {
+			p.hangUp(ctx)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	release := func() { sb.set(func() { sb.users, sb.lastUsed = sb.users-1, time.Now() }) }
-	refused := n.refusals.collect(sb.id)
-	started, err := initclient.New(machine.Dial).Exec(ctx, cmd, streams)
-	if err != nil {
-		refused()
-		release()
-		return nil, sb.explain(ctx, err)
+	p.release = sync.OnceFunc(func() { sb.set(func() { sb.users, sb.lastUsed = sb.users-1, time.Now() }) })
+	p.refused = sync.OnceValue(n.refusals.collect(sb.id))
+	if err := p.connect(ctx, initclient.New(machine.Dial), req.GuestCommand); err != nil {
+		p.Close(ctx)
+		return nil, err
 	}
-	// Arguments may be confidential. The syscall log has them, masked.
-	n.note(sb, actor, "exec", initclient.Printable(cmd.Args[0], 200))
-
-	p := &Process{Process: started, done: make(chan struct{})}
-	go func() {
-		defer close(p.done)
-		defer release()
-		defer func() { p.refused = refused() }()
-		if p.exit, p.err = started.Wait(); p.err != nil {
-			p.err = sb.explain(ctx, p.err)
-			return
-		}
-		sb.mu.Lock()
-		syscalls := sb.syscalls
-		sb.mu.Unlock()
-		syscalls.Drain(ctx, p.exit.Syscalls)
-	}()
+	if len(req.Args) == 0 {
+		n.note(sb, actor, "reattach", "")
+	} else {
+		// Arguments may be confidential. The syscall log has them, masked.
+		n.note(sb, actor, "exec", initclient.Printable(req.Args[0], 200))
+	}
 	return p, nil
 }
+
+func checkExec(req api.ExecRequest) error {
+	at := req.Attach
+	if len(req.Args) == 0 && (at == nil || at.Attempt < 2) {
+		return hint.With(errors.New("there is no command to run"), "give one after --")
+	}
+	if at == nil {
+		return checkEnv(req.Env)
+	}
+	if at.Attempt == 0 {
+		return errors.New("attempts count from 1")
+	}
+	return errors.Join(checkEnv(req.Env), checkReconnect(at.Key, at.Reconnect))
+}
+
+func (p *Process) isRetry() bool { return p.attach != nil && p.attach.Attempt > 1 }
+
+func (p *Process) connect(ctx context.Context, guest *initclient.Client, cmd api.GuestCommand) (err error) {
+	if p.attach != nil {
+		p.sandbox.claim(p.attach.Key)
+		start := &cmd
+		if len(cmd.Args) == 0 {
+			start = nil
+		}
+		if p.Stream, err = guest.Attach(ctx, *p.attach, start); errors.Is(err, initclient.ErrCannotAttach) {
+			retry := p.isRetry()
+			if p.attach = nil; retry {
+				return errorf(ErrConflict, "the daemon was lost while the command started, and it may have run: %w", err)
+			}
+		}
+	}
+	if p.attach == nil {
+		p.Stream, err = guest.Exec(ctx, cmd)
+	}
+	if err != nil {
+		return p.sandbox.explain(ctx, err)
+	}
+	return nil
+}
+
+// Relay passes the command's frames to out, and returns its exit. The error is
+// ErrStopping if the client should come back to the next daemon.
+func (p *Process) Relay(ctx context.Context, out func(api.FrameKind, []byte) error) (api.ExecExit, error) {
+	exit, err := p.Stream.Relay(ctx, out)
+	if err != nil {
+		return api.ExecExit{}, p.node.unlessStopping(ctx, p.sandbox.explain(ctx, err))
+	}
+	p.exited = true
+	defer p.release()
+	p.sandbox.mu.Lock()
+	syscalls := p.sandbox.syscalls
+	p.sandbox.mu.Unlock()
+	syscalls.Drain(ctx, exit.Syscalls)
+	return api.ExecExit{GuestExit: exit, Refused: p.refused()}, nil
+}
+
+// Close hangs the command up, unless the daemon is stopping and the command can outlive it.
+func (p *Process) Close(ctx context.Context) {
+	defer p.release()
+	p.refused()
+	if p.Stream != nil {
+		defer p.Stream.Close()
+	}
+	switch {
+	case !p.exited:
+		p.hangUp(ctx)
+	case p.Reattachable && ctx.Err() != nil && !p.node.stopping(ctx):
+		// The client has closed its connection, and so has the exit or does not want it.
+		p.Finish()
+	}
+}
+
+// hangUp keeps trying, since a guest that is paused does not answer.
+func (p *Process) hangUp(ctx context.Context) {
+	n, sb := p.node, p.sandbox
+	if p.attach == nil || n.stopping(ctx) {
+		return
+	}
+	told := make(chan struct{})
+	n.background(func() {
+		defer close(told)
+		ctx, cancel := n.during(sb, api.MaxReconnect)
+		defer cancel()
+		for {
+			machine := sb.currentMachine()
+			if machine != nil && initclient.New(machine.Dial).HangUp(ctx, *p.attach) == nil || sleepFor(ctx, pollEvery) != nil {
+				return
+			}
+		}
+	})
+	select {
+	case <-told:
+	case <-time.After(hangUpWait):
+	}
+}
+
+var errPaused = errors.New("paused")
 
 // use returns the sandbox's machine, running, and counts one more user of it.
 func (n *Node) use(ctx context.Context, sb *sandbox, actor string) (machine driver.Machine, err error) {
 	err = n.withTurn(ctx, sb, func(ctx context.Context) error {
 		switch sb.record().State {
 		case api.StatePaused:
-			return hint.With(errorf(ErrConflict, "sandbox %s is paused", sb.id), "let it run with `weir resume %s`", sb.id)
+			return hint.With(errorf(ErrConflict, "sandbox %s is %w", sb.id, errPaused), "let it run with `weir resume %s`", sb.id)
 		case api.StateAsleep:
 			if err := n.wake(ctx, sb, actor); err != nil {
 				return err

@@ -6,127 +6,107 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
-	"sync"
-	"syscall"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 )
 
-// ErrLost means that the guest went away before a command had ended.
-var ErrLost = errors.New("the sandbox went away while the command was running")
+// finishTimeout is how long a guest may take to forget a command that has ended.
+const finishTimeout = 2 * time.Second
 
-// Streams are a command's streams. A nil Stdin is empty, and a nil output is
-// dropped. With a terminal, all output goes to Stdout.
-type Streams struct {
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
+var (
+	// ErrLost means that the guest went away before a command had ended.
+	ErrLost = errors.New("the sandbox went away while the command was running")
+	// ErrCannotAttach is the answer of a weir-init whose commands end with their connections.
+	ErrCannotAttach = errors.New("the sandbox's weir-init is from before commands could be reattached")
+)
+
+// Stream is one connection to a command in a guest. It passes frames on one for
+// one, since the client and weir-init count them.
+type Stream struct {
+	conn net.Conn
+	// Reattachable says that the command outlives this connection. Received is
+	// then how many of its client's frames the guest says that it has.
+	Reattachable bool
+	Received     uint64
 }
 
-// Process is a command that runs in a guest.
-type Process struct {
-	sending sync.Mutex
-	conn    net.Conn
-
-	// unacknowledged holds a token for each frame of input that is on its way.
-	unacknowledged chan struct{}
-
-	done chan struct{}
-	exit api.GuestExit
-	err  error
-}
-
-// Exec starts a command. If ctx ends first, the command gets SIGHUP. A read of
-// Stdin may still be pending after Wait has returned.
-func (c *Client) Exec(ctx context.Context, cmd api.GuestCommand, streams Streams) (*Process, error) {
+// Exec starts a command that gets SIGHUP when the stream is closed.
+func (c *Client) Exec(ctx context.Context, cmd api.GuestCommand) (*Stream, error) {
 	conn, _, err := c.open(ctx, api.GuestRequest{Op: api.GuestExec, Command: &cmd})
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{conn: conn, unacknowledged: make(chan struct{}, api.StdinWindow), done: make(chan struct{})}
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	// A terminal without input stays open, as one that nobody types at does.
-	if streams.Stdin != nil || cmd.Terminal == nil {
-		go p.feed(streams.Stdin)
+	return &Stream{conn: conn}, nil
+}
+
+// Attach connects to a command. If there has been none with that key, it starts cmd, unless that is nil.
+func (c *Client) Attach(ctx context.Context, at api.GuestAttachment, cmd *api.GuestCommand) (*Stream, error) {
+	conn, reply, err := c.open(ctx, api.GuestRequest{Op: api.GuestAttach, Attachment: &at, Command: cmd})
+	if predatesAttach(reply) {
+		return nil, ErrCannotAttach
+	} else if err != nil {
+		return nil, err
 	}
-	go func() {
-		defer close(p.done)
-		defer conn.Close()
-		p.exit, p.err = p.receive(streams)
-		if !stop() && p.err != nil {
-			p.err = context.Cause(ctx)
-		}
-	}()
-	return p, nil
+	return &Stream{conn: conn, Reattachable: true, Received: reply.After}, nil
 }
 
-// Wait returns once the command has ended and its output has been written.
-func (p *Process) Wait() (api.GuestExit, error) {
-	<-p.done
-	return p.exit, p.err
+func predatesAttach(reply api.GuestReply) bool {
+	return reply.Version == api.GuestProtocol && reply.Error != "" && !reply.Attaches
 }
 
-// Signal sends the command a signal.
-func (p *Process) Signal(sig syscall.Signal) error { return p.send(api.FrameSignal, sig) }
+// HangUp sends SIGHUP to a command that was started with Attach, and drops its
+// output. It has a connection of its own, since a VMM that cannot deliver a
+// guest's output resets the connection, with whatever was last sent on it.
+func (c *Client) HangUp(ctx context.Context, at api.GuestAttachment) error {
+	_, err := c.ask(ctx, api.GuestRequest{Op: api.GuestHangUp, Attachment: &at})
+	return err
+}
 
-// Resize changes the size of the command's terminal.
-func (p *Process) Resize(size api.GuestWindow) error { return p.send(api.FrameResize, size) }
+// Commands returns the keys of the running commands that were started with Attach.
+func (c *Client) Commands(ctx context.Context) ([]string, error) {
+	reply, err := c.ask(ctx, api.GuestRequest{Op: api.GuestCommands})
+	return reply.Commands, err
+}
 
-func (p *Process) send(kind api.FrameKind, message any) error {
-	p.sending.Lock()
-	defer p.sending.Unlock()
-	if data, ok := message.([]byte); ok {
-		return api.WriteFrame(p.conn, kind, data)
+// ask makes a request about attached commands, of which an older weir-init has none.
+func (c *Client) ask(ctx context.Context, req api.GuestRequest) (api.GuestReply, error) {
+	conn, reply, err := c.open(ctx, req)
+	if predatesAttach(reply) {
+		return api.GuestReply{}, nil
+	} else if err != nil {
+		return api.GuestReply{}, err
 	}
-	return api.WriteMessage(p.conn, kind, message)
+	return reply, conn.Close()
 }
 
-func (p *Process) feed(stdin io.Reader) {
-	buf := make([]byte, api.MaxFrame)
-	for stdin != nil {
-		select {
-		case p.unacknowledged <- struct{}{}:
-		case <-p.done:
-			return
-		}
-		n, err := stdin.Read(buf)
-		if n == 0 {
-			p.acknowledge()
-		} else if p.send(api.FrameStdin, buf[:n]) != nil {
-			return
-		}
-		if err != nil {
-			break
-		}
+// Send passes on a frame of the client's. It must not be called concurrently.
+func (s *Stream) Send(kind api.FrameKind, payload []byte) error {
+	return api.WriteFrame(s.conn, kind, payload)
+}
+
+// Relay passes the command's frames to out until its exit. It closes the stream if ctx ends.
+func (s *Stream) Relay(ctx context.Context, out func(api.FrameKind, []byte) error) (exit api.GuestExit, err error) {
+	stop := context.AfterFunc(ctx, s.Close)
+	if exit, err = s.relay(out); !stop() && err != nil {
+		err = context.Cause(ctx)
 	}
-	_ = p.send(api.FrameStdin, []byte{}) // receive reports a lost connection
+	return exit, err
 }
 
-func (p *Process) acknowledge() {
-	select {
-	case <-p.unacknowledged:
-	default:
-	}
-}
-
-func (p *Process) receive(streams Streams) (api.GuestExit, error) {
-	outputs := map[api.FrameKind]io.Writer{api.FrameStdout: streams.Stdout, api.FrameStderr: streams.Stderr}
+func (s *Stream) relay(out func(api.FrameKind, []byte) error) (api.GuestExit, error) {
 	for {
-		kind, payload, err := api.ReadFrame(p.conn, api.MaxFrame)
-		if err != nil {
+		kind, payload, err := api.ReadFrame(s.conn, api.MaxFrame)
+		switch {
+		case err != nil:
 			return api.GuestExit{}, fmt.Errorf("%w (%v)", ErrLost, err)
-		}
-		switch kind {
-		case api.FrameStdinAck:
-			p.acknowledge()
-		case api.FrameStdout, api.FrameStderr:
-			if outputs[kind] == nil || len(payload) == 0 {
-				continue
-			}
-			if _, err := outputs[kind].Write(payload); err != nil {
+		case kind == api.FrameStdout, kind == api.FrameStderr, kind == api.FrameStdinAck, kind == api.FrameReceived && s.Reattachable:
+			if err := out(kind, payload); err != nil {
 				return api.GuestExit{}, fmt.Errorf("pass on the command's output: %w", err)
 			}
-		case api.FrameExit:
+		case kind == api.FrameExit:
 			var exit api.GuestExit
 			if json.Unmarshal(payload, &exit) != nil || exit.Code < 0 || exit.Code > 255 || exit.Signal < 0 || exit.Signal > 64 {
 				return api.GuestExit{}, errors.New("the guest sent a malformed exit status")
@@ -137,3 +117,15 @@ func (p *Process) receive(streams Streams) (api.GuestExit, error) {
 		}
 	}
 }
+
+// Finish tells the guest that the exit has reached the client, so that it forgets the command.
+func (s *Stream) Finish() {
+	_ = s.conn.SetDeadline(time.Now().Add(finishTimeout))
+	if api.WriteMessage(s.conn, api.FrameReceived, uint64(math.MaxUint64)) == nil {
+		// The guest closes first, or a VMM might lose that frame.
+		_, _ = io.CopyN(io.Discard, s.conn, api.MaxFrame)
+	}
+}
+
+// Close ends the connection, and interrupts Send and Relay.
+func (s *Stream) Close() { _ = s.conn.Close() }

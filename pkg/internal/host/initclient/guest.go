@@ -82,6 +82,9 @@ func (c *Client) open(ctx context.Context, req api.GuestRequest) (_ net.Conn, re
 	}
 	if err != nil {
 		_ = conn.Close()
+		if req.Command != nil {
+			req.Op = api.GuestExec // as a user knows it
+		}
 		return nil, reply, fmt.Errorf("%s in the guest: %w", req.Op, err)
 	}
 	return conn, reply, nil

@@ -61,11 +61,15 @@ func bubble(t *testing.T, f func(*testing.T)) {
 }
 
 func run(ctx context.Context, c *Client, out io.Writer) (api.GuestExit, error) {
-	p, err := c.Exec(ctx, api.GuestCommand{}, Streams{Stdout: out})
+	p, err := c.Exec(ctx, api.GuestCommand{})
 	if err != nil {
 		return api.GuestExit{}, err
 	}
-	return p.Wait()
+	defer p.Close()
+	return p.Relay(ctx, func(_ api.FrameKind, data []byte) error {
+		_, err := out.Write(data)
+		return err
+	})
 }
 
 var misbehaviour = map[string][]byte{
@@ -87,13 +91,13 @@ func TestAGuestThatMisbehavesGivesAClearError(t *testing.T) {
 			t.Errorf("a good guest: %v, %v, %q", exit, err, &out)
 		}
 		for want, script := range misbehaviour {
-			if _, err := run(t.Context(), saying(script), nil); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 1000 {
+			if _, err := run(t.Context(), saying(script), io.Discard); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 1000 {
 				t.Errorf("want %s, got %.1000v", want, err)
 			}
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := run(ctx, saying(agreed), nil); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := run(ctx, saying(agreed), io.Discard); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("at the end of the context: %v", err)
 		}
 	})

@@ -142,7 +142,7 @@ func (l *SyscallLog) follow(ctx context.Context, c *Client) {
 		if call.Seq > seq+1 {
 			l.gap(call.Seq-seq-1, "the guest dropped records while no Weir was reading them")
 		}
-		l.record(l.event(&call))
+		l.log(&call)
 		seq = call.Seq
 		l.advance(seq)
 		if (in.Buffered() == 0 || seq%acknowledgeEvery == 0) && api.WriteMessage(conn, api.FrameLogged, seq) != nil {
@@ -151,12 +151,23 @@ func (l *SyscallLog) follow(ctx context.Context, c *Client) {
 	}
 }
 
+// log turns a panic over a record into a gap, so that it ends neither the node nor the log.
+func (l *SyscallLog) log(call *api.GuestSyscall) {
+	defer func() {
+		if p := recover(); p != nil {
+			l.gap(1, fmt.Sprintf("a bug in Weir (%T) lost a record of %s", p, call.Name))
+		}
+	}()
+	l.record(l.event(call))
+}
+
 func plausible(call *api.GuestSyscall) bool {
 	named := api.KnownSyscall(call.Name) || call.Name == "unknown" || call.Name == "foreign_abi"
 	return named && call.PID >= 0 && call.Count >= 0 && len(call.Args) <= MaxSyscallArgs
 }
 
 func (l *SyscallLog) gap(missing uint64, why string) {
+	defer func() { _ = recover() }() // with the flow log itself broken, there is nowhere to say so
 	l.record(&api.Event{
 		Kind: api.KindSyscall, Verdict: api.VerdictError, Action: "gap", Severity: api.SeverityHigh,
 		Count: int(min(missing, math.MaxInt32)), Detail: "the syscall log has a gap: " + why,

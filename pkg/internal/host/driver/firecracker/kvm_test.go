@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,9 +50,18 @@ func shell(t testing.TB, m driver.Machine, script string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	var out, errs bytes.Buffer
-	p, err := initclient.New(m.Dial).Exec(ctx, api.GuestCommand{Args: []string{"sh", "-c", script}}, initclient.Streams{Stdout: &out, Stderr: &errs})
+	p, err := initclient.New(m.Dial).Exec(ctx, api.GuestCommand{Args: []string{"sh", "-c", script}})
 	must(t, err)
-	_, err = p.Wait()
+	defer p.Close()
+	must(t, p.Send(api.FrameStdin, nil))
+	_, err = p.Relay(ctx, func(kind api.FrameKind, data []byte) error {
+		if kind == api.FrameStderr {
+			errs.Write(data)
+		} else {
+			out.Write(data)
+		}
+		return nil
+	})
 	must(t, err)
 	return strings.TrimSpace(out.String() + errs.String())
 }
@@ -140,16 +148,15 @@ func TestMachine(t *testing.T) {
 		expect(t, m, `fallocate -l 4M /tmp/a && echo fits; fallocate -l 20M /tmp/b; rm /tmp/a /tmp/b`, "fits\nfallocate: fallocate failed: No space left")
 	})
 	t.Run("a pause keeps connections", func(t *testing.T) {
-		in, feed := io.Pipe()
 		var out bytes.Buffer
-		p, err := initclient.New(m.Dial).Exec(ctx, api.GuestCommand{Args: []string{"cat"}}, initclient.Streams{Stdin: in, Stdout: &out})
+		p, err := initclient.New(m.Dial).Exec(ctx, api.GuestCommand{Args: []string{"cat"}})
 		must(t, err)
+		defer p.Close()
 		must(t, m.Pause(ctx))
 		eventually(t, "the VMM stopped", func() bool { return strings.Contains(procFile(m.PID(), "status"), "T (stopped)") })
 		must(t, m.Resume(ctx))
-		_, err = io.WriteString(feed, "after")
-		must(t, errors.Join(err, feed.Close()))
-		if _, err := p.Wait(); err != nil || out.String() != "after" {
+		must(t, errors.Join(p.Send(api.FrameStdin, []byte("after")), p.Send(api.FrameStdin, nil)))
+		if _, err := p.Relay(ctx, func(_ api.FrameKind, data []byte) error { out.Write(data); return nil }); err != nil || out.String() != "after" {
 			t.Errorf("cat printed %q: %v", out.String(), err)
 		}
 	})

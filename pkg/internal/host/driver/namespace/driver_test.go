@@ -144,9 +144,9 @@ func TestAGuestIsAdoptedPausedAndSwept(t *testing.T) {
 
 func TestAGuestEndsWithItsStarter(t *testing.T) {
 	b := start(t, driver.Spec{}, api.GuestConfig{})
-	p, err := b.Exec(t.Context(), api.GuestCommand{Args: []string{"sleep", "600"}}, initclient.Streams{})
+	p, err := b.Exec(t.Context(), api.GuestCommand{Args: []string{"sleep", "600"}})
 	must(t, err, b.Machine.(*machine).lifeline.Close())
-	if _, err := p.Wait(); !errors.Is(err, initclient.ErrLost) {
+	if _, err := p.Relay(t.Context(), nil); !errors.Is(err, initclient.ErrLost) {
 		t.Errorf("the command: %v", err)
 	}
 	if <-b.Done(); b.Err() == nil {

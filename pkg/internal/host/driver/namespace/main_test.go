@@ -76,11 +76,13 @@ func start(t testing.TB, spec driver.Spec, config api.GuestConfig) *box {
 func (b *box) run(cmd api.GuestCommand) (string, api.GuestExit) {
 	b.t.Helper()
 	var out bytes.Buffer
-	p, err := b.Exec(context.Background(), cmd, initclient.Streams{Stdout: &out, Stderr: &out})
+	p, err := b.Exec(context.Background(), cmd)
 	if err != nil {
 		b.t.Fatal(err)
 	}
-	exit, err := p.Wait()
+	defer p.Close()
+	_ = p.Send(api.FrameStdin, nil) // Relay reports a lost guest
+	exit, err := p.Relay(context.Background(), func(_ api.FrameKind, data []byte) error { out.Write(data); return nil })
 	if err != nil {
 		b.t.Fatal(err)
 	}
