@@ -64,7 +64,9 @@ func testSyscallLogHolds(t *testing.T, w *world) {
 func testSyscallGap(t *testing.T, w *world) {
 	var box api.Sandbox
 	must(t, json.Unmarshal([]byte(w.Weir("show", "--json", w.box.ID).OK()), &box))
-	p := w.Start(w.box.Command("sh", "-c", `trap '/probe probe flood; touch /tmp/flooded' HUP; echo ready; sleep 600 >/dev/null & wait`))
+	cmd := w.box.Command("sh", "-c", `trap '/probe probe flood; touch /tmp/flooded' HUP; echo ready; sleep 600 >/dev/null & wait`)
+	cmd.Env = append(cmd.Env, "WEIR_RECONNECT=0") // so that the daemon's end is the flood's start
+	p := w.Start(cmd)
 	p.WaitOutput("ready")
 	w.daemon.Kill()
 	p.Wait()
