@@ -20,6 +20,8 @@ import (
 var (
 	chosenRows  = flag.String("rows", "", "the rows to measure, with commas (default: all)")
 	chosenPeers = flag.String("peers", "", "the peers beside nginx, with commas (default: all, or none with -short)")
+	builds      = flag.String("builds", "", "folders with other builds of Weir to compare with, with spaces")
+	rounds      = flag.Int("rounds", 0, "how often each is measured (default: 7, or 3 with -short)")
 	profiles    = flag.String("profiles", "", "a folder for profiles of Weir")
 )
 
@@ -41,6 +43,8 @@ type result struct {
 	scores []float64
 	// against says what the score is.
 	against string
+	// builds has, by the name of another build, Weir's figure over its figure in each round.
+	builds map[string][]float64
 }
 
 var rows = []row{
@@ -77,7 +81,7 @@ func TestBench(t *testing.T) {
 		names = append(names, r.name)
 	}
 	names = chosen(t, *chosenRows, names)
-	columns := append([]string{"weir"}, peerNames(t)...)
+	columns := slices.Concat([]string{"weir"}, peerNames(t), buildNames())
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	_, _ = fmt.Fprintf(table, "\nrow\tunit\t%s\tscore\tspread\ttarget\t\n", strings.Join(columns, "\t"))
@@ -104,8 +108,14 @@ func (r row) describe(got result, columns []string) string {
 	if r.atLeast && score < r.target || !r.atLeast && score > r.target {
 		verdict = "MISSED"
 	}
-	return strings.Join(append(cells, fmt.Sprintf("%.2f %s", score, got.against),
-		fmt.Sprintf("%.2f to %.2f", slices.Min(got.scores), slices.Max(got.scores)), fmt.Sprint(bound, " ", r.target), verdict), "\t")
+	cells = append(cells, fmt.Sprintf("%.2f %s", score, got.against),
+		fmt.Sprintf("%.2f to %.2f", slices.Min(got.scores), slices.Max(got.scores)), fmt.Sprint(bound, " ", r.target), verdict)
+	for _, name := range buildNames() {
+		if each := got.builds[name]; each != nil {
+			cells = append(cells, fmt.Sprintf("%.3f × %s (%.2f to %.2f)", median(each), name, slices.Min(each), slices.Max(each)))
+		}
+	}
+	return strings.Join(cells, "\t")
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

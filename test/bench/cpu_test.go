@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -134,14 +135,15 @@ func alternate(t *testing.T, trials []trial) result {
 	for _, trial := range trials {
 		trial.run(300 * time.Millisecond)
 	}
-	for range either(7, 3) {
+	for range cmp.Or(*rounds, either(7, 3)) {
 		for i, trial := range trials {
 			figures[i] = append(figures[i], trial.run(either(time.Second, 700*time.Millisecond)))
 		}
 	}
 	r := result{figures: map[string]float64{}, scores: ratios(figures[0], figures[1]), against: "× " + trials[1].name}
+	r.builds = map[string][]float64{}
 	for i, trial := range trials {
-		r.figures[trial.name] = median(figures[i])
+		r.figures[trial.name], r.builds[trial.name] = median(figures[i]), ratios(figures[0], figures[i])
 		t.Logf("%-13s %.1f", trial.name, figures[i])
 	}
 	return r
@@ -170,7 +172,7 @@ func cpuOf(w work) func(*testing.T) result {
 		all, _ := startAll(t, 1)
 		var trials []trial
 		for _, p := range all {
-			if !w.onlyNginx || p.name == "weir" || p.name == "nginx" {
+			if !w.onlyNginx || p.name != "squid" && p.name != "mitmproxy" {
 				trials = append(trials, w.trial(t, p))
 			}
 		}

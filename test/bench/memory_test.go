@@ -35,6 +35,10 @@ func idleMemory(t *testing.T) result {
 		load(time.Second) // fails if the proxy has saved memory by hanging up
 	}
 	r.scores = []float64{r.figures["weir"] / r.figures["nginx"]}
+	r.builds = map[string][]float64{}
+	for _, name := range buildNames() {
+		r.builds[name] = []float64{r.figures["weir"] / r.figures[name]}
+	}
 	return r
 }
 
@@ -47,7 +51,9 @@ func uploadMemory(t *testing.T) result {
 	check(t, err)
 	defer c.Close()
 	const resetPeak = "5"
-	check(t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.pid), []byte(resetPeak), 0))
+	for _, pid := range p.pids {
+		check(t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte(resetPeak), 0))
+	}
 	before, cpu, piece := p.memory(t, "VmRSS"), p.cpu(t), prompt()
 	pieces := either(10<<30, 1<<30)/len(piece) + 1
 	_, err = c.Write(p.routes[0].head("PUT", "/v1/files/1", pieces*len(piece)))

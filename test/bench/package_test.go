@@ -30,8 +30,8 @@ func pairs(t *testing.T, pattern, binary string, args ...string) (first, second 
 }
 
 func scannerSpeed(t *testing.T) result {
-	weir, gitleaks := pairs(t, `Weir ([\d.]+) MB/s, gitleaks ([\d.]+) MB/s`, "inspect.test", "-test.v", "-test.run=TestCompareSpeed")
-	return result{map[string]float64{"weir": median(weir)}, ratios(weir, gitleaks), "× gitleaks"}
+	weir, gitleaks := pairs(t, `Weir ([\d.]+) MB/s, gitleaks ([\d.]+) MB/s`, "scan.test", "-test.v", "-test.run=TestCompareSpeed")
+	return result{figures: map[string]float64{"weir": median(weir)}, scores: ratios(weir, gitleaks), against: "× gitleaks"}
 }
 
 // decisionTime reports the worst of several shapes of rule, in each round.

@@ -20,10 +20,10 @@ import (
 	"github.com/weirproject/weir/test/internal/lab"
 )
 
-// proxy is one process, with the ways by which clients reach it.
+// proxy is one program, with the ways by which clients reach it.
 type proxy struct {
 	name   string
-	pid    int
+	pids   []int
 	routes []route
 	lab    *lab.Lab
 }
@@ -39,17 +39,30 @@ func dialler(n *lab.Network, address string) func() (net.Conn, error) {
 	return func() (net.Conn, error) { return n.Dial(context.Background(), "tcp", address) }
 }
 
-// cpu returns the user and system time of all the process's threads, in µs.
-func (p *proxy) cpu(t *testing.T) float64 {
+// cpu returns the user and system time of all its processes, in µs.
+func (p *proxy) cpu(t *testing.T) (sum float64) {
 	const schedulerClock = 2 // as in clock_getcpuclockid(3)
-	var now unix.Timespec
-	check(t, unix.ClockGettime(int32(^p.pid<<3|schedulerClock), &now))
-	return float64(now.Nano()) / 1e3
+	for _, pid := range p.pids {
+		var now unix.Timespec
+		check(t, unix.ClockGettime(int32(^pid<<3|schedulerClock), &now))
+		sum += float64(now.Nano()) / 1e3
+	}
+	return sum
 }
 
-// memory returns a field of the process's status, in MiB.
-func (p *proxy) memory(t *testing.T, field string) (size float64) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pid))
+// memory adds up a field of its processes' status, in MiB. They share the pages
+// of one binary, which count once.
+func (p *proxy) memory(t *testing.T, field string) (sum float64) {
+	shared := 0.0
+	for _, pid := range p.pids {
+		file := statusField(t, pid, "RssFile")
+		sum, shared = sum+statusField(t, pid, field)-file, max(shared, file)
+	}
+	return sum + shared
+}
+
+func statusField(t *testing.T, pid int, field string) (size float64) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	check(t, err)
 	_, line, _ := strings.Cut(string(status), field+":")
 	_, err = fmt.Sscan(line, &size)
@@ -73,7 +86,7 @@ func startWeir(t *testing.T, l *lab.Lab, sandboxes int) *proxy {
 	  }
 	}`)
 	daemon := l.Serve("--profiling")
-	p := &proxy{name: "weir", pid: daemon.Cmd.Process.Pid, lab: l}
+	p := &proxy{name: "weir", pids: daemon.Processes(), lab: l}
 	for i := range sandboxes {
 		s := daemon.Create()
 		address, err := s.Lookup(t.Context(), host)
@@ -129,8 +142,19 @@ func peerNames(t *testing.T) []string {
 	return append([]string{"nginx"}, slices.DeleteFunc(names, func(name string) bool { return name == "nginx" })...)
 }
 
+// otherBuilds are folders, each named after its commit.
+func otherBuilds() []string { return strings.Fields(*builds) }
+
+func buildNames() (names []string) {
+	for _, build := range otherBuilds() {
+		names = append(names, filepath.Base(build))
+	}
+	return names
+}
+
 // startAll starts Weir and then its peers, on the same host and before the same
 // origin. A peer's clients cross one virtual link, and Weir's a link and a bridge.
+// Other builds of Weir come last, each on a host of its own.
 func startAll(t *testing.T, sandboxes int) (all []*proxy, origin string) {
 	l := lab.New(t)
 	origin = serveOrigin(l)
@@ -145,7 +169,15 @@ func startAll(t *testing.T, sandboxes int) (all []*proxy, origin string) {
 		if name == "squid" {
 			dial = tunnelled(dial)
 		}
-		all = append(all, &proxy{name, process.Cmd.Process.Pid, []route{{dial, l.CA.Pool, realKey}}, l})
+		all = append(all, &proxy{name, []int{process.Cmd.Process.Pid}, []route{{dial, l.CA.Pool, realKey}}, l})
+	}
+	for _, build := range otherBuilds() {
+		l := lab.New(t)
+		l.Build = build
+		serveOrigin(l)
+		p := startWeir(t, l, sandboxes)
+		p.name = filepath.Base(build)
+		all = append(all, p)
 	}
 	return all, origin
 }

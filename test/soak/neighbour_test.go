@@ -16,7 +16,7 @@ import (
 
 const (
 	maxSlowdown = 3.0
-	// maxGrowth is how much resident memory one sandbox may cost the daemon: the
+	// maxGrowth is how much resident memory one sandbox may cost Weir: the
 	// bodies that it may have waiting, and as much again for the collector.
 	maxGrowth = 512 << 20
 	// Abuse and calm alternate, so that both meet the same noise, until each has
@@ -51,10 +51,14 @@ func p99(all []time.Duration) time.Duration {
 }
 
 func (s *street) peakMemory() (bytes int) {
-	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", s.daemon.Cmd.Process.Pid)))(s.T)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	must(fmt.Sscan(rest, &bytes))(s.T)
-	return bytes << 10
+	for _, pid := range s.daemon.Processes() {
+		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(s.T)
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		var kib int
+		must(fmt.Sscan(rest, &kib))(s.T)
+		bytes += kib << 10
+	}
+	return bytes
 }
 
 func TestANeighbourKeepsItsPace(t *testing.T) {

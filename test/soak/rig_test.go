@@ -2,6 +2,7 @@ package soak
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -31,6 +32,19 @@ func serve(l *lab.Lab) *rig {
 	l.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
 	r := &rig{Lab: l, daemon: l.Serve("--profiling"), control: must(client.New(client.Options{Address: l.Socket()}))(l.T)}
 	l.T.Cleanup(r.control.Close)
+	// The daemon replaces a gateway that dies, and GORACE does not reach one, which would hide both faults.
+	l.T.Cleanup(func() {
+		if _, race, found := strings.Cut(r.daemon.Stderr.String(), "DATA RACE"); found {
+			l.T.Errorf("a data race: %.4000s", race)
+		}
+		log, _ := os.Open(l.LogPath())
+		defer log.Close()
+		for lines := bufio.NewScanner(log); lines.Scan(); {
+			if bytes.Contains(lines.Bytes(), []byte(`"action":"gateway.restart"`)) {
+				l.T.Errorf("the gateway died: %s", lines.Bytes())
+			}
+		}
+	})
 	return r
 }
 
@@ -116,7 +130,7 @@ func (r *rig) eachFlow(visit func(*api.Event)) {
 	}
 }
 
-// usage is what the daemon holds.
+// usage is what the daemon and its gateway hold together.
 type usage struct{ heap, goroutines, descriptors int }
 
 func (u usage) String() string {

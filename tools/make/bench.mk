@@ -26,7 +26,8 @@ bench-scanner: $(GITLEAKS) $(PACKAGES)/done
 		$(GO) test -tags bench -count 1 -v -run TestCompare -bench . ./pkg/internal/secrets/scan
 
 # Weir beside nginx, Squid and mitmproxy. See docs/performance.md.
-#   ROWS=get,post  PEERS=nginx  SHORT=1  PROFILE=1
+#   ROWS=get,post  PEERS=nginx  SHORT=1  PROFILE=1  ROUNDS=21
+#   AGAINST="5ba7785 HEAD~3" also measures the Weir of those commits
 BENCH := $(abspath .cache/bench)
 
 .PHONY: bench
@@ -34,5 +35,7 @@ bench: $(GITLEAKS)
 	tools/apt-install nginx-light squid-openssl mitmproxy
 	$(GO) build -o $(BENCH)/ ./cmd/weir ./vm/...
 	$(GO) test -tags bench -c -o $(BENCH)/ ./test/bench ./pkg/internal/secrets/scan ./pkg/internal/policy
+	set -e; builds=; for commit in $(AGAINST); do builds="$$builds $$($(ROOT) tools/build-commit $$commit)"; done; \
 	$(ROOT) env WEIR_TEST_BIN=$(BENCH) GITLEAKS=$(abspath $(GITLEAKS)) $(BENCH)/bench.test -test.v -test.timeout 30m \
-		-rows '$(ROWS)' -peers '$(PEERS)' $(if $(SHORT),-test.short) $(if $(PROFILE),-profiles $(BENCH))
+		-rows '$(ROWS)' -peers '$(PEERS)' -builds "$$builds" $(if $(ROUNDS),-rounds $(ROUNDS)) \
+		$(if $(SHORT),-test.short) $(if $(PROFILE),-profiles $(BENCH))

@@ -152,6 +152,8 @@ type Lab struct {
 	Host, Internet *Network
 	DNS            *DNS
 	CA             *CA
+	// Build, if set, is a folder with other binaries for all of Weir's commands.
+	Build string
 
 	mu        sync.Mutex
 	env       []string

@@ -57,11 +57,16 @@ func (l *Lab) ServeRelease(flags ...string) *Daemon {
 }
 
 // Gateways returns the ids of the daemon's gateway processes, the oldest first.
-func (d *Daemon) Gateways() []int { return Children(d.Cmd.Process.Pid, "gateway") }
+func (d *Daemon) Gateways() []int { return children(d.Cmd.Process.Pid, "confined-gateway") }
 
-// Children returns the live children of a process whose first argument is one of
+// Processes returns the ids of the daemon, its gateways and the API's front process.
+func (d *Daemon) Processes() []int {
+	return append([]int{d.Cmd.Process.Pid}, children(d.Cmd.Process.Pid, "confined-gateway", "confined-front")...)
+}
+
+// children returns the live children of a process whose first argument is one of
 // commands, the oldest first.
-func Children(parent int, commands ...string) (pids []int) {
+func children(parent int, commands ...string) (pids []int) {
 	started := map[int]int{}
 	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range paths {

@@ -31,6 +31,9 @@ func (l *Lab) Command(args ...string) *exec.Cmd {
 		}
 	}
 	cmd.Env = append(cmd.Env, "WEIR_SOCKET="+l.Socket(), "SSL_CERT_FILE="+l.CA.File, "SSL_CERT_DIR="+l.Path("no-certs"))
+	if l.Build != "" {
+		cmd.Args[2], cmd.Env = filepath.Join(l.Build, "weir"), append(cmd.Env, "WEIR_INIT=")
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cmd.Env = append(cmd.Env, l.env...)
