@@ -26,7 +26,7 @@ scripts:
 
 overrides:
   deb:
-    depends: [ca-certificates, curl, e2fsprogs, erofs-utils, xz-utils]
+    depends: [ca-certificates, curl, e2fsprogs, erofs-utils, passwd, xz-utils]
   rpm:
-    depends: [ca-certificates, /usr/bin/curl, e2fsprogs, xz]
+    depends: [ca-certificates, /usr/bin/curl, e2fsprogs, /usr/sbin/useradd, xz]
     recommends: [erofs-utils] # some distributions have it only in EPEL

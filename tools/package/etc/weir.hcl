@@ -1,5 +1,5 @@
 # Weir's settings. Each has a default, which is the value shown.
-# After a change: systemctl restart weir. Running sandboxes are kept.
+# After a change: weir upgrade, which cuts nothing. A new state_dir takes a restart.
 
 rules     = "/etc/weir/rules"
 state_dir = "/var/lib/weir"
