@@ -72,7 +72,7 @@ func (l *loader) include(path string) ([]byte, error) {
 		l.Bundle.Included[path] = text
 	}
 	l.Included = append(l.Included, path)
-	text = hclfile.Clean(text)
+	text, err := hclfile.CleanWhole(path, text)
 	l.digest.Write(text)
-	return text, nil
+	return text, err
 }

@@ -3,13 +3,10 @@
 package hclfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"unicode/utf16"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -61,7 +58,11 @@ func ReadLimited(path string) ([]byte, error) {
 
 // Parse is ReadFile for bytes that are already in memory.
 func (s *Source) Parse(path string, src []byte) *Reader {
-	src = Clean(src)
+	src, err := CleanWhole(path, src)
+	if err != nil {
+		s.Add(&hcl.Diagnostic{Severity: hcl.DiagError, Summary: err.Error()})
+		return nil
+	}
 	if s.files == nil {
 		s.files = map[string][]byte{}
 	}
@@ -88,29 +89,6 @@ func (s *Source) Parse(path string, src []byte) *Reader {
 
 // Text returns the source at a range.
 func (s *Source) Text(at hcl.Range) string { return string(at.SliceBytes(s.files[at.Filename])) }
-
-// Clean returns a file as UTF-8 with plain line ends, no byte-order mark and
-// one final newline, however an editor or PowerShell saved it.
-func Clean(src []byte) []byte {
-	switch {
-	case bytes.HasPrefix(src, []byte{0xff, 0xfe}):
-		src = fromUTF16(src, binary.LittleEndian)
-	case bytes.HasPrefix(src, []byte{0xfe, 0xff}):
-		src = fromUTF16(src, binary.BigEndian)
-	}
-	src = bytes.TrimLeft(src, "\ufeff")
-	src = bytes.ReplaceAll(src, []byte("\r\n"), []byte("\n"))
-	src = bytes.ReplaceAll(src, []byte("\r"), []byte("\n"))
-	return append(bytes.TrimRight(src, "\n"), '\n')
-}
-
-func fromUTF16(src []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, len(src)/2)
-	for i := range units {
-		units[i] = order.Uint16(src[2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
-}
 
 // tooDeep finds nesting that would overflow the parser's stack, which no
 // recover can catch.
