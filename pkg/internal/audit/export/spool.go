@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+
+	"github.com/google/renameio/v2"
 )
 
 const (
@@ -274,15 +276,7 @@ func (s *spool) save() error {
 	if err := out.Sync(); err != nil && !errors.Is(err, os.ErrClosed) {
 		return err
 	}
-	f, err := os.OpenFile(s.statePath()+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(text)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), s.statePath()); err != nil {
+	if err := renameio.WriteFile(s.statePath(), text, 0o600, renameio.WithTempDir(s.dir)); err != nil {
 		return err
 	}
 	for n := first - 1; os.Remove(s.segmentPath(n)) == nil; n-- {

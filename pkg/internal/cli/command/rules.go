@@ -2,7 +2,6 @@ package command
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +9,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/google/renameio/v2"
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/spf13/cobra"
 
@@ -173,19 +173,18 @@ func replaceRuleFile(path string, content []byte) error {
 	if !info.Mode().IsRegular() {
 		return errors.New("it is not a regular file")
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".fmt-*")
+	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(info.Mode()))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
+	defer f.Cleanup() //nolint:errcheck // it only removes a draft that failed
 	if owner, ok := info.Sys().(*syscall.Stat_t); ok {
 		_ = f.Chown(int(owner.Uid), int(owner.Gid)) // only root can give a file away
 	}
-	_, err = f.Write(content)
-	if err := cmp.Or(err, f.Chmod(info.Mode()), f.Sync(), f.Close()); err != nil {
+	if _, err := f.Write(content); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), path)
+	return f.CloseAtomicallyReplace()
 }
 
 func newRulesTest() *cobra.Command {

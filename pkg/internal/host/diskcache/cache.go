@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -135,15 +136,7 @@ func Retire(family string) {
 
 // WriteFile replaces a file whole or not at all.
 func WriteFile(path string, data []byte) error {
-	err := os.WriteFile(path+Draft, data, 0o600)
-	if err == nil {
-		err = Sync(path + Draft)
-	}
-	if err != nil {
-		_ = os.Remove(path + Draft)
-		return err
-	}
-	return os.Rename(path+Draft, path)
+	return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }
 
 // Sync writes a file to disk, or for a folder, its whole file system.

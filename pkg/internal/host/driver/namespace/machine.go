@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/internal/host/driver"
@@ -41,11 +42,7 @@ func (r *record) save(dir string) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(dir, recordName)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return renameio.WriteFile(filepath.Join(dir, recordName), data, 0o600, renameio.WithTempDir(dir))
 }
 
 func (r *record) load(dir string) error {
