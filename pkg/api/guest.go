@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"time"
 )
@@ -139,7 +140,7 @@ type GuestIdentity struct {
 }
 
 // GuestNetwork configures the guest's only interface. The gateway's MAC is
-// 06:00 followed by its address.
+// MACOf its address.
 type GuestNetwork struct {
 	Address netip.Prefix `json:"address"`
 	Gateway netip.Addr   `json:"gateway"`
@@ -147,6 +148,11 @@ type GuestNetwork struct {
 	DNS netip.Addr `json:"dns,omitzero"`
 	MAC string     `json:"mac,omitempty"`
 	MTU int        `json:"mtu,omitempty"`
+}
+
+// MACOf is the MAC address of a guest or gateway with that IPv4 address.
+func MACOf(addr netip.Addr) net.HardwareAddr {
+	return append(net.HardwareAddr{0x06, 0x00}, addr.AsSlice()...)
 }
 
 // GuestFile is a file that belongs to the workload's user. A Path that begins

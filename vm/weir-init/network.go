@@ -64,7 +64,7 @@ func setNetwork(n *api.GuestNetwork) error {
 		// Learnt entries of all namespaces share one small table on the host.
 		netlink.NeighSet(&netlink.Neigh{
 			LinkIndex: link.Attrs().Index, Family: netlink.FAMILY_V4, State: netlink.NUD_PERMANENT,
-			IP: n.Gateway.AsSlice(), HardwareAddr: append([]byte{0x06, 0}, n.Gateway.AsSlice()...),
+			IP: n.Gateway.AsSlice(), HardwareAddr: api.MACOf(n.Gateway),
 		}),
 		netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: n.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
 	)...)

@@ -23,6 +23,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/host/driver/namespace"
+	"github.com/weirproject/weir/pkg/internal/host/hostkernel"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/ca"
 )
@@ -119,9 +120,7 @@ func (*patient) kernel(context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var name unix.Utsname
-	_ = unix.Uname(&name) // CheckHost has done the same
-	return fmt.Sprintf("Linux %s made a bridge with eBPF steering", unix.ByteSliceToString(name.Release[:])), bridge.Close()
+	return fmt.Sprintf("Linux %s made a bridge with eBPF steering", hostkernel.Release()), bridge.Close()
 }
 
 // unlessNeeded makes a warning of a failure that the default driver does not meet.

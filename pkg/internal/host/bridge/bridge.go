@@ -18,7 +18,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/host/hostkernel"
 )
 
 // Every bridge has the same addresses: no two of them ever meet, nor do they
@@ -29,7 +31,7 @@ var (
 	// Gateway is the guests' default route and name server.
 	Gateway = Subnet.Addr().Next()
 	// GatewayMAC never changes, so a restored guest's ARP cache stays right.
-	GatewayMAC = macOf(Gateway)
+	GatewayMAC = api.MACOf(Gateway)
 )
 
 const (
@@ -114,19 +116,7 @@ func CheckHost() error {
 	if os.Geteuid() != 0 {
 		return hint.With(errors.New("making the sandboxes' network needs root"), "run Weir as root, for example with sudo")
 	}
-	var name unix.Utsname
-	if err := unix.Uname(&name); err != nil {
-		return err
-	}
-	return checkRelease(unix.ByteSliceToString(name.Release[:]))
-}
-
-func checkRelease(release string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 14) {
-		return hint.With(fmt.Errorf("this host runs Linux %s, which is too old", release), "Weir needs Linux 5.14 or later")
-	}
-	return nil
+	return hostkernel.Check(hostkernel.Release())
 }
 
 func explain(err error) error {

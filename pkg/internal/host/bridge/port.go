@@ -56,10 +56,6 @@ type label struct {
 
 const labelVersion = 1
 
-func macOf(addr netip.Addr) net.HardwareAddr {
-	return append(net.HardwareAddr{0x06, 0x00}, addr.AsSlice()...)
-}
-
 // key is an address as the programs hold it: in network order.
 func key(addr netip.Addr) uint32 { return binary.NativeEndian.Uint32(addr.AsSlice()) }
 
@@ -89,7 +85,7 @@ func (b *Bridge) NewPort(id string, bandwidth int64) (*Port, error) {
 			b.last = Gateway.Next()
 		}
 		if b.ports[b.last] == nil {
-			return b.addPort(label{ID: id, Addr: b.last, Bandwidth: bandwidth, MAC: macOf(b.last)}), nil
+			return b.addPort(label{ID: id, Addr: b.last, Bandwidth: bandwidth, MAC: api.MACOf(b.last)}), nil
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/hostkernel"
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
 
@@ -54,8 +55,8 @@ func (Driver) Check(context.Context) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the namespace driver needs root: run weir with sudo")
 	}
-	if !kernelAtLeast(5, 14) {
-		return errors.New("the namespace driver needs Linux 5.14 or later: upgrade the host's kernel")
+	if err := hostkernel.Check(hostkernel.Release()); err != nil {
+		return err
 	}
 	overlay, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -67,14 +68,6 @@ func (Driver) Check(context.Context) error {
 	}
 	_, err = driver.FindInit()
 	return err
-}
-
-func kernelAtLeast(major, minor int) bool {
-	var name unix.Utsname
-	var a, b int
-	_ = unix.Uname(&name)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &a, &b)
-	return a > major || a == major && b >= minor
 }
 
 func (Driver) Restore(context.Context, driver.Spec, string) (driver.Machine, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/hostkernel"
 )
 
 // ownerAsGuest returns a user namespace in which the owner of path and the
@@ -20,7 +21,7 @@ func ownerAsGuest(path string) (*os.File, error) {
 	if err := unix.Stat(path, &stat); err != nil {
 		return nil, err
 	}
-	if !kernelAtLeast(5, 19) { // overlayfs does not take such a mount
+	if !hostkernel.AtLeast(hostkernel.Release(), 5, 19) { // overlayfs does not take such a mount
 		return nil, nil
 	}
 	program, err := driver.FindInit()
