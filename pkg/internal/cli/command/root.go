@@ -13,7 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weirproject/weir/pkg/internal/base/confine"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/apiserver"
 )
 
 // version is set by the linker.
@@ -64,6 +66,13 @@ var passesStatus = map[string]string{"status": "guest"}
 
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
+	if confine.Front.Started() {
+		if err := apiserver.RunFront(); err != nil {
+			report(os.Stderr, err)
+			return statusFailed
+		}
+		return 0
+	}
 	root := newRoot()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()

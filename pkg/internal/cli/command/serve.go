@@ -72,6 +72,7 @@ type running struct {
 
 	// Those of api and metrics are nil unless the settings ask for them.
 	socket, api, metrics net.Listener
+	keyPair              *apiserver.KeyPair
 	failed               chan error
 }
 
@@ -179,7 +180,7 @@ func (d *running) listen() (err error) {
 		if d.api, err = tcp(d.cfg.API.Listen); err != nil {
 			return fmt.Errorf("the control API: %w", err)
 		}
-		if d.api, err = apiserver.WithTLS(d.api, d.cfg.API.CertFile, d.cfg.API.KeyFile); err != nil {
+		if d.keyPair, err = apiserver.LoadKeyPair(d.cfg.API.CertFile, d.cfg.API.KeyFile); err != nil {
 			return err
 		}
 	}
@@ -190,16 +191,15 @@ func (d *running) listen() (err error) {
 func (d *running) serveAPI() error {
 	d.server = apiserver.New(d.node, d.log)
 	d.server.ServeUpgrades(d.process)
+	console := d.cfg.API != nil && d.cfg.API.Console
+	if err := d.server.ServeTCP(apiserver.TCP{API: d.api, Metrics: d.metrics, KeyPair: d.keyPair, Console: console}); err != nil {
+		return err
+	}
 	if d.metrics != nil {
 		d.log.Info("metrics and health are served", "address", d.metrics.Addr())
-		go func() { d.failed <- d.server.ServeMonitoring(apiserver.Limit(d.metrics)) }()
 	}
 	if d.api != nil {
-		if d.cfg.API.Console {
-			d.server.ServeConsole()
-		}
-		d.log.Info("the control API takes tokens", "address", d.api.Addr(), "console", d.cfg.API.Console)
-		go func() { d.failed <- d.server.Serve(d.api) }()
+		d.log.Info("the control API takes tokens", "address", d.api.Addr(), "console", console)
 	}
 	go func() { d.failed <- d.server.Serve(d.socket) }()
 	return nil
@@ -211,9 +211,9 @@ func (d *running) drainAPI(ctx context.Context) {
 	for _, l := range []net.Listener{d.socket, d.api, d.metrics} {
 		if l != nil {
 			_ = l.Close()
-			<-d.failed // its last connection is now listed
 		}
 	}
+	<-d.failed // the socket's last connection is now listed
 	if err := d.server.Drain(ctx); err != nil {
 		d.log.Warn("API calls are still under way, and are cancelled")
 	}

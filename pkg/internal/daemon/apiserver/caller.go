@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"os"
 	"os/user"
+	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/token"
 )
 
 // caller is who made a request.
@@ -30,32 +33,92 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, conn)
 }
 
-// identify asks the kernel about a Unix socket's peer. Anyone else needs TLS
-// and a token. Root, if it gives a token, has only that token's role.
-func (s *Server) identify(r *http.Request) (*caller, error) {
-	conn, local := r.Context().Value(connKey{}).(*net.UnixConn)
-	if local {
-		peer, err := peerOf(conn)
-		if err != nil {
-			return nil, err
-		}
-		if peer.Uid != 0 {
-			return nil, hint.With(failure(http.StatusForbidden, "the socket is for root only"), "use sudo")
-		}
-		if r.Header.Get("Authorization") == "" {
-			return &caller{actorOf(peer), api.RoleAdmin, r.Context(), func() {}}, nil
-		}
+// may says why the caller may not use a route, if so.
+func (who *caller) may(r route) error {
+	if who.role != api.RoleAdmin && !slices.Contains(r.roles, who.role) {
+		return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
 	}
+	return nil
+}
+
+// viaFront returns the connection of a request that came to a TCP address, or nil.
+func viaFront(r *http.Request) *frontConn {
+	conn, _ := r.Context().Value(connKey{}).(*frontConn)
+	return conn
+}
+
+// identify asks the kernel about a Unix socket's peer. Anyone else comes through
+// the front, with a token. Root, if it gives a token, has only that token's role.
+func (s *Server) identify(ctx context.Context, r *http.Request) (*caller, error) {
+	if conn := viaFront(r); conn != nil {
+		return s.holderOf(ctx, conn.token)
+	}
+	conn, local := r.Context().Value(connKey{}).(*net.UnixConn)
+	if !local {
+		return nil, failure(http.StatusForbidden, "the daemon itself answers on Unix sockets only")
+	}
+	peer, err := peerOf(conn)
+	if err != nil {
+		return nil, err
+	}
+	if peer.Uid != 0 {
+		return nil, hint.With(failure(http.StatusForbidden, "the socket is for root only"), "use sudo")
+	}
+	if r.Header.Get("Authorization") == "" {
+		return &caller{actorOf(peer), api.RoleAdmin, ctx, func() {}}, nil
+	}
+	secret, err := bearer(r)
+	if err != nil {
+		return nil, err
+	}
+	return s.holderOf(ctx, token.DigestOf(secret))
+}
+
+func bearer(r *http.Request) (string, error) {
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !local && r.TLS == nil || !strings.EqualFold(scheme, "Bearer") {
-		return nil, hint.With(failure(http.StatusUnauthorized, "this address needs a token"),
+	if !strings.EqualFold(scheme, "Bearer") {
+		return "", hint.With(failure(http.StatusUnauthorized, "this address needs a token"),
 			"make one on the host with `weir token add`, and set $WEIR_TOKEN")
 	}
-	use, err := s.node.Tokens().Use(r.Context(), strings.TrimSpace(secret))
+	return strings.TrimSpace(secret), nil
+}
+
+func (s *Server) holderOf(ctx context.Context, digest token.Digest) (*caller, error) {
+	use, err := s.node.Tokens().Use(ctx, digest)
 	if err != nil {
 		return nil, failure(http.StatusUnauthorized, "%v", err)
 	}
 	return &caller{"token:" + use.ID, use.Role, use.Context, use.End}, nil
+}
+
+// admit serves a call, if its caller may use the route.
+func (s *Server) admit(c *call, r route) error {
+	if conn := viaFront(c.r); conn != nil {
+		ctx, cancel := context.WithCancelCause(c.ctx)
+		defer cancel(nil)
+		c.ctx = ctx
+		conn.cancel.Store(&cancel)
+		r.open = r.open || r.monitoring && conn.anonymous
+	}
+	if r.open {
+		c.limitStranger()
+		return r.serve(c)
+	}
+	who, err := s.identify(c.ctx, c.r)
+	if err != nil {
+		return err
+	}
+	defer who.leave()
+	if err := who.may(r); err != nil {
+		return err
+	}
+	c.ctx, c.actor, c.role = who.ctx, who.actor, who.role
+	return r.serve(c)
+}
+
+// limitStranger keeps a caller with no token from holding a connection with a body that never comes.
+func (c *call) limitStranger() {
+	_ = http.NewResponseController(c).SetReadDeadline(time.Now().Add(readTimeout))
 }
 
 func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {

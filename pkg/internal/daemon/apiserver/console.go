@@ -14,8 +14,8 @@ func init() {
 	}, func(c *call, _ none) (api.Caller, error) { return api.Caller{Actor: c.actor, Role: c.role}, nil })
 }
 
-// ServeConsole adds the console's files. They hold no data, and so need no token.
-func (s *Server) ServeConsole() {
+// serveConsole adds the console's files. They hold no data, and so need no token.
+func (s *Server) serveConsole() {
 	s.mux.HandleFunc("GET "+console.Path, console.Serve)
 	s.mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
 }

@@ -35,7 +35,7 @@ func init() {
 
 func (c *call) mayProfile() error {
 	switch {
-	case c.r.TLS != nil:
+	case viaFront(c.r) != nil:
 		return failure(http.StatusForbidden, "profiles are served on the Unix socket only")
 	case !c.node.Config().Profiling:
 		return hint.With(failure(http.StatusForbidden, "profiling is off"), "start the daemon with --profiling")

@@ -82,6 +82,11 @@ func (s *Server) WaitForCalls(ctx context.Context) error {
 // which ends the streams.
 func (s *Server) Drain(ctx context.Context) error {
 	s.activity.draining.Store(true)
+	if s.front != nil {
+		if err := s.front.drain(ctx); err != nil {
+			return err
+		}
+	}
 	return s.activity.waitWhile(ctx, func(c connState) bool {
 		waited := time.Since(c.since)
 		return c.state == http.StateActive || waited < nextRequestWait || c.state == http.StateNew && waited < firstRequestWait

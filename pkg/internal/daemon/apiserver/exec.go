@@ -22,7 +22,7 @@ func init() {
 		method: "POST", path: "/v1/sandboxes/{id}/exec", name: "Exec",
 		summary: "Run a command, on a connection upgraded to " + api.ExecProtocol + ". With attach, and if the reply has the header " +
 			api.HeaderReceived + ", the command outlives the daemon, and a request with the same key reattaches to it",
-		in: bodyType[api.ExecRequest](), status: http.StatusSwitchingProtocols, serve: serveExec,
+		in: bodyType[api.ExecRequest](), status: http.StatusSwitchingProtocols, maxBody: api.MaxGuestRequest, serve: serveExec,
 	})
 }
 

@@ -68,34 +68,54 @@ func ListenPrivate() *Private {
 
 // Dial returns one end of a socket pair, whose other end is accepted.
 func (p *Private) Dial(ctx context.Context) (net.Conn, error) {
+	near, far, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	accepted, err := unixConn(far)
+	if err != nil {
+		return nil, errors.Join(err, near.Close())
+	}
+	if err := p.offer(ctx, accepted); err != nil {
+		return nil, errors.Join(err, near.Close(), accepted.Close())
+	}
+	return near, nil
+}
+
+// offer has conn accepted.
+func (p *Private) offer(ctx context.Context, conn net.Conn) error {
+	select {
+	case p.conns <- conn:
+		return nil
+	case <-p.closed:
+		return net.ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// socketPair returns one end as a file, which another process can be given.
+func socketPair() (*net.UnixConn, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	var ends []net.Conn
-	for _, fd := range fds {
-		file := os.NewFile(uintptr(fd), "control")
-		if conn, failed := net.FileConn(file); failed != nil {
-			err = failed
-		} else {
-			ends = append(ends, conn)
-		}
-		file.Close()
+	far := os.NewFile(uintptr(fds[1]), "control")
+	near, err := unixConn(os.NewFile(uintptr(fds[0]), "control"))
+	if err != nil {
+		return nil, nil, errors.Join(err, far.Close())
 	}
-	if err == nil {
-		select {
-		case p.conns <- ends[0]:
-			return ends[1], nil
-		case <-p.closed:
-			err = net.ErrClosed
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
+	return near, far, nil
+}
+
+// unixConn takes over one end of a socket pair.
+func unixConn(f *os.File) (*net.UnixConn, error) {
+	defer f.Close()
+	conn, err := net.FileConn(f)
+	if err != nil {
+		return nil, err
 	}
-	for _, end := range ends {
-		end.Close()
-	}
-	return nil, err
+	return conn.(*net.UnixConn), nil
 }
 
 // Accept implements net.Listener.

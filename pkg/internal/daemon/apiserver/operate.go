@@ -1,8 +1,6 @@
 package apiserver
 
 import (
-	"errors"
-	"net"
 	"net/http"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -27,13 +25,4 @@ func init() {
 		func(c *call, _ none) ([]api.Authority, error) { return c.node.Authorities(), nil })
 	add(route{method: "POST", path: "/v1/authorities/rotate", name: "RotateAuthority", summary: "Give new sandboxes another certificate authority"},
 		func(c *call, _ none) (api.Authority, error) { return c.node.RotateAuthority(c.actor) })
-}
-
-// ServeMonitoring answers on l until Close, for metrics and health alone. It
-// asks for no token.
-func (s *Server) ServeMonitoring(l net.Listener) error {
-	if err := s.monitoring.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }

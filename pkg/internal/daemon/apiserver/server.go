@@ -4,6 +4,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +14,6 @@ import (
 	"net/http"
 	"reflect"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,8 +27,9 @@ import (
 const (
 	maxHeader = 32 << 10
 	// readTimeout bounds the arrival of a request's head, and of a JSON body.
-	readTimeout = 30 * time.Second
-	idleTimeout = 2 * time.Minute
+	readTimeout  = 30 * time.Second
+	idleTimeout  = 2 * time.Minute
+	closeTimeout = 3 * time.Second
 )
 
 // route is one operation. The OpenAPI description is made from these.
@@ -48,9 +49,13 @@ type route struct {
 	in, out           reflect.Type
 	inMedia, outMedia string
 	status            int
+	// maxBody bounds the request's body, if not api.MaxControlBody.
+	maxBody int64
 	// serve's error is sent to the client, unless the reply has begun.
 	serve func(*call) error
 }
+
+func (r route) bodyLimit() int64 { return cmp.Or(r.maxBody, api.MaxControlBody) }
 
 var routes []route
 
@@ -181,6 +186,10 @@ type Server struct {
 	log  hclog.Logger
 	mux  *http.ServeMux
 	stop context.CancelCauseFunc
+	// serve checks a call and carries it out. In the front, which has no node, it passes the call on.
+	serve func(*call, route) error
+	// front is nil unless this server has started one.
+	front *frontProcess
 
 	http, monitoring *http.Server
 	activity         *activity
@@ -192,8 +201,14 @@ var errStopping = node.ErrStopping
 
 // New returns a server that does not listen yet.
 func New(n *node.Node, log hclog.Logger) *Server {
+	s := newServer(log, nil)
+	s.node, s.serve = n, s.admit
+	return s
+}
+
+func newServer(log hclog.Logger, serve func(*call, route) error) *Server {
 	ctx, stop := context.WithCancelCause(context.Background())
-	s := &Server{node: n, log: log, mux: http.NewServeMux(), stop: stop, activity: newActivity()}
+	s := &Server{serve: serve, log: log, mux: http.NewServeMux(), stop: stop, activity: newActivity()}
 	monitoring := http.NewServeMux()
 	for _, r := range routes {
 		s.mux.HandleFunc(r.method+" "+r.path, s.handler(r))
@@ -232,37 +247,25 @@ func (s *Server) Serve(l net.Listener) error {
 // moment to say so.
 func (s *Server) Close() {
 	s.stop(errStopping)
-	_ = s.monitoring.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
+	_ = s.monitoring.Close()
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close()
 	}
+	if s.front != nil {
+		s.front.close()
+	}
 }
 
-// admit serves a call, if its caller may use the route.
-func (s *Server) admit(c *call, r route) (err error) {
+func (s *Server) protect(c *call, r route) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			s.log.Error("a request panicked", "route", c.r.Pattern, "panic", p, "stack", string(debug.Stack()))
 			err = errors.New("this is a bug in Weir, whose log has the details")
 		}
 	}()
-	if r.open {
-		// A stranger must not hold a connection with a body that never comes.
-		_ = http.NewResponseController(c).SetReadDeadline(time.Now().Add(readTimeout))
-		return r.serve(c)
-	}
-	who, err := s.identify(c.r)
-	if err != nil {
-		return err
-	}
-	defer who.leave()
-	if who.role != api.RoleAdmin && !slices.Contains(r.roles, who.role) {
-		return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
-	}
-	c.ctx, c.actor, c.role = who.ctx, who.actor, who.role
-	return r.serve(c)
+	return s.serve(c, r)
 }
 
 func (s *Server) handler(operation route) http.HandlerFunc {
@@ -273,7 +276,7 @@ func (s *Server) handler(operation route) http.HandlerFunc {
 			w.Header().Set("Connection", "close")
 		}
 		c := &call{ResponseWriter: w, r: r, ctx: r.Context(), node: s.node, server: s}
-		err := s.admit(c, operation)
+		err := s.protect(c, operation)
 		if err == nil {
 			return
 		}

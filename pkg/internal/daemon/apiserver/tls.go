@@ -2,55 +2,74 @@ package apiserver
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
-	"net"
+	"os"
 	"sync"
 	"time"
-
-	"golang.org/x/net/netutil"
 )
 
-const (
-	// MaxTCPConns bounds the connections on a TCP address, so that strangers
-	// cannot use up the descriptors that guests and the socket need.
-	MaxTCPConns = 512
-	// certificateTTL is how soon a renewed certificate is taken up.
-	certificateTTL = 10 * time.Second
-)
+// certificateTTL is how soon a renewed certificate is taken up.
+const certificateTTL = 10 * time.Second
 
-// Limit bounds a TCP listener's connections. Without TLS it suits only ServeMonitoring.
-func Limit(l net.Listener) net.Listener { return netutil.LimitListener(l, MaxTCPConns) }
-
-// WithTLS secures a TCP listener. Every request that comes this way needs a token.
-func WithTLS(l net.Listener, certFile, keyFile string) (net.Listener, error) {
-	pair := &keyPair{certFile: certFile, keyFile: keyFile}
-	if _, err := pair.get(nil); err != nil {
-		return nil, fmt.Errorf("the control API's certificate: %w", err)
-	}
-	// HTTP/2 has no upgrade, which exec needs.
-	config := &tls.Config{GetCertificate: pair.get, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
-	return tls.NewListener(Limit(l), config), nil
-}
-
-type keyPair struct {
+// KeyPair is the control API's certificate and key, which the daemon reads for the front.
+type KeyPair struct {
 	certFile, keyFile string
 
 	mu   sync.Mutex
-	cert *tls.Certificate
-	read time.Time
+	good pemPair
 }
 
-// get keeps the last good pair while the files are half replaced.
-func (p *keyPair) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+type pemPair struct{ Certificate, Key []byte }
+
+// LoadKeyPair makes sure that the files hold a pair.
+func LoadKeyPair(certFile, keyFile string) (*KeyPair, error) {
+	p := &KeyPair{certFile: certFile, keyFile: keyFile}
+	if _, err := p.read(); err != nil {
+		return nil, fmt.Errorf("the control API's certificate: %w", err)
+	}
+	return p, nil
+}
+
+// read keeps the last good pair while the files are half replaced.
+func (p *KeyPair) read() (pemPair, error) {
+	if p == nil {
+		return pemPair{}, errors.New("the control API has no TCP address")
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.cert == nil || time.Since(p.read) > certificateTTL {
-		cert, err := tls.LoadX509KeyPair(p.certFile, p.keyFile)
-		if p.read = time.Now(); err == nil {
-			p.cert = &cert
-		} else if p.cert == nil {
+	certificate, certErr := os.ReadFile(p.certFile)
+	key, keyErr := os.ReadFile(p.keyFile)
+	err := errors.Join(certErr, keyErr)
+	if err == nil {
+		_, err = tls.X509KeyPair(certificate, key)
+	}
+	if err == nil {
+		p.good = pemPair{certificate, key}
+	} else if p.good.Key == nil {
+		return pemPair{}, err
+	}
+	return p.good, nil
+}
+
+// certificateCache is the front's copy of the pair.
+type certificateCache struct {
+	load func() (tls.Certificate, error)
+
+	mu     sync.Mutex
+	cert   *tls.Certificate
+	loaded time.Time
+}
+
+func (c *certificateCache) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cert == nil || time.Since(c.loaded) > certificateTTL {
+		cert, err := c.load()
+		if err != nil {
 			return nil, err
 		}
+		c.cert, c.loaded = &cert, time.Now()
 	}
-	return p.cert, nil
+	return c.cert, nil
 }

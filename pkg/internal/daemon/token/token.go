@@ -69,11 +69,13 @@ func (s *Set) keep(hash string, t api.Token) {
 	s.byHash[hash] = e
 }
 
-// hashOf needs no salt or stretching: a token is 128 random bits.
-func hashOf(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return hex.EncodeToString(sum[:])
-}
+// Digest is what a token is looked up by.
+type Digest [sha256.Size]byte
+
+// DigestOf needs no salt or stretching: a token is 128 random bits.
+func DigestOf(secret string) Digest { return sha256.Sum256([]byte(secret)) }
+
+func (d Digest) key() string { return hex.EncodeToString(d[:]) }
 
 // Check says what is wrong with a request for a token.
 func Check(spec api.TokenSpec) error {
@@ -106,10 +108,10 @@ func (s *Set) Add(spec api.TokenSpec) (api.Token, error) {
 		t.Expires = t.Created.Add(time.Duration(spec.For))
 	}
 	secret := "weir_" + rand.Text()
-	if err := s.bucket.PutJSON(hashOf(secret), t); err != nil {
+	if err := s.bucket.PutJSON(DigestOf(secret).key(), t); err != nil {
 		return api.Token{}, err
 	}
-	s.keep(hashOf(secret), t)
+	s.keep(DigestOf(secret).key(), t)
 	t.Secret = secret
 	return t, nil
 }
@@ -159,10 +161,10 @@ type Use struct {
 	End     func()
 }
 
-// Use looks a secret up. The caller calls End when its request is done.
-func (s *Set) Use(ctx context.Context, secret string) (*Use, error) {
+// Use looks a token up. The caller calls End when its request is done.
+func (s *Set) Use(ctx context.Context, digest Digest) (*Use, error) {
 	s.mu.Lock()
-	e := s.byHash[hashOf(secret)]
+	e := s.byHash[digest.key()]
 	s.mu.Unlock()
 	// The context's timer stands still while the host is suspended.
 	if e == nil || e.valid.Err() != nil || !e.Expires.IsZero() && time.Now().After(e.Expires) {
