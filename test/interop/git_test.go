@@ -150,10 +150,10 @@ func TestGitOverHTTPS(t *testing.T) {
 	})
 }
 
-func TestGitOverSSH(t *testing.T) {
-	l := newGitLab(t)
-	sshd := lab.Need(t, serversDir+"/bin/sshd")
-	address := l.Address("git.example.com").String() + ":22"
+// sshd serves the repositories over SSH, as git.example.com.
+func (l gitLab) sshd(options ...lab.Option) *lab.Process {
+	sshd := lab.Need(l.T, serversDir+"/bin/sshd")
+	address := l.Address("git.example.com", options...).String() + ":22"
 	l.Write("passwd", fmt.Sprintf("git:x:%d:%[1]d::%s:/bin/sh\n", nobodyID, l.Path("repos")))
 	l.Write("sshd.conf", fmt.Sprintf("ListenAddress %s\nHostKey %s\nAuthorizedKeysFile %s\nStrictModes no\nPidFile none\nAcceptEnv *\nPerSourcePenalties no\n",
 		address, l.Path("host_key"), l.Path("key.pub")))
@@ -162,6 +162,12 @@ func TestGitOverSSH(t *testing.T) {
 	server := l.Start(l.Internet.Command("unshare", "-m", "sh", "-c", fmt.Sprintf(`mount --bind passwd /etc/passwd && exec setpriv --reuid %d --regid %[1]d \
 		--clear-groups --pdeathsig KILL --inh-caps +net_bind_service --ambient-caps +net_bind_service %s -D -e -f %s`, nobodyID, sshd, l.Path("sshd.conf"))))
 	server.WaitPort(l.Internet, address)
+	return server
+}
+
+func TestGitOverSSH(t *testing.T) {
+	l := newGitLab(t)
+	server := l.sshd()
 	l.Rules(fmt.Sprintf(gitRules, l.read("host_key.pub"), "ssh"))
 	s := l.Serve().Create()
 

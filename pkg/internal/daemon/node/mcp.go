@@ -26,7 +26,7 @@ func (n *Node) JudgeMCP(ctx context.Context, id string, message []byte, held fun
 		if len(flow.Decision().Asks) > 0 {
 			held()
 		}
-		err = flow.Commit()
+		_, err = flow.Admit(nil, nil)
 	}
 	refused := flow.Close(err)
 	if refused == nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/daemon/heap"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
@@ -78,6 +79,7 @@ type Node struct {
 	authorities *ca.Ring
 	tokens      *token.Set
 	registry    *enforce.Registry
+	dialer      *dial.Dialer
 	bridge      *bridge.Bridge
 	// member is nil for a node that stands alone.
 	member *fleet.Member

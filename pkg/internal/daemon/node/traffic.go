@@ -47,8 +47,18 @@ func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error)
 		return err
 	}
 	n.atClose(ledger.Close)
+	var servers []string
+	for _, server := range n.cfg.Resolvers {
+		servers = append(servers, server.String())
+	}
+	system := dial.ReadSystem()
+	n.dialer, err = dial.New(servers, system)
+	if err != nil {
+		return err
+	}
+	n.background(func() { dial.WatchSystem(n.ctx, system, n.dialer.SetSystem) })
 	n.registry, err = enforce.Open(ctx, enforce.Config{
-		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Budgets: ledger,
+		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Budgets: ledger, Dialer: n.dialer, Logger: n.log,
 		Broker: broker.NewBroker(n.db.Bucket("credentials"), sealing...),
 	})
 	if err != nil {
@@ -68,31 +78,21 @@ func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error)
 
 // serveTraffic puts the proxy, the resolver and the packet watch behind the bridge.
 func (n *Node) serveTraffic() error {
-	var servers []string
-	for _, server := range n.cfg.Resolvers {
-		servers = append(servers, server.String())
-	}
-	system := dial.ReadSystem()
-	dialer, err := dial.New(servers, system)
-	if err != nil {
-		return err
-	}
-	n.background(func() { dial.WatchSystem(n.ctx, system, dialer.SetSystem) })
-	udp := tunnel.New(n.registry, dialer, n.bridge)
+	udp := tunnel.New(n.registry, n.bridge)
 	n.atClose(udp.Close)
 	if err := n.bridge.Watch(udp); err != nil {
 		return err
 	}
-	names := dnsproxy.New(dialer, func(addr netip.Addr) dnsproxy.Sandbox {
+	names := dnsproxy.New(n.dialer, func(addr netip.Addr) dnsproxy.Sandbox {
 		if enforced := n.registry.At(addr); enforced != nil {
 			return enforced
 		}
 		return nil
 	}, n.log)
 
-	web := httpproxy.New(httpproxy.Config{Sandboxes: n.registry, Dialer: dialer, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]httpproxy.Handler{
-		policy.Postgres: pgproxy.New(dialer, n.leaf).Serve,
-		policy.SSH:      sshproxy.New(dialer).Serve,
+	web := httpproxy.New(httpproxy.Config{Sandboxes: n.registry, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]httpproxy.Handler{
+		policy.Postgres: pgproxy.New(n.leaf).Serve,
+		policy.SSH:      sshproxy.Serve,
 	}})
 
 	files, err := n.bridge.Files()

@@ -2,6 +2,7 @@ package dnsproxy
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net/netip"
 	"slices"
@@ -38,15 +39,29 @@ func (r *Resolver) reply(ctx context.Context, x exchange, raw []byte) []byte {
 		Kind: api.KindDNS, Verdict: api.VerdictAllow, Protocol: "udp",
 		SrcIP: x.src.Addr().String(), SrcPort: x.src.Port(), DstIP: x.dst.Addr().String(), DstPort: x.dst.Port(),
 	}
+	if x.stream {
+		ev.Protocol = "tcp"
+	}
+	var packed []byte
+	if fault := x.guest.Protect(func() error { packed = r.respond(ctx, x, raw, ev); return nil }); fault != nil {
+		refusal.As(fault).Describe(ev)
+		if len(raw) >= headerSize {
+			failure := dns.Msg{MsgHdr: dns.MsgHdr{Id: binary.BigEndian.Uint16(raw), Response: true, Rcode: dns.RcodeServerFailure}}
+			packed, _ = failure.Pack() // a bare header always packs
+			ev.RCode = dns.RcodeToString[failure.Rcode]
+		}
+	}
+	ev.DurationMS = float64(time.Since(start).Microseconds()) / 1000
+	x.guest.Log(ev)
+	return packed
+}
+
+// respond returns the answer to one message, or nil, and fills in its record.
+func (r *Resolver) respond(ctx context.Context, x exchange, raw []byte, ev *api.Event) []byte {
 	size := dns.MinMsgSize
 	if x.stream {
-		ev.Protocol, size = "tcp", dns.MaxMsgSize
+		size = dns.MaxMsgSize
 	}
-	defer func() {
-		ev.DurationMS = float64(time.Since(start).Microseconds()) / 1000
-		x.guest.Log(ev)
-	}()
-
 	query, reply := new(dns.Msg), new(dns.Msg)
 	malformed := query.Unpack(raw) != nil || len(raw) > MaxQuery || len(query.Question) != 1
 	if len(raw) < headerSize || query.Response {

@@ -46,6 +46,9 @@ type Sandbox interface {
 	Names() *names.Book
 	// Log masks the event's host.
 	Log(*api.Event)
+	// Protect and Go turn a panic into an error.
+	Protect(work func() error) error
+	Go(group *sync.WaitGroup, work func(), done func(fault error))
 }
 
 // Lookups finds what allowed names lead to.
@@ -130,8 +133,8 @@ func (r *Resolver) serveUDP(ctx context.Context, conn *ipv4.PacketConn) {
 		server, _ := netip.AddrFromSlice(to.Dst)
 		x.dst = netip.AddrPortFrom(server.Unmap(), port)
 		query := bytes.Clone(buf[:n])
-		r.running.Go(func() {
-			reply := r.reply(ctx, x, query)
+		var reply []byte
+		x.guest.Go(&r.running, func() { reply = r.reply(ctx, x, query) }, func(error) {
 			r.quotas.endQuery(x.src.Addr())
 			if reply != nil {
 				// From the address that was asked, or the guest would not listen.
@@ -155,13 +158,12 @@ func (r *Resolver) serveTCP(ctx context.Context, listener net.Listener) {
 			_ = conn.Close()
 			continue
 		}
-		r.running.Go(func() {
-			defer r.quotas.endConn(x.src.Addr())
+		x.guest.Go(&r.running, func() {
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 			for r.serveOne(ctx, x, conn) && !r.draining.Load() {
 			}
-		})
+		}, func(error) { r.quotas.endConn(x.src.Addr()) })
 	}
 }
 
@@ -177,7 +179,8 @@ func (r *Resolver) serveOne(ctx context.Context, x exchange, conn net.Conn) bool
 	if !r.quotas.startQuery(x.src.Addr()) {
 		return false
 	}
-	reply := r.reply(ctx, x, query[:n])
+	var reply []byte
+	_ = x.guest.Protect(func() error { reply = r.reply(ctx, x, query[:n]); return nil })
 	r.quotas.endQuery(x.src.Addr())
 	if reply == nil {
 		return false

@@ -68,6 +68,12 @@ func (w *world) SpendLabels(r policy.Reach) error {
 func (w *world) StandIn(host string) netip.Addr { return w.book.StandIn(host) }
 func (w *world) Names() *names.Book             { return w.book }
 
+func (w *world) Protect(work func() error) error { return work() }
+
+func (w *world) Go(group *sync.WaitGroup, work func(), done func(error)) {
+	group.Go(func() { work(); done(nil) })
+}
+
 func (w *world) Log(ev *api.Event) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -128,7 +128,7 @@ func (f *Flow) overdrawn(d *draw, detail string) error {
 
 // Expect refuses a flow that says it will send more than Send would let it, so
 // that none of it leaves. It counts nothing.
-func (f *Flow) Expect(n int64) error {
+func (f Admitted) Expect(n int64) error {
 	if total, limit := f.sandbox.lineage.sentTo(f.query.Host), f.settings().MaxTransfer; limit > 0 && n > limit-total {
 		return tooMuch(limit, total)
 	}
@@ -150,10 +150,18 @@ func tooMuch(limit, total int64) error {
 
 // Send counts bytes that are about to go upstream, or refuses them: for a byte
 // budget, for the host's transfer limit, or because the flow has been ended.
-func (f *Flow) Send(n int) error {
-	if err := f.Err(); err != nil || n == 0 {
-		return err
+func (f Admitted) Send(n int) error {
+	err := f.Err()
+	if err == nil && n > 0 {
+		err = f.send(n)
 	}
+	if err == nil && !f.reached.Load() {
+		f.reached.Store(true)
+	}
+	return err
+}
+
+func (f *Flow) send(n int) error {
 	settings := f.settings()
 	total, err := f.count(int64(n), settings.MaxTransfer)
 	if err != nil {
@@ -203,16 +211,24 @@ func (f *Flow) Received(n int) error {
 // Moved returns how many bytes have gone either way.
 func (f *Flow) Moved() int64 { return f.in.Load() + f.out.Load() }
 
-// Refund hands back what a flow was charged. It is for one that surely had no
-// effect, since nothing of it was sent.
-func (f *Flow) Refund() {
+// refund hands back what a flow that had no effect was charged. If it has had a
+// connection, its bytes stay in its record and in the host's transfer count, since
+// a login that fails has carried the guest's words too.
+func (f *Flow) refund() {
+	if f.spentGrant != "" {
+		_ = f.sandbox.countGrantUse(f.spentGrant, -1) // the grant may have ended meanwhile
+	}
+	f.mu.Lock()
+	connected := f.conn != nil
+	f.mu.Unlock()
 	f.costs.mu.Lock()
 	defer f.costs.mu.Unlock()
 	for _, d := range f.costs.draws {
 		d.account.Add(d.budget, -d.amount, d.at)
 	}
-	if sent := f.out.Swap(0); sent > 0 {
+	f.costs.draws = nil
+	if sent := f.out.Load(); sent > 0 && !connected {
+		f.out.Store(0)
 		f.sandbox.lineage.count(f.query.Host, -sent, 0)
 	}
-	f.costs.draws = nil
 }

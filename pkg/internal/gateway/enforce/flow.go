@@ -3,6 +3,7 @@ package enforce
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,12 +28,12 @@ var (
 // Flow is one thing that a sandbox sends, from its verdict to its record: a
 // request, a connection, a statement. One goroutine takes it through
 //
-//	Open → Use → (scan, with Watch) → Commit → Send, Received → Close
+//	Open → Admit → Dial, Send, Received → Close
 //
-// and sends nothing before Commit has returned nil. From then on any goroutine
-// may count bytes, and a change of policy may end the flow: see Context and OnEnd.
+// Once it is admitted, a change of policy may end it: see Context and OnEnd.
 type Flow struct {
 	sandbox *Sandbox
+	parent  *Flow
 	query   *policy.Query
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -40,6 +41,12 @@ type Flow struct {
 	// opened is the view that the flow began under, and view the one that made decision.
 	opened, view *View
 	decision     policy.Decision
+	// refused is what Open returned.
+	refused error
+	// spentGrant is the grant of which the flow has had one use.
+	spentGrant string
+	// asMemory is guarded by the sandbox's mu.
+	asMemory bool
 	// named says that a rule spells the host out.
 	named bool
 	body  quota.Body
@@ -48,6 +55,8 @@ type Flow struct {
 	findings atomic.Int32
 	scrubbed atomic.Bool
 	costs    costs
+	// reached says that a server may have acted on the flow.
+	reached, faulted, closed atomic.Bool
 
 	// judging guards what a change needs to judge the flow beside its owner.
 	judging sync.Mutex
@@ -61,6 +70,8 @@ type Flow struct {
 	event     api.Event
 	inspect   policy.Inspect
 	onEnd     func()
+	conn      net.Conn // the last that Dial made
+	route     route
 	committed bool
 	// reported says that the flow has been logged as open, or for good.
 	reported bool
@@ -76,8 +87,20 @@ type frozenQuery struct {
 // Open judges a query, of which ev is the record so far. The Flow is never nil,
 // and Close logs it, refused or not. It ends with ctx, if not before.
 func (sb *Sandbox) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Flow, error) {
-	v := sb.View()
-	f := &Flow{sandbox: sb, query: q, start: time.Now(), opened: v, event: ev}
+	f := sb.newFlow(ctx, nil, q, &ev)
+	f.refused = f.Protect(f.judge)
+	return f, f.refused
+}
+
+// OpenChild is Open for a part of the flow, such as a statement, which ends with it.
+func (f *Flow) OpenChild(q *policy.Query, ev api.Event) (*Flow, error) {
+	child := f.sandbox.newFlow(f.ctx, f, q, &ev)
+	child.refused = child.Protect(child.judge)
+	return child, child.refused
+}
+
+func (sb *Sandbox) newFlow(ctx context.Context, parent *Flow, q *policy.Query, ev *api.Event) *Flow {
+	f := &Flow{sandbox: sb, parent: parent, query: q, start: time.Now(), opened: sb.View(), event: *ev}
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
 	f.event.ID, f.event.Verdict = flowid.New(), api.VerdictAllow
 	sb.MarkActive(f.start)
@@ -85,24 +108,28 @@ func (sb *Sandbox) Open(ctx context.Context, q *policy.Query, ev api.Event) (*Fl
 	if q.HTTP != nil {
 		q.HTTP.Body.SetQuota(&f.body)
 	}
+	return f
+}
 
+func (f *Flow) judge() error {
+	sb := f.sandbox
 	sb.mu.Lock()
-	full, held := len(sb.flows) >= MaxFlows, sb.held
+	full, held := len(sb.flows)-sb.flowsAsMemory >= MaxFlows, sb.held
 	if !full {
 		sb.flows[f] = struct{}{}
 	}
 	sb.mu.Unlock()
 	if full {
-		return f, refusal.New(api.ReasonLimit, "the sandbox has %d requests under way, which is the limit", MaxFlows)
+		return refusal.New(api.ReasonLimit, "the sandbox has %d requests under way, which is the limit", MaxFlows)
 	}
 	if err := sb.logged(); err != nil {
-		return f, err
+		return err
 	}
-	err := f.decide(v)
+	err := f.decide(f.opened)
 	if err == nil && len(f.decision.Asks) > 0 && held >= MaxHeld {
 		err = errHeldFull // before its body is read and scanned for nothing
 	}
-	return f, err
+	return err
 }
 
 func (f *Flow) decide(v *View) error {
@@ -129,7 +156,7 @@ func (f *Flow) ID() string { return f.event.ID }
 // View returns the view that the flow was opened under. Its wallet is the one to claim from.
 func (f *Flow) View() *View { return f.opened }
 
-// Decision returns the rules' answer, which Commit may bring up to date.
+// Decision returns the rules' answer, which Admit may bring up to date.
 func (f *Flow) Decision() *policy.Decision { return &f.decision }
 
 // Context ends with the flow. If a change refused it, that refusal is the cause.
@@ -156,116 +183,6 @@ func (f *Flow) settings() policy.Inspect {
 	return f.inspect
 }
 
-// Use says which credentials the flow carries, and refuses a revoked one.
-// It comes before Commit.
-func (f *Flow) Use(credentials ...string) error {
-	f.mu.Lock()
-	f.event.Credentials = credentials
-	f.mu.Unlock()
-	if refused := f.view.mayUse(credentials, f.query.Host, f.opened); refused != nil {
-		return refused
-	}
-	return nil
-}
-
-// Commit is the last word before anything is sent. It holds the flow for its
-// approvals, decides again if anything has changed, charges its budgets and
-// its grant, and sets its labels.
-func (f *Flow) Commit() error {
-	var approved []string
-	for {
-		if err := f.goLive(); err != nil {
-			return err
-		}
-		i := slices.IndexFunc(f.decision.Asks, func(r *policy.Rule) bool { return !slices.Contains(approved, r.Name) })
-		if i < 0 {
-			break
-		}
-		asks := f.decision.Asks[i:]
-		if err := f.hold(asks, f.query); err != nil {
-			return err
-		}
-		for _, r := range asks {
-			approved = append(approved, r.Name)
-		}
-	}
-	f.flagMonitored(f.decision.Monitored)
-	err := f.charge(f.view, f.decision.Charges)
-	if err == nil && f.decision.Grant != nil {
-		err = f.sandbox.useGrant(f.decision.Grant.ID)
-	}
-	if err == nil {
-		err = f.label(f.view, f.decision.Labels)
-	}
-	if err == nil {
-		err = f.Err()
-	}
-	if err != nil {
-		f.Refund()
-		return err
-	}
-	f.mu.Lock()
-	f.committed = true
-	f.mu.Unlock()
-	return nil
-}
-
-// goLive brings the decision up to date, and has every later change judge the flow.
-func (f *Flow) goLive() error {
-	for {
-		if err := f.Err(); err != nil {
-			return err
-		}
-		if v := f.sandbox.View(); v != f.view {
-			if err := f.decide(v); err != nil {
-				return err
-			}
-			if err := f.Use(f.event.Credentials...); err != nil {
-				return err
-			}
-		}
-		f.judging.Lock()
-		f.live, f.grant, f.frozen.Query = true, f.decision.Grant, *f.query
-		if r := f.query.HTTP; r != nil {
-			f.frozen.request, f.frozen.body = *r, r.Body.Frozen()
-			f.frozen.HTTP, f.frozen.request.Body = &f.frozen.request, &f.frozen.body
-		}
-		f.judging.Unlock()
-		if f.sandbox.view.Load() == f.view {
-			return nil
-		}
-	}
-}
-
-func (f *Flow) flagMonitored(rules []*policy.Rule) {
-	for _, r := range rules {
-		f.flag(f.finding(), byRule(r, api.ReasonRule, "the %s rule %q is only monitored; it would have stopped this", r.Kind, r.Name))
-	}
-}
-
-func (f *Flow) label(v *View, labels []string) error {
-	if len(labels) == 0 {
-		return nil
-	}
-	fresh := without(labels, v.record.Labels...)
-	if len(fresh) == 0 {
-		// The change that set them may not have reached the disk yet.
-		f.sandbox.lock()()
-		return nil
-	}
-	f.judging.Lock()
-	f.ownLabels = append(f.ownLabels, fresh...)
-	f.judging.Unlock()
-	err := f.sandbox.change((*Sandbox).narrow, labelling(fresh...))
-	for _, label := range fresh {
-		f.sandbox.registry.audit(f.sandbox, &api.Event{Actor: "policy", Action: "label.add", Detail: label, Flow: f.ID()})
-	}
-	if err != nil {
-		return errUnstored
-	}
-	return nil
-}
-
 // judgeAgain ends the flow if v refuses it. What it has paid for stays paid: a
 // new ask or budget does not end it, nor does using up its own grant.
 func (f *Flow) judgeAgain(v *View) {
@@ -280,7 +197,11 @@ func (f *Flow) judgeAgain(v *View) {
 	if d.Refusal == nil {
 		f.inspect, d.Refusal = d.Inspect, v.mayUse(f.event.Credentials, f.frozen.Host, f.opened)
 	}
+	route := f.route
 	f.mu.Unlock()
+	if d.Refusal == nil {
+		d.Refusal = v.mayReach(f.frozen.Host, route)
+	}
 	if d.Refusal != nil {
 		f.End(d.Refusal)
 	}
@@ -305,7 +226,7 @@ func (f *Flow) runsUnder(grant string) bool {
 	return f.grant != nil && f.grant.ID == grant
 }
 
-// OnEnd sets what stops the flow's traffic when Weir ends it. It is called
+// OnEnd sets what stops the flow's traffic, beside what it has dialled. It is called
 // before the change that ended the flow returns, at once if that has happened,
 // and never after the next OnEnd or Close. It must not block or use the flow.
 func (f *Flow) OnEnd(stop func()) {
@@ -321,14 +242,25 @@ func (f *Flow) End(cause error) {
 	f.cancel(cause)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.onEnd != nil {
+	if f.conn != nil {
+		_ = f.conn.SetDeadline(past) // to close it might block
+	}
+	if f.onEnd != nil && !f.closed.Load() {
 		f.onEnd()
 	}
 }
 
 // Close logs the flow, which err ended if it is not nil. It returns the refusal
-// that the client is to be given, or nil if there is none.
+// that the client is to be given, or nil if there is none. A flow that fails
+// before it has reached its server is refunded.
 func (f *Flow) Close(err error) *refusal.Error {
+	if f.closed.Swap(true) {
+		return nil
+	}
+	if f.faulted.Load() {
+		f.closeOrphans()
+		err = ErrFault
+	}
 	if cause := f.Err(); err != nil && cause != nil {
 		err = cause
 	}
@@ -336,12 +268,16 @@ func (f *Flow) Close(err error) *refusal.Error {
 	f.judging.Lock()
 	f.live = false
 	f.judging.Unlock()
+	unsent := err != nil && !f.reached.Load()
+	if unsent {
+		f.refund()
+	}
 	f.settle()
 
 	sb := f.sandbox
 	f.mu.Lock()
 	f.onEnd, f.reported = nil, true
-	ev, committed := records.Get().(*api.Event), f.committed
+	ev := records.Get().(*api.Event)
 	*ev = f.snapshot()
 	f.mu.Unlock()
 	defer records.Put(ev)
@@ -349,7 +285,7 @@ func (f *Flow) Close(err error) *refusal.Error {
 	switch {
 	case refused != nil:
 		refused.Describe(ev)
-	case err != nil && !committed:
+	case unsent:
 		ev.Verdict, ev.Reason, ev.Detail = api.VerdictError, api.ReasonProtocol, "given up before it was sent: "+err.Error()
 	case err != nil:
 		ev.Detail = "cut short: " + err.Error()
@@ -357,6 +293,10 @@ func (f *Flow) Close(err error) *refusal.Error {
 	sb.record(ev, !f.named)
 	sb.mu.Lock()
 	delete(sb.flows, f)
+	if f.asMemory {
+		sb.flowsAsMemory--
+		sb.Release(flowSize)
+	}
 	sb.active = time.Now()
 	sb.mu.Unlock()
 	sb.react(ev)

@@ -102,15 +102,16 @@ func (sb *Sandbox) expireGrants() {
 	}
 }
 
-// useGrant counts one use, on disk, or refuses it if none is left.
-func (sb *Sandbox) useGrant(id string) error {
+// countGrantUse counts one use, on disk, or refuses it if none is left. With -1
+// for uses, it hands one back.
+func (sb *Sandbox) countGrantUse(id string, uses int) error {
 	defer sb.lock()()
 	grants := slices.Clone(sb.view.Load().record.Grants)
 	i := slices.IndexFunc(grants, grantID(id))
-	if sb.removed || i < 0 || usedUp(grants[i]) {
+	if sb.removed || i < 0 || uses > 0 && usedUp(grants[i]) {
 		return refusal.New(api.ReasonNoRule, "the grant that allowed this has ended")
 	}
-	grants[i].Used++
+	grants[i].Used += uses
 	if sb.widen(func(rec *record) { rec.Grants = grants }) != nil {
 		return errUnstored
 	}

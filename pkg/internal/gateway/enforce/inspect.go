@@ -48,6 +48,7 @@ func (r *Registry) Scanner() *scan.Scanner {
 		held[i] = scan.Held(s)
 	}
 	s := &builtScanner{rules.Detectors.Scanner(held), rules, version}
+	s.Latest = r.Scanner
 	r.scanner.current.Store(s)
 	return s.Scanner
 }
@@ -74,6 +75,7 @@ func (sb *Sandbox) Scrubber() *scan.Scrubber {
 		pairs[i] = scan.Pair{Name: s.Name, Secret: s.Secret, StandIn: wallet.StandIn(s)}
 	}
 	s := &cachedScrubber{scan.NewScrubber(pairs), wallet, version}
+	s.Latest = sb.Scrubber
 	sb.scrubber.Store(s)
 	return s.Scrubber
 }
@@ -202,6 +204,14 @@ func (f *Flow) Scan(scan func(*scan.Scanner) error) error {
 		return nil
 	}
 	return f.sandbox.Compute(f.ctx, func() error { return scan(f.sandbox.Scanner()) })
+}
+
+// ScanText scans a whole text that the flow is to send.
+func (f *Flow) ScanText(text []byte) error {
+	if len(text) < scan.MinHeld {
+		return nil
+	}
+	return f.Scan(func(s *scan.Scanner) error { return s.Whole(text, nil, f.Watch(nil)) })
 }
 
 // Guard is the scanner's, but scans in a CPU slot, and holds none while it waits for the sender.

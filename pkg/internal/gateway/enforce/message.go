@@ -6,9 +6,9 @@ import (
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
-// AdmitMessage is Commit for one message on a model's WebSocket, which is a
+// AdmitMessage is Admit for one message on a model's WebSocket, which is a
 // request of its own. What the socket's own request has paid for stays paid.
-func (f *Flow) AdmitMessage(message []byte) error {
+func (f Admitted) AdmitMessage(message []byte) error {
 	var approved []string
 	for {
 		v := f.sandbox.View()

@@ -86,7 +86,7 @@ func (f *Flow) NextMessage(endsTurn bool) (err error) {
 	return err
 }
 
-// settle stores what was charged after Commit, and flags a successful reply
+// settle stores what was charged after Admit, and flags a successful reply
 // that gave a budget's expression nothing to count.
 func (f *Flow) settle() {
 	f.costs.mu.Lock()

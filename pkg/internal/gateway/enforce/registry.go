@@ -14,10 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/base/store"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
@@ -36,6 +39,10 @@ type Config struct {
 	Log    Log
 	State  store.Backend
 	Broker *broker.Broker
+	// Dialer is reached only through a flow that has been admitted.
+	Dialer *dial.Dialer
+	// Logger is told of panics. Without one they go to standard error.
+	Logger hclog.Logger
 	// Held, if not nil, is told of each held request. It must not block.
 	Held func(api.Approval)
 	// Admit, if not nil, is asked before each lookup and flow, and may refuse it.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 )
@@ -43,12 +44,14 @@ type Sandbox struct {
 
 	// mu guards the rest. A flow is listed and a view replaced under it, so each
 	// flow either sees a change or is seen by it.
-	mu     sync.Mutex
-	addr   netip.Addr
-	conns  map[io.Closer]struct{}
-	flows  map[*Flow]struct{}
-	held   int
-	active time.Time
+	mu    sync.Mutex
+	addr  netip.Addr
+	conns map[io.Closer]struct{}
+	flows map[*Flow]struct{}
+	// flowsAsMemory is how many of them do not count against MaxFlows.
+	flowsAsMemory int
+	held          int
+	active        time.Time
 }
 
 func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
@@ -152,4 +155,15 @@ func (sb *Sandbox) Throttle(n int) (time.Duration, error) {
 		})
 	}
 	return delay, err
+}
+
+// Refuse logs why something that has no flow goes no further, of which ev is the
+// record so far. It returns the record's id, for the client.
+func (sb *Sandbox) Refuse(ev api.Event, why *refusal.Error) (id string) {
+	if ev.ID == "" {
+		ev.ID = flowid.New()
+	}
+	why.Describe(&ev)
+	sb.Log(&ev)
+	return ev.ID
 }

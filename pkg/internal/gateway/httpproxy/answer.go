@@ -179,8 +179,7 @@ func (c *conn) reject(client client, req *http.Request, ev api.Event, refused *r
 	r := &request.Request{Method: req.Method, Header: req.Header, Body: request.Bytes(nil)}
 	r.Path, r.Query, _ = strings.Cut(req.RequestURI, "?")
 	a := newAnswer(refused, ev.ID, r)
-	refused.Describe(&ev)
 	ev.Status = a.status
-	c.sandbox.Log(&ev)
+	c.sandbox.Refuse(ev, refused)
 	a.send(c.sandbox, client)
 }

@@ -7,10 +7,8 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/http"
 	"net/netip"
 	"os"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -206,24 +204,18 @@ func (c *conn) refuse(why error) {
 func (c *conn) log(why error) {
 	c.served.Store(true)
 	if refused := refusal.As(why); refused != nil {
-		ev := c.event
-		refused.Describe(&ev)
-		c.sandbox.Log(&ev)
+		c.sandbox.Refuse(c.event, refused)
 	}
 }
 
-// survive keeps a fault in one connection from ending every sandbox's traffic.
-func (c *conn) survive() {
-	if fault := recover(); fault == http.ErrAbortHandler { //nolint:errorlint // it is compared by identity
-		panic(fault)
-	} else if fault != nil {
-		c.server.Log.Error("a connection met a fault in Weir", "sandbox", c.sandbox.ID, "stack", string(debug.Stack()))
-		c.refuse(errFault)
+// dropAfter ends a connection on which Weir has met a fault, unless that is nil.
+func (c *conn) dropAfter(fault error) {
+	if fault != nil {
+		_ = c.raw.SetLinger(0)
 		_ = c.Close()
+		c.log(fault)
 	}
 }
-
-var errFault = refusal.New(api.ReasonUpstream, "Weir met a fault of its own, which its operator's log describes")
 
 // watch sets what is called, once, if the client leaves. It must not block.
 func (c *conn) watch(left func()) {

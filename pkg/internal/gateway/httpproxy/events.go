@@ -2,19 +2,24 @@ package httpproxy
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"net/http"
 	"sync"
 
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/secrets/redact"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 )
 
 // events is a reply's body that shows each of its events to a meter. Unless it
 // has a restorer, it passes every byte on as it comes.
 type events struct {
-	body     io.ReadCloser
+	body io.ReadCloser
+	// decoded, if not nil, is body without its Content-Encoding. It holds window bytes.
+	decoded  io.ReadCloser
+	window   int
 	sandbox  *enforce.Sandbox
 	meter    *meter
 	splitter *llm.Splitter
@@ -29,15 +34,29 @@ type events struct {
 }
 
 // readEvents has a reply's body metered, and its markers restored.
-func (x *exchange) readEvents(resp *http.Response) {
+func (x *exchange) readEvents(resp *http.Response) error {
 	e := &events{body: resp.Body, sandbox: x.conn.sandbox, meter: x.meter, splitter: llm.NewSplitter(x.endpoint.API, resp.Header.Get("Content-Type"))}
-	if x.endpoint.API != llm.None && x.redaction != nil && x.redaction.Table.Restores() && resp.Header["Content-Encoding"] == nil {
-		e.restorer, resp.ContentLength = redact.NewRestorer(x.redaction.Table), -1
-		for _, name := range []string{"Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
+	// Weir asked for identity, which a server is free to ignore. What cannot be
+	// decoded is left to the scrubber, and charged as a reply without a count.
+	codings, unknown := coding.Of(resp.Header)
+	if len(codings) > 0 && resp.StatusCode != http.StatusPartialContent {
+		if err := e.sandbox.Reserve(int64(codings.Window())); err != nil {
+			return err
+		}
+		e.window, e.decoded = codings.Window(), codings.NewReader(resp.Body)
+		delete(resp.Header, "Content-Encoding")
+	}
+	if x.endpoint.API != llm.None && x.redaction != nil && x.redaction.Table.Restores() && unknown == nil && (e.decoded != nil || len(codings) == 0) {
+		e.restorer = redact.NewRestorer(x.redaction.Table)
+	}
+	if e.decoded != nil || e.restorer != nil {
+		resp.ContentLength = -1
+		for _, name := range []string{"Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest", "X-Amz-Crc32"} {
 			delete(resp.Header, name)
 		}
 	}
 	resp.Body = e
+	return nil
 }
 
 func (e *events) Read(p []byte) (n int, err error) {
@@ -54,7 +73,7 @@ func (e *events) Read(p []byte) (n int, err error) {
 }
 
 func (e *events) fill(p []byte) (int, error) {
-	n, err := e.body.Read(p)
+	n, err := cmp.Or(e.decoded, e.body).Read(p)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
@@ -85,8 +104,12 @@ func (e *events) pass(ready [][]byte) {
 
 func (e *events) Close() error {
 	e.mu.Lock()
-	e.sandbox.Release(int64(e.reserved))
-	e.reserved, e.closed = 0, true
+	e.sandbox.Release(int64(e.reserved + e.window))
+	e.reserved, e.window, e.closed = 0, 0, true
 	e.mu.Unlock()
-	return e.body.Close()
+	err := e.body.Close() // first, since it ends a read that the decoder is in
+	if e.decoded != nil {
+		_ = e.decoded.Close()
+	}
+	return err
 }

@@ -2,13 +2,14 @@ package httpproxy
 
 // A request takes one path, and this file follows it:
 //
-//	name the host → decide → claim → inspect → hold and charge → swap and sign → forward → scrub → log
+//	name the host → decide → claim → admit (inspect, hold, charge) → swap and sign → forward → scrub → log
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/netip"
 	"sync/atomic"
@@ -53,13 +54,14 @@ type exchange struct {
 	conn   *conn
 	client client
 	// request is as the guest sent it and the rules judge it. Call has its own copy.
-	request request.Request
-	query   policy.Query
-	call    origin.Call
-	body    inbound
-	flow    *enforce.Flow
-	use     *broker.Use
-	watch   scan.Watch
+	request  request.Request
+	query    policy.Query
+	call     origin.Call
+	body     inbound
+	flow     *enforce.Flow
+	admitted enforce.Admitted
+	use      *broker.Use
+	watch    scan.Watch
 	// endpoint is the model API that is called, if one is. Meter is nil unless
 	// the reply is read, and redaction unless the body was.
 	endpoint  llm.Endpoint
@@ -72,7 +74,6 @@ type exchange struct {
 	// sent and begun say that the request and the reply are on their way, and
 	// complete that nothing more is to be said to the client.
 	sent, begun, complete bool
-	logged                bool
 	// detached says that the exchange goes on without its client.
 	detached atomic.Bool
 }
@@ -94,67 +95,60 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 	f, err := c.sandbox.Open(context.Background(), &x.query, ev)
 	x.flow = f
 	defer f.DropBody()
-	defer func() {
-		if !x.logged { // a panic is on its way up
-			x.finish(errFault)
-		}
-	}()
-	if scan.DoH(&x.request) {
-		err = errDoH
-	}
 	if err == nil {
 		client.watch(x.left)
 		f.OnEnd(client.interrupt)
-		err = x.run()
 	}
-	x.finish(err)
+	err = f.Protect(func() error {
+		if scan.DoH(&x.request) {
+			return errDoH
+		} else if err != nil {
+			return err
+		}
+		return x.run()
+	})
+	if x.finish(err); errors.Is(f.Err(), enforce.ErrFault) {
+		_ = c.Close() // it is not known how much of the request has been read
+	}
 }
 
-func (x *exchange) run() (err error) {
-	f := x.flow
-	if x.use, err = f.View().Wallet.Claim(&x.request); err == nil {
-		err = f.Use(x.use.Names()...)
-	}
-	if err == nil {
-		err = x.inspect()
-	}
-	if err == nil {
-		err = x.commit()
-	}
-	if err != nil {
+func (x *exchange) run() error {
+	if err := x.admit(); err != nil {
 		return err
 	}
 	reply, err := x.forward()
 	if err != nil {
-		if !x.sent {
-			f.Refund()
-		}
 		return err
 	}
 	return x.deliver(reply)
 }
 
-func (x *exchange) commit() error {
-	_, scanned := x.request.Body.Buffered()
-	if err := x.flow.Commit(); err != nil {
+func (x *exchange) admit() (err error) {
+	f, scanned := x.flow, false
+	if x.use, err = f.View().Wallet.Claim(&x.request); err != nil {
 		return err
 	}
-	err := x.request.Body.Err()
+	x.admitted, err = f.Admit(x.use.Names(), func() error {
+		err := x.inspect()
+		_, scanned = x.request.Body.Buffered()
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	err = x.request.Body.Err()
 	if _, whole := x.request.Body.Buffered(); whole && !scanned {
 		err = x.inspect() // it has been read since, for an approver or by a new rule
 	}
-	if err == nil && len(x.flow.Decision().Asks) > 0 && x.client.gone() {
+	if err == nil && len(f.Decision().Asks) > 0 && x.client.gone() {
 		err = errLeft
-	}
-	if err != nil {
-		x.flow.Refund()
 	}
 	return err
 }
 
 // forward makes the request that leaves, and sends it.
 func (x *exchange) forward() (*origin.Reply, error) {
-	f, out := x.flow, x.request
+	f, out := x.admitted, x.request
 	out.Header = out.Header.Clone()
 	if _, whole := out.Body.Buffered(); !whole {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
@@ -162,7 +156,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 	}
 	coding.LimitAccepted(out.Header)
 	if x.endpoint.API != llm.None || f.Metered() {
-		x.meter = &meter{flow: f, endpoint: x.endpoint}
+		x.meter = &meter{flow: x.flow, endpoint: x.endpoint}
 		out.Header.Set("Accept-Encoding", "identity")
 	}
 	if err := f.Expect(headSize(&out) + max(0, out.Body.Len())); err != nil {
@@ -177,13 +171,24 @@ func (x *exchange) forward() (*origin.Reply, error) {
 	if out.Query != "" || x.bareQuery {
 		call.Target += "?" + out.Query
 	}
-	call.Via = x.conn.sandbox.View().Rules.Upstream(out.Host)
+	call.Via = x.conn.sandbox.Upstream(out.Host)
 	return x.conn.share.pool.Do(f.Context(), call)
 }
 
+// Dial makes a connection for the sandbox's pool.
+func (x *exchange) Dial(ctx context.Context) (net.Conn, error) {
+	return x.admitted.DialShared(ctx, "tcp", x.call.Via)
+}
+
+// Fault ends the flow for a panic on the goroutine that sends its body.
+func (x *exchange) Fault(recovered any) error { return x.flow.Fault(recovered) }
+
 // Sending is the moment from which a change of policy has a connection to cut.
 func (x *exchange) Sending(server netip.Addr, abort func()) error {
-	f := x.flow
+	f := x.admitted
+	if err := f.Use(x.call.Via, server); err != nil {
+		return err
+	}
 	f.OnEnd(func() {
 		abort()
 		x.client.interrupt()
@@ -212,7 +217,7 @@ func (x *exchange) Sending(server netip.Addr, abort func()) error {
 // Sent counts a piece of a streamed body, and ends the flow if it may not leave.
 func (x *exchange) Sent(n int, err error) error {
 	if err == nil || err == io.EOF {
-		err = x.flow.Send(n)
+		err = x.admitted.Send(n)
 	}
 	if err != nil {
 		x.flow.End(err)
@@ -247,7 +252,7 @@ func (x *exchange) left() {
 // finish logs the exchange, and tells the client if err ended it.
 func (x *exchange) finish(err error) {
 	f := x.flow
-	if x.logged = true; x.guard != nil {
+	if x.guard != nil {
 		_ = x.guard.Close()
 	}
 	if x.use != nil {

@@ -47,11 +47,13 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				return
 			}
 			defer handlers.RUnlock()
-			defer c.survive()
 			growStack(0)
 			client := &client2{w: w, req: req, body: upload2{w: w, req: req}}
 			if !client.gone() {
-				c.exchange(client, req, &client.body)
+				if fault := c.sandbox.Protect(func() error { c.exchange(client, req, &client.body); return nil }); fault != nil {
+					c.dropAfter(fault)
+					return
+				}
 			}
 			if client.gone() {
 				// The handler keeps its place meanwhile, which slows the client's next ones.
@@ -99,9 +101,9 @@ var silence = log.New(io.Discard, "", 0)
 //
 //go:noinline
 func growStack(i int) byte {
-	var room [12 << 10]byte
-	room[i] = 1
-	return room[i/2]
+	var frame [12 << 10]byte
+	frame[i] = 1
+	return frame[i/2]
 }
 
 // client2 is the guest's side of one exchange over HTTP/2.

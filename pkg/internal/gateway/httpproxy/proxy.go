@@ -18,7 +18,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/origin"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -43,7 +42,6 @@ type Handler = func(ctx context.Context, conn net.Conn, sb *enforce.Sandbox, ev 
 // Config is what a Server needs.
 type Config struct {
 	Sandboxes *enforce.Registry
-	Dialer    *dial.Dialer
 	// Leaf returns a certificate for one name, which the sandbox's guest trusts.
 	Leaf     func(sb *enforce.Sandbox, name string) (*tls.Certificate, error)
 	Handlers map[policy.Protocol]Handler
@@ -138,7 +136,7 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
 	if s.shares[sb] == nil {
-		s.shares[sb] = &share{pool: origin.NewPool(s.Dialer), largeHeads: make(chan struct{}, MaxLargeHeads)}
+		s.shares[sb] = &share{pool: origin.NewPool(sb.Upstream), largeHeads: make(chan struct{}, MaxLargeHeads)}
 	}
 	c.share = s.shares[sb]
 	s.mu.Unlock()
@@ -152,21 +150,20 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 
 // run serves a connection on a new goroutine, until it ends or is parked.
 func (s *Server) run(c *conn, serve func()) {
-	s.serving.Go(func() {
+	c.sandbox.Go(&s.serving, serve, func(fault error) {
+		if next := c.parked; next != nil && fault == nil {
+			c.parked = nil
+			s.run(c, next)
+			return
+		}
 		defer func() {
-			if next := c.parked; next != nil {
-				c.parked = nil
-				s.run(c, next)
-				return
-			}
 			_ = c.Close()
 			c.sandbox.Disconnect(c)
 			s.mu.Lock()
 			delete(s.conns, c)
 			s.mu.Unlock()
 		}()
-		defer c.survive()
-		serve()
+		c.dropAfter(fault)
 	})
 }
 

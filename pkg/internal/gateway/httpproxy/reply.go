@@ -36,7 +36,9 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	}
 	if x.meter != nil && reply.Conn == nil {
 		if x.meter.readHead(resp); bodied {
-			x.readEvents(resp)
+			if err := x.readEvents(resp); err != nil {
+				return err
+			}
 		}
 	}
 	scrubber, hit := x.conn.sandbox.Scrubber(), f.Scrubbed

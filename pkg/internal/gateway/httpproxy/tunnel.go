@@ -2,7 +2,6 @@ package httpproxy
 
 import (
 	"cmp"
-	"context"
 	"io"
 	"net"
 	"time"
@@ -22,46 +21,45 @@ func (c *conn) tunnel(protocol policy.Protocol, in io.Reader) {
 	q, ev := &policy.Query{Protocol: protocol, Host: c.host(), Port: c.event.DstPort}, c.event
 	ev.DstHost, ev.Uninspected = q.Host, true
 	f, err := c.sandbox.Open(c.ctx, q, ev)
-	if err == nil && len(f.Decision().Asks) > 0 {
-		c.watch(func() { f.End(errLeft) })
-	}
 	if err == nil {
-		err = f.Commit()
+		err = f.Protect(func() error { return c.relay(f, protocol, in) })
 	}
-	if err == nil && protocol == policy.HTTP && !f.Decision().Passthrough {
-		err = refusal.New(api.ReasonNoRule, "no rule passes this host through any more")
-	}
-	// From here on, a half-closed connection is not one that has been left.
 	c.watch(nil)
-	if err == nil {
-		err = c.relay(f, q, in)
-	}
 	if f.Close(err); err != nil {
 		_ = c.raw.SetLinger(0)
 	}
 }
 
-func (c *conn) relay(f *enforce.Flow, q *policy.Query, in io.Reader) error {
-	far, err := c.server.Dialer.Dial(f.Context(), "tcp", q.Host, q.Port, f.View().Rules.Upstream(q.Host))
+func (c *conn) relay(judged *enforce.Flow, protocol policy.Protocol, in io.Reader) error {
+	if len(judged.Decision().Asks) > 0 {
+		c.watch(func() { judged.End(errLeft) })
+	}
+	f, err := judged.Admit(nil, nil)
 	if err != nil {
-		f.Refund()
 		return err
 	}
-	defer func() { _ = far.Close() }()
-	stop := func() {
-		_ = c.raw.SetDeadline(past)
-		_ = far.SetDeadline(past)
+	if protocol == policy.HTTP && !f.Decision().Passthrough {
+		return refusal.New(api.ReasonNoRule, "no rule passes this host through any more")
 	}
-	f.OnEnd(stop)
-	defer context.AfterFunc(f.Context(), stop)()
+	// From here on, a half-closed connection is not one that has been left.
+	c.watch(nil)
+	far, err := f.Dial(f.Context(), "tcp")
+	if err != nil {
+		return err
+	}
+	f.OnEnd(func() { _ = c.raw.SetDeadline(past) })
 
-	ended := make(chan error, 2)
-	go func() { ended <- pump(far, in, f.Send) }()
-	go func() { ended <- pump(c.raw, far, f.Received) }()
-	err = <-ended
+	out := f.Go(func() error { return pump(far, in, f.Send) })
+	back := f.Go(func() error { return pump(c.raw, far, f.Received) })
+	other := out
+	select {
+	case err = <-out:
+		other = back
+	case err = <-back:
+	}
 	for quiet, moved := time.NewTicker(halfOpenTimeout), f.Moved(); err == nil; moved = f.Moved() {
 		select {
-		case err = <-ended:
+		case err = <-other:
 			quiet.Stop()
 			return err
 		case <-quiet.C:
@@ -71,7 +69,7 @@ func (c *conn) relay(f *enforce.Flow, q *policy.Query, in io.Reader) error {
 		}
 	}
 	f.End(err)
-	return cmp.Or(err, <-ended)
+	return cmp.Or(err, <-other)
 }
 
 // past is a deadline that has been missed.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
@@ -30,14 +29,13 @@ func (x *exchange) upgrade(reply *origin.Reply) error {
 	x.detached.Store(false)
 	x.redaction = f.Redaction(x.watch, x.endpoint.Socket)
 
-	var sending sync.WaitGroup
-	sending.Go(func() {
-		defer x.conn.survive()
+	sending := f.Go(func() error {
 		f.End(x.messagesOut(guest.in, reply.Conn))
+		return nil
 	})
 	closed, err := x.messagesIn(reply.Conn, guest.stream)
 	f.End(err)
-	sending.Wait()
+	<-sending
 
 	err = f.Err()
 	if refused := refusal.As(err); refused != nil && !closed {
@@ -97,17 +95,13 @@ func (x *exchange) messages(in io.Reader, fromGuest bool, pass func(websocket.Ki
 }
 
 func (x *exchange) messagesOut(guest io.Reader, server io.Writer) error {
-	f, scanner := x.flow, x.conn.sandbox.Scanner()
-	stream := scanner.Stream(x.watch)
-	defer func() { stream.Close() }()
+	f, stream := x.admitted, x.conn.sandbox.Scanner().Stream(x.watch)
+	defer stream.Close()
 	return x.messages(guest, true, func(kind websocket.Kind, message []byte) (err error) {
 		judged, isPrompt := message, x.endpoint.Socket && !kind.Control()
 		err = f.Scan(func(now *scan.Scanner) error {
 			if kind.Control() {
 				return now.Whole(message, nil, x.watch)
-			}
-			if now != scanner {
-				scanner, stream = now, now.Stream(x.watch)
 			}
 			if f.Redacts() && (kind == websocket.Text || isPrompt) {
 				if clean, err := x.redaction.Scan(now, message, nil); err != nil {

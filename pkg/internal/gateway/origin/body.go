@@ -3,9 +3,6 @@ package origin
 import (
 	"errors"
 	"io"
-
-	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/refusal"
 )
 
 // metered is a streamed body, each piece of which the exchange may refuse.
@@ -23,8 +20,8 @@ func newMetered(call *Call) *metered {
 func (m *metered) Read(p []byte) (n int, err error) {
 	// This runs the scanner on a goroutine of its own, where a fault would end every sandbox's traffic.
 	defer func() {
-		if recover() != nil {
-			n, err = 0, m.exchange.Sent(0, refusal.New(api.ReasonUnscannable, "Weir met a fault of its own while it read the body"))
+		if value := recover(); value != nil {
+			n, err = 0, m.exchange.Fault(value)
 		}
 	}()
 	n, err = m.body.Read(p)

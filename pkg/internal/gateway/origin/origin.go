@@ -42,6 +42,10 @@ type Call struct {
 
 // Exchange is the caller's side of a Call.
 type Exchange interface {
+	// Dial makes a new connection to the call's host, by its Via.
+	Dial(ctx context.Context) (net.Conn, error)
+	// Fault is given a panic in a read of the body, and returns that read's error.
+	Fault(recovered any) error
 	// Sending comes before a connection gets any of the request, and may refuse
 	// that. Abort, which does not block, stops whatever is sent or read on it.
 	Sending(server netip.Addr, abort func()) error
@@ -115,7 +119,7 @@ func Broken(host string, err error) error {
 	return refusal.New(api.ReasonUpstream, "the exchange with %s failed: %s", host, dial.Cause(err))
 }
 
-// conn is a connection of either version, which has room for one more request.
+// conn is a connection of either version, which can take one more request.
 type conn interface {
 	do(context.Context, *Call) (*Reply, error)
 }
@@ -123,7 +127,7 @@ type conn interface {
 // dial keeps to the client's version where the server has it.
 func (p *Pool) dial(ctx context.Context, to place, call *Call) (conn, error) {
 	if !to.tls {
-		raw, err := p.dialer.Dial(ctx, "tcp", to.host, to.port, to.via)
+		raw, err := call.Exchange.Dial(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -133,7 +137,7 @@ func (p *Pool) dial(ctx context.Context, to place, call *Call) (conn, error) {
 	if call.Upgrade || !to.http2 && !p.needsOffer(to) {
 		offer = offer[1:]
 	}
-	raw, secured, err := p.handshake(ctx, to, offer)
+	raw, secured, err := handshake(ctx, to, call, offer)
 	// A server that names no protocol either knows no ALPN, or speaks only HTTP/2.
 	// The request itself finds that out, if it can be sent a second time.
 	unsure := len(offer) == 1 && !call.Upgrade && declined(secured, err)
@@ -166,8 +170,8 @@ func (p *Pool) overHTTP2(ctx context.Context, to place, call *Call) conn {
 	return c
 }
 
-func (p *Pool) handshake(ctx context.Context, to place, offer []string) (net.Conn, *tls.Conn, error) {
-	raw, err := p.dialer.Dial(ctx, "tcp", to.host, to.port, to.via)
+func handshake(ctx context.Context, to place, call *Call, offer []string) (net.Conn, *tls.Conn, error) {
+	raw, err := call.Exchange.Dial(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -202,10 +206,7 @@ func handshakeFailure(host string, err error) error {
 }
 
 func (p *Pool) adopt(ctx context.Context, to place, raw, stream net.Conn, http2 bool) (conn, error) {
-	var server netip.Addr
-	if addr, ok := raw.RemoteAddr().(*net.TCPAddr); ok && (to.via == nil || to.via.Proxy == nil) {
-		server = addr.AddrPort().Addr().Unmap()
-	}
+	server := dial.Server(raw, to.via)
 	if !http2 {
 		return newConn1(p, to, server, raw, stream), nil
 	}

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -41,7 +40,7 @@ type connections struct {
 
 // Pool holds one sandbox's connections. It is safe for concurrent use.
 type Pool struct {
-	dialer *dial.Dialer
+	upstream func(host string) *policy.Upstream
 
 	mu     sync.Mutex
 	places map[place]*connections
@@ -50,8 +49,9 @@ type Pool struct {
 }
 
 // NewPool returns an empty pool. Its owner calls Sweep now and then.
-func NewPool(dialer *dial.Dialer) *Pool {
-	return &Pool{dialer: dialer, places: map[place]*connections{}}
+// Upstream returns the settings that are in force for a host.
+func NewPool(upstream func(host string) *policy.Upstream) *Pool {
+	return &Pool{upstream: upstream, places: map[place]*connections{}}
 }
 
 // at is called with mu held.
@@ -155,13 +155,15 @@ func (p *Pool) noteOffer(to place) {
 	p.at(to).offer = true
 }
 
-// Sweep closes the connections that have ended or been idle too long.
+// Sweep closes the connections that have ended or been idle too long, and the
+// idle ones that a reload has left behind.
 func (p *Pool) Sweep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, kept := time.Now(), p.idle
-	stale := func(used time.Time) bool { return p.closed || now.Sub(used) > IdleTimeout }
 	for to, cs := range p.places {
+		outdated := p.closed || to.via != p.upstream(to.host)
+		stale := func(used time.Time) bool { return outdated || now.Sub(used) > IdleTimeout }
 		cs.idle = slices.DeleteFunc(cs.idle, func(c *conn1) bool {
 			if !stale(c.used) && c.alive() {
 				return false

@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -21,9 +20,9 @@ import (
 )
 
 const (
-	// maxRunning is how many of one query's statements stay open flows while it
-	// runs. The others are logged when they have been allowed.
-	maxRunning = 256
+	// maxCounted is how many of one query's statements count against the sandbox's
+	// limit of flows. The others count against its memory.
+	maxCounted = 256
 	// maxShadowed is how many names of SQL's own PREPARE are told apart.
 	maxShadowed = 4096
 )
@@ -64,7 +63,7 @@ func (s *session) parse(m message) error {
 		return err
 	}
 	if why == nil {
-		if err = s.scan(s.flow, m.body()); err == nil {
+		if err = s.flow.ScanText(m.body()); err == nil {
 			err = s.flow.Send(len(m))
 		}
 		why = s.logRefusal(err)
@@ -187,44 +186,38 @@ func (s *session) queryFor(st *pgsql.Statement, shown func() string) *policy.Que
 func (s *session) begin(st *pgsql.Statement, shown func() string) (*enforce.Flow, error) {
 	ev := s.event
 	ev.Method, ev.Statement = st.Command, st.Text
-	f, err := s.sandbox.Open(s.flow.Context(), s.queryFor(st, shown), ev)
-	if err == nil {
-		err = f.Use(ev.Credentials...)
-	}
-	return f, err
+	return s.flow.OpenChild(s.queryFor(st, shown), ev)
 }
 
 // admit takes each statement of a message through its rules, approvals and
-// budgets. They pass together or not at all.
-func (s *session) admit(p *prepared, m message, shown func() string) (flows []*enforce.Flow, why *pgproto3.ErrorResponse) {
+// budgets. They pass together or not at all, and none is logged before that is known.
+func (s *session) admit(p *prepared, m message, shown func() string) (flows []enforce.Admitted, why *pgproto3.ErrorResponse) {
 	if len(p.statements) == 0 {
-		return nil, s.logRefusal(cmp.Or(s.scan(s.flow, m.body()), s.flow.Send(len(m))))
+		return nil, s.logRefusal(cmp.Or(s.flow.ScanText(m.body()), s.flow.Send(len(m))))
 	}
 	for i, st := range p.statements {
-		f, err := s.begin(st, shown)
-		if err == nil && i == 0 {
-			err = s.scan(f, m.body())
+		var unscanned []byte
+		if i == 0 {
+			unscanned = m.body()
 		}
+		var f enforce.Admitted
+		judged, err := s.begin(st, shown)
 		if err == nil {
-			err = s.commit(f)
+			f, err = s.admitOne(judged, unscanned)
+		}
+		if err == nil && i >= maxCounted {
+			err = f.CountAsMemory()
 		}
 		if err == nil && i == len(p.statements)-1 {
 			err = f.Send(len(m))
 		}
 		if err != nil {
-			for _, earlier := range flows {
-				earlier.Refund()
-				earlier.Close(errors.New("another statement of its query was refused"))
-			}
-			f.Refund()
-			return nil, s.turnDown(f, err, st)
+			(&call{flows: flows}).drop(errors.New("another statement of its query was refused"))
+			return nil, s.turnDown(judged, err, st)
 		}
 		// A running statement can only be stopped with its connection.
 		f.OnEnd(func() { s.flow.End(f.Err()) })
-		if flows = append(flows, f); len(flows) > maxRunning {
-			flows[0].Close(nil)
-			flows = flows[1:]
-		}
+		flows = append(flows, f)
 		s.unsettled = s.unsettled || st.Unsettles
 		if st.Prepares != "" && len(s.shadowed) <= maxShadowed {
 			if s.shadowed == nil {
@@ -233,18 +226,21 @@ func (s *session) admit(p *prepared, m message, shown func() string) (flows []*e
 			s.shadowed[statementName(st.Prepares)] = true
 		}
 	}
+	for _, f := range flows[:len(flows)-1] {
+		_ = f.Send(0) // they leave in the last one's bytes, and if one has ended, so has the connection
+	}
 	return flows, nil
 }
 
-func (s *session) commit(f *enforce.Flow) error {
-	if len(f.Decision().Asks) > 0 {
-		s.held.Store(f)
-		defer s.held.Store(nil)
-		if err := s.server.w.Flush(); err != nil {
+func (s *session) admitOne(f *enforce.Flow, unscanned []byte) (enforce.Admitted, error) {
+	defer s.held.Store(nil)
+	return f.Admit(s.event.Credentials, func() error {
+		if err := f.ScanText(unscanned); err != nil || len(f.Decision().Asks) == 0 {
 			return err
 		}
-	}
-	return f.Commit()
+		s.held.Store(f)
+		return s.server.w.Flush()
+	})
 }
 
 // turnDown logs a statement that is not to run, and words the error for its client.
@@ -266,11 +262,8 @@ func (s *session) logRefusal(err error) *pgproto3.ErrorResponse {
 	if err == nil {
 		return nil
 	}
-	ev, refused := s.event, cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the connection has ended"))
-	ev.ID = flowid.New()
-	refused.Describe(&ev)
-	s.sandbox.Log(&ev)
-	return errorResponse("ERROR", refused, ev.ID)
+	refused := cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the connection has ended"))
+	return errorResponse("ERROR", refused, s.sandbox.Refuse(s.event, refused))
 }
 
 // showParameters knows no types, so it gives a short binary value both as a number and in hex.

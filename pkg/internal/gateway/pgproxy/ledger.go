@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// MaxPending is how many messages may await the server's answer. More wait their turn.
+	// MaxPending is how many messages may await the server's answer. More have to wait.
 	MaxPending = 1024
 	// MaxPrepared is the memory for what a connection's prepared statements do.
 	// Past it some are forgotten, and count as opaque from then on.
@@ -29,7 +29,7 @@ type call struct {
 	name     string
 	prepared *prepared
 	// flows are those of the statements that end with this message.
-	flows []*enforce.Flow
+	flows []enforce.Admitted
 	// refusal takes the place of the error with which the server answers.
 	refusal atomic.Pointer[pgproto3.ErrorResponse]
 	// mayCopy says that the sender waits to see whether the server asks for rows.

@@ -13,13 +13,13 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 )
 
 // login says how Weir opens the server's leg.
 type login struct {
 	*opening
-	dial func(context.Context) (net.Conn, error)
-	tls  *tls.Config
+	flow enforce.Admitted
 	// password is empty for a role that is to need none.
 	password                       string
 	allowPlaintext, requireBinding bool
@@ -49,7 +49,8 @@ func (l *login) connect(ctx context.Context) (*server, error) {
 		config.ChannelBinding = "require"
 	}
 	config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
-	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) { return l.open(ctx) }
+	dial := l.flow.Dial
+	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) { return l.open(ctx, dial) }
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err == nil {
 		if err = conn.SyncConn(ctx); err != nil {
@@ -63,12 +64,13 @@ func (l *login) connect(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
+	dial = l.flow.Redial // for requests to cancel, which may follow the end of the flow
 	return &server{newPeer(raw.Conn), raw, conn.CancelRequest}, nil
 }
 
 // open dials, and secures the connection before anything of the guest's is sent.
-func (l *login) open(ctx context.Context) (_ net.Conn, err error) {
-	conn, err := l.dial(ctx)
+func (l *login) open(ctx context.Context, dial func(context.Context, string) (net.Conn, error)) (_ net.Conn, err error) {
+	conn, err := dial(ctx, "tcp")
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +92,9 @@ func (l *login) open(ctx context.Context) (_ net.Conn, err error) {
 	case !bytes.Equal(answer, []byte("S")):
 		return nil, refusal.New(api.ReasonUpstream, "the database offers no TLS, and its credential does not say allow_plaintext")
 	}
-	l.tls.NextProtos = []string{"postgresql"}
-	secured := tls.Client(conn, l.tls)
+	config := l.flow.TLSConfig()
+	config.NextProtos = []string{"postgresql"}
+	secured := tls.Client(conn, config)
 	if err := secured.HandshakeContext(ctx); err != nil {
 		return nil, refusal.New(api.ReasonUpstream, "TLS with the database failed: %v", err)
 	}

@@ -21,10 +21,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
@@ -41,8 +39,7 @@ const (
 
 // Server serves guests' connections. It is safe for concurrent use.
 type Server struct {
-	dialer *dial.Dialer
-	leaf   func(*enforce.Sandbox, string) (*tls.Certificate, error)
+	leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)
 	// sessions finds a *session by its cancelKey.
 	sessions sync.Map
 }
@@ -54,8 +51,8 @@ type cancelKey struct {
 }
 
 // New returns a server that presents leaf's certificates to guests.
-func New(dialer *dial.Dialer, leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)) *Server {
-	return &Server{dialer: dialer, leaf: leaf}
+func New(leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)) *Server {
+	return &Server{leaf: leaf}
 }
 
 // Serve serves one connection, which ev describes, and logs it.
@@ -78,10 +75,7 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox
 	})
 	if err != nil {
 		refused := cmp.Or(refusal.As(err), refusal.New(api.ReasonProtocol, "the client did not say what it wanted"))
-		ev.ID = flowid.New()
-		refused.Describe(&ev)
-		sb.Log(&ev)
-		_ = g.send(errorResponse("FATAL", refused, ev.ID))
+		_ = g.send(errorResponse("FATAL", refused, sb.Refuse(ev, refused)))
 		return
 	}
 	if o.cancel != nil {
@@ -93,56 +87,63 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox
 
 	ev.Database = o.database
 	s := &session{sandbox: sb, guest: g, event: ev, query: policy.Query{Protocol: policy.Postgres, Host: ev.DstHost, Port: ev.DstPort, Database: o.database}}
-	if s.flow, err = sb.Open(ctx, &s.query, ev); err == nil {
-		err = srv.open(s, o)
-	}
+	f, err := sb.Open(ctx, &s.query, ev)
 	if err == nil {
-		key := &pgproto3.BackendKeyData{ProcessID: s.server.PID, SecretKey: make([]byte, 4)}
-		_, _ = rand.Read(key.SecretKey)
-		found := cancelKey{sb, string(append(binary.BigEndian.AppendUint32(nil, key.ProcessID), key.SecretKey...))}
-		srv.sessions.Store(found, s)
-		err = s.relay(key)
-		srv.sessions.Delete(found)
+		err = f.Protect(func() error { return srv.run(s, f, o) })
 	}
-	if refused := s.flow.Close(err); refused != nil && !s.torn {
-		e := errorResponse("FATAL", refused, s.flow.ID())
+	if refused := f.Close(err); refused != nil && !s.torn {
+		e := errorResponse("FATAL", refused, f.ID())
 		e.Code = cmp.Or(s.loginState, e.Code)
 		_ = conn.SetWriteDeadline(time.Now().Add(lastWords))
 		_ = g.send(e)
 	}
 }
 
-// open logs the guest in to Weir, and Weir in to the server.
-func (srv *Server) open(s *session, o *opening) error {
-	f, host := s.flow, s.query.Host
-	via := f.View().Rules.Upstream(host)
-	l := &login{opening: o, tls: dial.TLSConfig(host, via), allowPlaintext: s.guest.leaf == nil}
-	l.dial = func(ctx context.Context) (net.Conn, error) {
-		return srv.dialer.Dial(ctx, "tcp", host, s.query.Port, via)
+// run logs the guest in to Weir, and Weir in to the server, and carries the session.
+func (srv *Server) run(s *session, f *enforce.Flow, o *opening) error {
+	holding, err := s.credentialFor(f, o.user)
+	if err != nil {
+		return err
 	}
-
-	holding, err := s.authenticate(o.user)
 	told := []byte(o.user + "\n" + o.database)
 	for name, value := range o.settings {
 		told = append(told, "\n"+name+"="+value...)
 	}
-	if err == nil {
-		err = s.scan(f, told)
-	}
-	if _ = s.guest.conn.SetDeadline(time.Time{}); err == nil {
-		err = f.Commit()
-	}
+	s.flow, err = f.Admit(s.event.Credentials, func() error {
+		if holding != nil {
+			if err := s.guest.prove(holding.Placeholder("password")); err != nil {
+				return err
+			}
+		}
+		_ = s.guest.conn.SetDeadline(time.Time{})
+		return f.ScanText(told)
+	})
 	if err != nil {
 		return err
 	}
 	if s.readOnly = f.Decision().ReadOnly; s.readOnly {
 		o.settings[readOnlySetting] = "on"
 	}
-	if err := f.Send(len(told)); err != nil {
+	if err := s.flow.Send(len(told)); err != nil {
+		return err
+	}
+	if err := s.logIn(o, holding); err != nil {
+		s.flow.Refund()
 		return err
 	}
 
-	ctx, cancel := context.WithTimeout(f.Context(), LoginTimeout)
+	key := &pgproto3.BackendKeyData{ProcessID: s.server.PID, SecretKey: make([]byte, 4)}
+	_, _ = rand.Read(key.SecretKey)
+	found := cancelKey{s.sandbox, string(append(binary.BigEndian.AppendUint32(nil, key.ProcessID), key.SecretKey...))}
+	srv.sessions.Store(found, s)
+	defer srv.sessions.Delete(found)
+	return s.relay(key)
+}
+
+// logIn opens the server's leg. Holding may be nil.
+func (s *session) logIn(o *opening, holding *broker.Holding) (err error) {
+	l := &login{opening: o, flow: s.flow, allowPlaintext: s.guest.leaf == nil}
+	ctx, cancel := context.WithTimeout(s.flow.Context(), LoginTimeout)
 	defer cancel()
 	if holding != nil {
 		c := holding.Credential.(*broker.Postgres)
@@ -165,10 +166,9 @@ func (srv *Server) open(s *session, o *opening) error {
 	return nil
 }
 
-// authenticate returns the credential for a role, once the guest has shown its
-// placeholder. It returns nil if Weir has none for the host.
-func (s *session) authenticate(user string) (*broker.Holding, error) {
-	holdings := s.flow.View().Wallet.Holdings("postgres", s.query.Host)
+// credentialFor returns the credential for a role, or nil if Weir has none for the host.
+func (s *session) credentialFor(f *enforce.Flow, user string) (*broker.Holding, error) {
+	holdings := f.View().Wallet.Holdings("postgres", s.query.Host)
 	if len(holdings) == 0 {
 		return nil, nil
 	}
@@ -176,12 +176,8 @@ func (s *session) authenticate(user string) (*broker.Holding, error) {
 	if i < 0 {
 		return nil, refusal.New(api.ReasonForeignCredential, "this host is reached with the credential %q, which is for another role", holdings[0].Name())
 	}
-	h := holdings[i]
-	s.event.Credentials = []string{h.Name()}
-	if err := s.flow.Use(h.Name()); err != nil {
-		return nil, err
-	}
-	return h, s.guest.prove(h.Placeholder("password"))
+	s.event.Credentials = []string{holdings[i].Name()}
+	return holdings[i], nil
 }
 
 func (s *session) ownPassword() (string, error) {
@@ -194,20 +190,17 @@ func (s *session) ownPassword() (string, error) {
 	case s.flow.View().Wallet.Own([]byte(password)):
 		return "", refusal.New(api.ReasonCredentialScope, "that password is a placeholder, and no credential of this sandbox is for this host")
 	}
-	return password, s.scan(s.flow, []byte(password))
+	return password, s.flow.ScanText([]byte(password))
 }
 
 // relay carries the session until one side leaves, or Weir ends it.
 func (s *session) relay(key *pgproto3.BackendKeyData) error {
 	f := s.flow
 	defer func() { _ = s.server.Conn.Close() }()
-	stop := func() {
-		_ = s.server.Conn.SetDeadline(time.Unix(1, 0))
+	f.OnEnd(func() {
 		_ = s.guest.conn.SetReadDeadline(time.Unix(1, 0))
 		_ = s.guest.conn.SetWriteDeadline(time.Now().Add(lastWords))
-	}
-	f.OnEnd(stop)
-	defer context.AfterFunc(f.Context(), stop)()
+	})
 
 	welcome := []pgproto3.Message{&pgproto3.AuthenticationOk{}}
 	for _, name := range slices.Sorted(maps.Keys(s.server.ParameterStatuses)) {
@@ -221,12 +214,14 @@ func (s *session) relay(key *pgproto3.BackendKeyData) error {
 		return err
 	}
 
-	var answering sync.WaitGroup
-	answering.Go(func() { f.End(s.answers()) })
-	if err := s.requests(); !errors.Is(err, errGoodbye) {
+	answering := f.Go(func() error {
+		f.End(s.answers())
+		return nil
+	})
+	if err := f.Protect(s.requests); !errors.Is(err, errGoodbye) {
 		f.End(err)
 	}
-	answering.Wait()
+	<-answering
 
 	err := f.Err()
 	unanswered := s.ledger.abandon()

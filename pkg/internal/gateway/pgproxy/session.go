@@ -28,7 +28,7 @@ type session struct {
 	sandbox *enforce.Sandbox
 	query   policy.Query
 	event   api.Event
-	flow    *enforce.Flow
+	flow    enforce.Admitted
 	guest   *guest
 	server  *server
 	ledger  ledger
@@ -58,7 +58,7 @@ type session struct {
 
 // portal is a statement that has been judged, and waits for its Execute.
 type portal struct {
-	flow   *enforce.Flow
+	flow   enforce.Admitted
 	copyIn bool
 }
 
@@ -113,7 +113,7 @@ func (s *session) request(m message) error {
 		c := &call{kind: 'E'}
 		if p, ok := s.bound[string(name)]; ok {
 			delete(s.bound, string(name))
-			c.flows, c.mayCopy = []*enforce.Flow{p.flow}, p.copyIn
+			c.flows, c.mayCopy = []enforce.Admitted{p.flow}, p.copyIn
 		}
 		return s.pass(m, c)
 	case 'C':
@@ -156,7 +156,7 @@ func (s *session) keepsItsRights() error {
 }
 
 // unbound takes the flows of the portals that were never executed.
-func (s *session) unbound() (flows []*enforce.Flow) {
+func (s *session) unbound() (flows []enforce.Admitted) {
 	for _, name := range slices.Sorted(maps.Keys(s.bound)) {
 		flows = append(flows, s.bound[name].flow)
 	}
@@ -166,12 +166,12 @@ func (s *session) unbound() (flows []*enforce.Flow) {
 
 // pass sends a message that holds no statement, only names.
 func (s *session) pass(m message, c *call) error {
-	err := s.scan(s.flow, m.body())
+	err := s.flow.ScanText(m.body())
 	if err == nil {
 		err = s.flow.Send(len(m))
 	}
 	if err != nil {
-		c.finish(err)
+		c.drop(err)
 		return err
 	}
 	return s.forward(m, c)
@@ -180,14 +180,11 @@ func (s *session) pass(m message, c *call) error {
 // forward sends a message that has been judged and counted.
 func (s *session) forward(m message, c *call) error {
 	if err := s.await(func() bool { return len(s.ledger.calls) < MaxPending }); err != nil {
-		c.finish(err)
+		c.drop(err)
 		return err
 	}
 	if !s.ledger.add(c) {
-		for _, f := range c.flows {
-			f.Refund()
-		}
-		c.finish(errors.New("an earlier message had failed"))
+		c.drop(errors.New("an earlier message had failed"))
 		return nil
 	}
 	if _, err := s.server.w.Write(m); err != nil || !c.mayCopy {
@@ -246,7 +243,7 @@ func (s *session) copyIn(c *call) error {
 	}
 }
 
-func (s *session) copyMessage(c *call, f *enforce.Flow, rows *scan.Stream, m message) (more bool, err error) {
+func (s *session) copyMessage(c *call, f enforce.Admitted, rows *scan.Stream, m message) (more bool, err error) {
 	switch m.kind() {
 	case 'S', 'H':
 		return true, nil // as the server would
@@ -269,13 +266,6 @@ func (s *session) copyMessage(c *call, f *enforce.Flow, rows *scan.Stream, m mes
 	return m.kind() == 'd', err
 }
 
-func (s *session) scan(f *enforce.Flow, body []byte) error {
-	if len(body) < scan.MinHeld {
-		return nil
-	}
-	return f.Scan(func(scanner *scan.Scanner) error { return scanner.Whole(body, nil, f.Watch(nil)) })
-}
-
 // cancel answers a guest's cancel request.
 func (s *session) cancel() {
 	if f := s.held.Load(); f != nil {
@@ -291,6 +281,14 @@ func (s *session) cancelQuery() {
 	ctx, cancel := context.WithTimeout(context.Background(), lastWords)
 	defer cancel()
 	_ = s.server.cancel(ctx)
+}
+
+// drop logs and refunds the statements of a call that is not sent.
+func (c *call) drop(why error) {
+	for _, f := range c.flows {
+		f.Refund()
+	}
+	c.finish(why)
 }
 
 // finish logs the statements that end with a call.

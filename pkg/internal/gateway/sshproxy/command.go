@@ -29,7 +29,7 @@ type command struct {
 	guest                  ssh.Channel
 	service, path, version string
 	holding                *broker.Holding
-	flow                   *enforce.Flow
+	flow                   enforce.Admitted
 	// pushed is the second flow of a push, or over once the forge has ended the command.
 	pushed atomic.Pointer[push]
 }
@@ -42,63 +42,57 @@ func (c *command) run(ctx context.Context) (status uint32, complaint string) {
 	if c.service == "receive-pack" {
 		facts.Operation, facts.Pending = git.Push, true
 	}
-	var err error
-	if c.flow, err = c.admit(ctx, facts, []byte(c.path)); err == nil {
-		err = c.carry(facts)
+	f, err := c.sandbox.Open(ctx, c.query(facts), c.record(facts))
+	if err == nil {
+		err = f.Protect(func() (err error) {
+			if c.flow, err = c.admit(f, []byte(c.path)); err != nil {
+				return err
+			}
+			return c.carry(facts)
+		})
 	}
 	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
 		status, err = uint32(exit.ExitStatus()), nil
 	}
-	if refused := c.flow.Close(err); refused != nil {
-		return 1, wording(refused, c.flow.ID())
+	if refused := f.Close(err); refused != nil {
+		return 1, wording(refused, f.ID())
 	} else if err != nil {
 		return 1, ""
 	}
 	return status, ""
 }
 
-// admit judges one step, and scans the first words of it. Its flow is never nil.
-func (c *command) admit(ctx context.Context, facts *git.Facts, words []byte) (*enforce.Flow, error) {
+// record begins the record of one step.
+func (c *command) record(facts *git.Facts) api.Event {
 	ev := c.event
 	ev.Method, ev.Path = facts.Operation, facts.Repo
 	for _, ref := range facts.Refs[:min(len(facts.Refs), 32)] {
 		ev.Args = append(ev.Args, c.sandbox.Scanner().Mask(ref))
 	}
-	f, err := c.sandbox.Open(ctx, c.query(facts), ev)
-	if err != nil {
-		return f, err
-	}
-	holdings := f.View().Wallet.Holdings("ssh", ev.DstHost)
+	return ev
+}
+
+// admit finds the key for one step, and scans the first words of it.
+func (c *command) admit(f *enforce.Flow, words []byte) (enforce.Admitted, error) {
+	holdings := f.View().Wallet.Holdings("ssh", c.event.DstHost)
 	i := slices.IndexFunc(holdings, func(h *broker.Holding) bool { return h.Credential.(*broker.SSH).User == c.user })
 	if i < 0 {
-		return f, refusal.New(api.ReasonForeignCredential, "no ssh credential of this sandbox is for that user of this host")
+		return enforce.Admitted{}, refusal.New(api.ReasonForeignCredential, "no ssh credential of this sandbox is for that user of this host")
 	}
 	c.holding = holdings[i]
-	if err = f.Use(c.holding.Name()); err == nil {
-		err = f.Scan(func(s *scan.Scanner) error { return s.Whole(words, nil, f.Watch(nil)) })
-	}
-	if err == nil {
-		err = f.Commit()
-	}
-	if err == nil {
-		err = f.Send(len(words))
-	}
-	return f, err
+	return f.Admit([]string{c.holding.Name()}, func() error { return f.ScanText(words) })
 }
 
 func (c *command) carry(facts *git.Facts) error {
 	f, host := c.flow, c.event.DstHost
-	raw, err := c.dialer.Dial(f.Context(), "tcp", host, c.event.DstPort, f.View().Rules.Upstream(host))
+	raw, err := f.Dial(f.Context(), "tcp")
 	if err != nil {
-		f.Refund()
 		return err
 	}
-	hangUp := func() { _ = raw.Close() }
-	defer hangUp()
-	f.OnEnd(hangUp)
-	defer context.AfterFunc(f.Context(), hangUp)()
-
 	forge, err := login(f.Context(), raw, host, c.holding)
+	if err == nil {
+		err = f.Send(len(c.path))
+	}
 	if err != nil {
 		f.Refund()
 		return err
@@ -118,15 +112,14 @@ func (c *command) carry(facts *git.Facts) error {
 		return refusal.New(api.ReasonUpstream, "%s would not run git-%s", host, c.service)
 	}
 
-	answered := make(chan struct{}, 2)
-	for to, from := range map[io.Writer]io.Reader{c.guest: stdout, c.guest.Stderr(): stderr} {
-		go func() {
-			_, _ = io.Copy(counted{to, f.Received}, c.sandbox.Scrubber().Reader(from, f.Scrubbed))
-			answered <- struct{}{}
-		}()
+	answer := func(to io.Writer, from io.Reader) <-chan error {
+		return f.Go(func() error {
+			_, err := io.Copy(counted{to, f.Received}, c.sandbox.Scrubber().Reader(from, f.Scrubbed))
+			return err
+		})
 	}
-	go func() {
-		var err error
+	output, messages := answer(c.guest, stdout), answer(c.guest.Stderr(), stderr)
+	f.Go(func() (err error) {
 		if facts.Operation == git.Push {
 			err = c.push(*facts, stdin)
 		} else {
@@ -135,9 +128,10 @@ func (c *command) carry(facts *git.Facts) error {
 		if _ = stdin.Close(); err != nil && !errors.Is(err, io.EOF) {
 			f.End(err)
 		}
-	}()
-	<-answered
-	<-answered
+		return nil
+	})
+	<-output
+	<-messages
 	err = session.Wait()
 	if p := c.pushed.Swap(over); p != nil {
 		return p.finish(c, err)
@@ -146,7 +140,7 @@ func (c *command) carry(facts *git.Facts) error {
 }
 
 // converse passes on a dialogue, in which nothing can be kept back for later.
-func (c *command) converse(f *enforce.Flow, forge io.Writer) error {
+func (c *command) converse(f enforce.Admitted, forge io.Writer) error {
 	stream := c.sandbox.Scanner().Stream(f.Watch(nil))
 	_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
 		if err := f.Scan(func(*scan.Scanner) error { return stream.Message(p) }); err != nil {
@@ -174,9 +168,10 @@ type push struct {
 const drainTime = 15 * time.Second
 
 // drain throws the rest of the pack away, since git reads a report only after sending that.
-func (p *push) drain(guest io.Reader) {
-	_, _ = io.Copy(io.Discard, guest)
-	close(p.drained)
+func (p *push) drain(guest io.Reader) error {
+	defer close(p.drained)
+	_, err := io.Copy(io.Discard, guest)
+	return err
 }
 
 func (c *command) push(facts git.Facts, forge io.Writer) error {
@@ -191,15 +186,23 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 		return err
 	}
 	p := &push{facts: facts, commands: commands, drained: make(chan struct{})}
-	p.flow, p.refused = c.admit(c.flow.Context(), &p.facts, commands.Raw)
+	var f enforce.Admitted
+	if p.flow, p.refused = c.flow.OpenChild(c.query(&p.facts), c.record(&p.facts)); p.refused == nil {
+		f, p.refused = c.admit(p.flow, commands.Raw)
+	}
+	if p.refused == nil {
+		p.refused = f.Send(len(commands.Raw))
+	}
 	if !c.pushed.CompareAndSwap(nil, p) {
-		p.flow.Refund()
+		if p.refused == nil {
+			f.Refund()
+		}
 		p.flow.Close(cmp.Or(p.refused, io.ErrClosedPipe))
 		return nil
 	}
 	if p.refused != nil {
 		_, _ = io.WriteString(forge, "0000")
-		go p.drain(c.guest)
+		c.flow.Go(func() error { return p.drain(c.guest) })
 		return nil
 	}
 	p.flow.OnEnd(func() { c.flow.End(p.flow.Err()) })
@@ -207,14 +210,14 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 		return err
 	}
 	if len(facts.Deletes) == len(facts.Refs) {
-		return c.converse(p.flow, forge)
+		return c.converse(f, forge)
 	}
 	pack := p.flow.Guard(c.guest, http.Header{}, p.flow.Watch(nil))
-	_, err = io.Copy(counted{forge, p.flow.Send}, pack)
+	_, err = io.Copy(counted{forge, f.Send}, pack)
 	if _ = pack.Close(); refusal.As(err) != nil {
 		p.cut.Store(true)
 		p.flow.End(err) // hangs up, before the forge can report on half a pack
-		go p.drain(c.guest)
+		c.flow.Go(func() error { return p.drain(c.guest) })
 	}
 	return err
 }

@@ -17,9 +17,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
@@ -35,24 +33,17 @@ const (
 
 var errOnlyGit = refusal.New(api.ReasonProtocol, "only git's fetch and push are carried over SSH")
 
-// Server serves guests' connections. It is safe for concurrent use.
-type Server struct{ dialer *dial.Dialer }
-
-// New returns a server that reaches forges through dialer.
-func New(dialer *dial.Dialer) *Server { return &Server{dialer} }
-
 // conn is one connection from a guest.
 type conn struct {
-	*Server
 	sandbox *enforce.Sandbox
 	event   api.Event
 	user    string
 }
 
 // Serve serves one connection, which ev describes, and logs what it is asked for.
-func (srv *Server) Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox, ev api.Event) {
+func Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox, ev api.Event) {
 	ev.Kind = api.KindSSH
-	c := &conn{Server: srv, sandbox: sb, event: ev}
+	c := &conn{sandbox: sb, event: ev}
 	config, refused := c.config()
 	if refused != nil {
 		_, _ = fmt.Fprintf(raw, "%s\r\n", c.refuse(refused)) // RFC 4253 lets text come before the version
@@ -73,19 +64,20 @@ func (srv *Server) Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox,
 	defer sessions.Wait()
 	defer cancel()
 	go ssh.DiscardRequests(requests)
-	room := make(chan struct{}, MaxSessions)
+	running := make(chan struct{}, MaxSessions)
 	for asked := range channels {
 		switch {
 		case asked.ChannelType() != "session":
 			_ = asked.Reject(ssh.Prohibited, c.refuse(errOnlyGit))
-		case len(room) == MaxSessions:
+		case len(running) == MaxSessions:
 			_ = asked.Reject(ssh.ResourceShortage, c.refuse(refusal.New(api.ReasonLimit, "the connection has %d sessions, which is the limit", MaxSessions)))
 		default:
 			if channel, requests, err := asked.Accept(); err == nil {
-				room <- struct{}{}
-				sessions.Go(func() {
-					c.session(ctx, channel, requests)
-					<-room
+				running <- struct{}{}
+				sb.Go(&sessions, func() { c.session(ctx, channel, requests) }, func(fault error) {
+					if <-running; fault != nil {
+						c.refuse(enforce.ErrFault)
+					}
 				})
 			}
 		}
@@ -115,11 +107,7 @@ func (c *conn) query(facts *git.Facts) *policy.Query {
 
 // refuse logs what got no flow of its own, and words it for the client.
 func (c *conn) refuse(refused *refusal.Error) string {
-	ev := c.event
-	ev.ID = flowid.New()
-	refused.Describe(&ev)
-	c.sandbox.Log(&ev)
-	return wording(refused, ev.ID)
+	return wording(refused, c.sandbox.Refuse(c.event, refused))
 }
 
 func wording(refused *refusal.Error, id string) string {

@@ -1,12 +1,14 @@
 package tunnel
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/wire/packet"
 )
 
@@ -43,7 +45,7 @@ func (r *Relay) JudgePacket(raw []byte) (relayed bool, refused *api.Event, reply
 			return true, nil, nil // it was queued before the flow had a socket
 		}
 		if serve := (guest{sb, r}).judgeUDP(ev); serve != nil {
-			err := r.start(p, serve)
+			err := r.start(sb, p, serve)
 			if err == nil {
 				return true, nil, nil
 			}
@@ -55,7 +57,7 @@ func (r *Relay) JudgePacket(raw []byte) (relayed bool, refused *api.Event, reply
 
 // start gives a flow its socket and a goroutine. If serve fails, the flow ends
 // as a refused datagram does.
-func (r *Relay) start(p packet.Head, serve func(net.Conn) error) error {
+func (r *Relay) start(sb *enforce.Sandbox, p packet.Head, serve func(net.Conn) error) error {
 	socket, err := r.bridge.UDPFlow(p.Src, p.Dst)
 	if err != nil {
 		return err
@@ -67,13 +69,13 @@ func (r *Relay) start(p packet.Head, serve func(net.Conn) error) error {
 	}
 	flow, refusal := [2]netip.AddrPort{p.Src, p.Dst}, p.Refusal()
 	r.relayed.Store(flow, nil)
-	go func() {
-		err := serve(conn)
+	var ended error
+	sb.Go(nil, func() { ended = serve(conn) }, func(fault error) {
 		_ = conn.Close()
 		r.relayed.Delete(flow)
-		if err != nil {
+		if cmp.Or(fault, ended) != nil {
 			_ = r.bridge.SendPacket(p.Src.Addr(), refusal) // if it is lost, the guest waits for its own timeout
 		}
-	}()
+	})
 	return nil
 }

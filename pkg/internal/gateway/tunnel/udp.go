@@ -4,7 +4,6 @@
 package tunnel
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -16,7 +15,6 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/names"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -36,7 +34,6 @@ const (
 // Relay serves all the guests of a bridge.
 type Relay struct {
 	sandboxes *enforce.Registry
-	dialer    *dial.Dialer
 	bridge    Bridge
 	// relayed has the source and destination of each flow that has a socket.
 	relayed sync.Map
@@ -49,8 +46,8 @@ type Relay struct {
 }
 
 // New returns a relay. Give it to the bridge's Watch.
-func New(sandboxes *enforce.Registry, dialer *dial.Dialer, bridge Bridge) *Relay {
-	r := &Relay{sandboxes: sandboxes, dialer: dialer, bridge: bridge, flows: map[*enforce.Sandbox]int{}}
+func New(sandboxes *enforce.Registry, bridge Bridge) *Relay {
+	r := &Relay{sandboxes: sandboxes, bridge: bridge, flows: map[*enforce.Sandbox]int{}}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
 	return r
 }
@@ -107,10 +104,7 @@ func (g guest) serve(near net.Conn, q *policy.Query, record api.Event) error {
 		err = refusal.New(api.ReasonLimit, "the sandbox has %d UDP flows, which is the limit", MaxFlows)
 	}
 	if err == nil {
-		err = f.Commit()
-	}
-	if err == nil {
-		err = g.relay.carry(f, near, q)
+		err = f.Protect(func() error { return carry(f, near, q) })
 	}
 	if refused := f.Close(err); refused != nil {
 		return refused
@@ -140,27 +134,30 @@ func (r *Relay) leave(sb *enforce.Sandbox) {
 }
 
 // carry dials, and copies datagrams both ways until the flow ends.
-func (r *Relay) carry(f *enforce.Flow, near net.Conn, q *policy.Query) error {
-	far, err := r.dialer.Dial(f.Context(), "udp", q.Host, q.Port, f.View().Rules.Upstream(q.Host))
+func carry(judged *enforce.Flow, near net.Conn, q *policy.Query) error {
+	f, err := judged.Admit(nil, nil)
 	if err != nil {
-		f.Refund()
+		return err
+	}
+	far, err := f.Dial(f.Context(), "udp")
+	if err != nil {
 		return err
 	}
 	f.Note(func(ev *api.Event) { ev.Uninspected = true })
 	hangUp := func() { _, _ = far.Close(), near.Close() }
 	f.OnEnd(hangUp)
-	defer context.AfterFunc(f.Context(), hangUp)()
 	idle := time.AfterFunc(IdleTimeout, hangUp)
 	defer idle.Stop()
 
-	ended := make(chan error, 2)
-	go func() {
-		ended <- pass(far, near, guestMTU, func(n int) error { idle.Reset(IdleTimeout); return f.Send(n) })
-	}()
-	go func() { ended <- pass(near, far, maxDatagram, f.Received) }()
-	err = <-ended
+	out := f.Go(func() error {
+		defer hangUp()
+		return pass(far, near, guestMTU, func(n int) error { idle.Reset(IdleTimeout); return f.Send(n) })
+	})
+	err = pass(near, far, maxDatagram, f.Received)
 	hangUp()
-	err = cmp.Or(err, <-ended)
+	if sendErr := <-out; errors.Is(err, net.ErrClosed) {
+		err = sendErr
+	}
 	switch {
 	case f.Err() != nil:
 		return f.Err()

@@ -78,6 +78,7 @@ func (g *gate) fill() {
 	}
 	g.buf = g.buf[:len(g.buf)+n]
 	if n > 0 {
+		g.x.Scanner = g.x.latest()
 		g.x.received += int64(n)
 		g.stage.write(space[:n])
 	}
@@ -128,6 +129,7 @@ func (s *Scanner) Stream(w Watch) *Stream { return &Stream{scanner: s, watch: w}
 // Message scans a whole message. Of a secret that is spread over several, it
 // reports the message that completes it.
 func (s *Stream) Message(b []byte) error {
+	s.scanner = s.scanner.latest()
 	x := s.scanner.begin(s.watch, "message")
 	defer x.end()
 	x.reported, x.received, s.text.x = s.reported, int64(len(b)), x

@@ -21,6 +21,8 @@ type arrival struct {
 	buf *[chunkSize]byte
 	n   int
 	err error
+	// fault is what the read panicked with.
+	fault any
 }
 
 // await reads ahead, and reports whether that was done before the deadline.
@@ -29,13 +31,19 @@ func (f *inflow) await(deadline <-chan time.Time) bool {
 		done := make(chan arrival, 1)
 		f.pending = done
 		go func() {
-			buf := buffers.Get().(*[chunkSize]byte)
-			n, err := f.r.Read(buf[:])
-			done <- arrival{buf, n, err}
+			a := arrival{buf: buffers.Get().(*[chunkSize]byte)}
+			defer func() {
+				a.fault = recover()
+				done <- a
+			}()
+			a.n, a.err = f.r.Read(a.buf[:])
 		}()
 	}
 	select {
 	case a := <-f.pending:
+		if a.fault != nil {
+			panic(a.fault) // on the goroutine that would have made the read, whose owner recovers
+		}
 		f.ahead, f.err, f.pending = append(f.ahead, a.buf[:a.n]...), a.err, nil
 		buffers.Put(a.buf)
 		return true

@@ -57,6 +57,10 @@ type Watch struct {
 
 // Scanner looks for a set of detectors and held secrets. It is immutable.
 type Scanner struct {
+	// Latest, if set before first use, returns the scanner that has taken this
+	// one's place. A Guard and a Stream move on to it with their next piece.
+	Latest func() *Scanner
+
 	detectors *Detectors
 	held      needles
 	sieve     sieve
@@ -79,6 +83,13 @@ func (ds *Detectors) Scanner(held []Held) *Scanner {
 		s.folded = append(s.folded, &needle{pair: pair, text: appendFolded(nil, string(h.Secret))})
 	}
 	return s
+}
+
+func (s *Scanner) latest() *Scanner {
+	if s.Latest == nil {
+		return s
+	}
+	return s.Latest()
 }
 
 // Head scans a request's path, query and headers.

@@ -123,6 +123,7 @@ func (p *plain) filter(b []byte, last bool) ([]byte, error) {
 		p.joined = append(append(p.joined[:0], p.tail...), b...)
 		b = p.joined
 	}
+	p.s = p.s.latest()
 	clean := p.s.scrub(b, !last, p.hit)
 	out := b[min(p.sent, clean):clean]
 	p.tail, p.sent = append(p.tail[:0], b[clean:]...), max(0, p.sent-clean)
@@ -200,6 +201,7 @@ func (f *framed) unpack() error {
 	if len(f.message) > frameHeader && f.read(bytes.NewReader(f.message[frameHeader:]), &content) != nil {
 		return errMessage
 	}
+	f.s = f.s.latest()
 	if !f.s.holds(content.b) {
 		f.out = append(f.out, f.message...)
 		return nil

@@ -21,6 +21,10 @@ type Pair struct {
 // Scrubber replaces real secrets by their stand-ins. It is immutable. Its
 // methods call hit, unless it is nil, with the name of each that they replace.
 type Scrubber struct {
+	// Latest, if set before first use, returns the scrubber that has taken this
+	// one's place. A stream that is being scrubbed moves on to it with its next piece.
+	Latest func() *Scrubber
+
 	needles needles
 	sieve   sieve
 }
@@ -42,6 +46,15 @@ func NewScrubber(pairs []Pair) *Scrubber {
 }
 
 func (s *Scrubber) idle() bool { return s == nil || s.needles.byGram == nil }
+
+func (s *Scrubber) latest() *Scrubber {
+	if s.Latest != nil {
+		if next := s.Latest(); !next.idle() {
+			return next
+		}
+	}
+	return s
+}
 
 // Header scrubs the values of headers or trailers.
 func (s *Scrubber) Header(h http.Header, hit func(name string)) {
