@@ -15,8 +15,28 @@ import (
 )
 
 // Flows calls each for the records of the flow log that q asks for, oldest
-// first. record is the event as it stands in the log, with its hash.
+// first. record is the event as it stands in the log, with its hash. A query
+// that follows the log goes on through an upgrade, and ends when the daemon stops.
 func (c *Client) Flows(ctx context.Context, q api.FlowQuery, each func(ev api.Event, record []byte) error) error {
+	resp, err := c.openFlows(ctx, q)
+	for err == nil {
+		var refused error
+		broken := c.readFlows(resp, func(ev api.Event, record []byte) error {
+			q.After, q.Last = ev.Seq, 0
+			refused = each(ev, record)
+			return refused
+		})
+		if !q.Follow || refused != nil || c.reconnect < 0 || pause(ctx, lastPause) != nil {
+			return broken
+		}
+		if resp, err = c.openFlows(ctx, q); unreachable(err) || interrupted(err) {
+			return broken
+		}
+	}
+	return err
+}
+
+func (c *Client) openFlows(ctx context.Context, q api.FlowQuery) (*http.Response, error) {
 	query := url.Values{"sandbox": q.Sandboxes, "kind": q.Kinds, "verdict": q.Verdicts, "reason": q.Reasons, "rule": q.Rules, "host": q.Hosts}
 	query.Set("severity", q.Severity)
 	query.Set("id", q.ID)
@@ -26,10 +46,10 @@ func (c *Client) Flows(ctx context.Context, q api.FlowQuery, each func(ev api.Ev
 	if !q.Since.IsZero() {
 		query.Set("since", q.Since.Format(time.RFC3339Nano))
 	}
-	resp, err := c.send(ctx, http.MethodGet, route("flows")+"?"+query.Encode(), nil, nil)
-	if err != nil {
-		return err
-	}
+	return c.send(ctx, http.MethodGet, route("flows")+"?"+query.Encode(), nil, nil)
+}
+
+func (c *Client) readFlows(resp *http.Response, each func(ev api.Event, record []byte) error) (err error) {
 	defer resp.Body.Close()
 	for records := json.NewDecoder(resp.Body); ; {
 		var (

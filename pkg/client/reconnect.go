@@ -57,7 +57,7 @@ func predates(err error, field string) bool {
 // Unless it is nil, lost is called before each pause.
 func persist(ctx context.Context, patience time.Duration, expected bool, lost func(), try func() error) error {
 	var deadline time.Time
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+	for wait := firstPause; ; wait = min(2*wait, lastPause) {
 		began := time.Now()
 		err := try()
 		switch {
@@ -72,14 +72,21 @@ func persist(ctx context.Context, patience time.Duration, expected bool, lost fu
 		if expected = true; lost != nil {
 			lost()
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := pause(ctx, wait); err != nil {
+			return err
 		}
 		if time.Now().After(deadline) {
 			return fmt.Errorf("lost the daemon, and it was not back within %v: %s", patience, err.Error())
 		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 }
 
