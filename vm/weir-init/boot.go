@@ -113,7 +113,7 @@ func mountRoot(root string) error {
 	if err := mountAt(root, "overlay", "overlay", unix.MS_NOSUID|unix.MS_NODEV, layers); err != nil {
 		return err
 	}
-	return furnish(root)
+	return mountSystemDirs(root)
 }
 
 func mountDisk(root, device string, mount api.BootMount) error {

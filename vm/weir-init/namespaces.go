@@ -91,7 +91,7 @@ func buildRoot(plan *api.GuestRoot) (string, error) {
 	if err := attachAll(root, plan.Layers[:image]); err != nil {
 		return "", err
 	}
-	if err := furnish(root); err != nil {
+	if err := mountSystemDirs(root); err != nil {
 		return "", err
 	}
 	return root, attachAll(root, plan.Layers[image:])

@@ -37,8 +37,8 @@ var (
 	}
 )
 
-// furnish gives a root that is about to be entered its /proc, /sys, /dev and /tmp.
-func furnish(root string) error {
+// mountSystemDirs gives a root that is about to be entered its /proc, /sys, /dev and /tmp.
+func mountSystemDirs(root string) error {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
 	for _, m := range []struct {

@@ -60,7 +60,7 @@ func (s *session) start(g *guest, req *api.GuestCommand) {
 	}
 	s.command = c
 	s.changed.Broadcast()
-	go c.attend(s)
+	go c.relay(s)
 	if s.ended != nil {
 		c.hangUp()
 	}

@@ -27,8 +27,8 @@ const (
 // groupSignals go to a command's whole process group, as from a terminal.
 var groupSignals = []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGKILL, unix.SIGSTOP, unix.SIGTSTP, unix.SIGCONT}
 
-// attend carries a command's streams to and from its session, until it ends.
-func (c *command) attend(out *session) {
+// relay carries a command's streams to and from its session, until it ends.
+func (c *command) relay(out *session) {
 	go c.feed(out)
 	var pumps sync.WaitGroup
 	pumps.Go(func() { c.pump(c.stdout, api.FrameStdout, out) })

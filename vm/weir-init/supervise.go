@@ -106,10 +106,10 @@ func describe(name string, n *notification, memory io.ReaderAt) []string {
 		return []string{strconv.FormatUint(uint64(n.number), 10)}
 	}
 	var args []string
-	room := maxArgBytes
+	left := maxArgBytes
 	text := func(address uint64) {
-		s := readString(memory, address, room)
-		args, room = append(args, s), max(room-len(s), 0)
+		s := readString(memory, address, left)
+		args, left = append(args, s), max(left-len(s), 0)
 	}
 	for i, shape := range shapes[name] {
 		switch arg := n.args[i]; shape {
@@ -128,7 +128,7 @@ func describe(name string, n *notification, memory io.ReaderAt) []string {
 				if size, _ := memory.ReadAt(pointer, int64(arg)); size < 8 || binary.NativeEndian.Uint64(pointer) == 0 {
 					break
 				}
-				if len(args) == maxArgs || room == 0 {
+				if len(args) == maxArgs || left == 0 {
 					return append(args, cut)
 				}
 				text(binary.NativeEndian.Uint64(pointer))

@@ -61,7 +61,7 @@ func (f *file) fill(records []record) (left []record, err error) {
 	if named, err := os.Stat(f.path); err != nil || !os.SameFile(info, named) {
 		return records, nil // another Weir rotated it meanwhile
 	}
-	size, err := mend(out, info.Size())
+	size, err := trimTornLine(out, info.Size())
 	if err != nil {
 		return nil, err
 	}
@@ -83,8 +83,8 @@ func (f *file) fill(records []record) (left []record, err error) {
 	return records, f.rotate()
 }
 
-// mend cuts off a line that a crash left torn. The spool still has its record.
-func mend(f *os.File, size int64) (int64, error) {
+// trimTornLine cuts off a line that a crash left torn. The spool still has its record.
+func trimTornLine(f *os.File, size int64) (int64, error) {
 	for _, window := range []int64{1, maxBatchBytes} {
 		tail := make([]byte, min(window, size))
 		if _, err := f.ReadAt(tail, size-int64(len(tail))); err != nil || size == 0 {

@@ -132,7 +132,7 @@ func (s *sink) run(ctx context.Context) {
 			group, ctx := errgroup.WithContext(ctx)
 			group.Go(func() error { return s.feed(ctx, spool) })
 			group.Go(func() error { return s.deliver(ctx, spool) })
-			group.Go(func() error { return s.tend(ctx, spool) })
+			group.Go(func() error { return s.checkpoint(ctx, spool) })
 			err = errors.Join(group.Wait(), spool.close())
 			s.spool.Store(nil)
 		} else if err = s.open(); err == nil {
@@ -170,8 +170,8 @@ func (s *sink) feed(ctx context.Context, spool *spool) error {
 	})
 }
 
-// tend saves the spool's progress, and reports each gap once it has closed.
-func (s *sink) tend(ctx context.Context, spool *spool) error {
+// checkpoint saves the spool's progress, and reports each gap once it has closed.
+func (s *sink) checkpoint(ctx context.Context, spool *spool) error {
 	for sleep(ctx, saveEvery) {
 		for sandbox, g := range spool.closedGaps() {
 			s.report("gap", sandbox, g.Count, fmt.Sprintf("had no room for %d events with seq from %d to %d", g.Count, g.First, g.Last))

@@ -26,7 +26,7 @@ const (
 // "SEQ SANDBOX RECORD", and a file that says how far things have come.
 //
 // A sandbox may hold as much of it as is still free. So a lone flood stops at
-// half, two at a third each, and a quiet sandbox always finds room.
+// half, two at a third each, and a quiet sandbox always finds space.
 type spool struct {
 	dir  string
 	size int64
@@ -152,7 +152,7 @@ func (s *spool) account(b *batch, sign int64) {
 // crowded reports whether a sandbox has used up its share of a spool of the given size.
 func (s *spool) crowded(sandbox string, size int64) bool { return s.held[sandbox] >= size-s.total }
 
-// nearlyFull is true while there is still room to log the refusals that follow from it.
+// nearlyFull is true while there is still space to log the refusals that follow from it.
 func (s *spool) nearlyFull(sandbox string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -160,7 +160,7 @@ func (s *spool) nearlyFull(sandbox string) bool {
 }
 
 // add takes the next record of the log; a nil line only notes that it was seen.
-// A report of a gap is taken even when there is no room.
+// A report of a gap is taken even when there is no space.
 func (s *spool) add(seq uint64, sandbox string, line []byte, report bool) (dropped bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -197,7 +197,7 @@ func (s *spool) drop(sandbox string, count int, first, last uint64) {
 	s.state.Dropped[sandbox] = g
 }
 
-// closedGaps takes out the gaps of the sandboxes that have ample room again.
+// closedGaps takes out the gaps of the sandboxes that have ample space again.
 func (s *spool) closedGaps() map[string]gap {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -19,8 +19,8 @@ import (
 
 func init() { register(groupSandboxes, newCp) }
 
-// maxRemarks bounds what is kept of a built-in command's standard error.
-const maxRemarks = 4 << 10
+// maxStderr bounds what is kept of a built-in command's standard error.
+const maxStderr = 4 << 10
 
 // copier is one `weir cp`.
 type copier struct {
@@ -140,18 +140,18 @@ func (c *copier) get(ctx context.Context, from, to string) error {
 }
 
 func (c *copier) run(ctx context.Context, streams client.Streams, args ...string) error {
-	remarks, err := runBuiltin(ctx, c.client, c.id, api.GuestCommand{Args: args, User: c.user}, streams)
-	for line := range strings.Lines(remarks) {
+	stderr, err := runBuiltin(ctx, c.client, c.id, api.GuestCommand{Args: args, User: c.user}, streams)
+	for line := range strings.Lines(stderr) {
 		c.warn("%s", strings.TrimSpace(line))
 	}
 	return err
 }
 
-// runBuiltin runs one of weir-init's own commands, and returns its remarks. If
-// it fails, they are the error.
+// runBuiltin runs one of weir-init's own commands, and returns its standard error. If
+// it fails, that is the error.
 func runBuiltin(ctx context.Context, c *client.Client, id string, cmd api.GuestCommand, streams client.Streams) (string, error) {
-	remarks := &headBuffer{limit: maxRemarks}
-	streams.Stderr = remarks
+	stderr := &headBuffer{limit: maxStderr}
+	streams.Stderr = stderr
 	p, err := c.Exec(ctx, id, cmd, streams)
 	if err != nil {
 		return "", err
@@ -163,10 +163,10 @@ func runBuiltin(ctx context.Context, c *client.Client, id string, cmd api.GuestC
 	case exit.OOM:
 		return "", errors.New("the sandbox ran out of memory, which its scratch space counts against")
 	case exit.Code != 0:
-		why := strings.TrimSpace(strings.ReplaceAll(string(remarks.data), "weir-init: ", ""))
+		why := strings.TrimSpace(strings.ReplaceAll(string(stderr.data), "weir-init: ", ""))
 		return "", fmt.Errorf("in the sandbox: %s", printable(cmp.Or(why, fmt.Sprint("exit status ", exit.Code))))
 	}
-	return string(remarks.data), nil
+	return string(stderr.data), nil
 }
 
 // headBuffer keeps the first bytes that are written to it.

@@ -63,7 +63,7 @@ func openFleet(cmd *cobra.Command) (*fleet.Fleet, error) {
 }
 
 // fleetOrder makes a command that stores an order, and waits for the nodes to enforce it.
-func fleetOrder(use, short string, give func(f *fleet.Fleet, ctx context.Context, actor, subject string) (fleet.Order, error)) *cobra.Command {
+func fleetOrder(use, short string, give func(f *fleet.Fleet, ctx context.Context, actor, target string) (fleet.Order, error)) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: arguments(strings.Fields(use)[1:]...),
 		Long: short + ".\nIt returns when every live node has enforced that. It fails, and names them, if some have not.",

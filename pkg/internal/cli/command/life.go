@@ -31,9 +31,9 @@ With 0 it lives until it is removed.`,
 			return durationFlag(&e.By).Set(args[1])
 		},
 		RunE: withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			box, err := c.Extend(cmd.Context(), args[0], e)
+			sb, err := c.Extend(cmd.Context(), args[0], e)
 			if err == nil {
-				fmt.Fprintf(cmd.ErrOrStderr(), "%s expires %s\n", box.ID, until(box.Expires))
+				fmt.Fprintf(cmd.ErrOrStderr(), "%s expires %s\n", sb.ID, until(sb.Expires))
 			}
 			return err
 		}),
@@ -100,9 +100,9 @@ func newFork() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "fork ID", Short: "Start a copy of a sandbox, and print its id", Args: arguments("ID"),
 		RunE: withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			box, err := c.Fork(cmd.Context(), args[0], spec)
+			sb, err := c.Fork(cmd.Context(), args[0], spec)
 			if err == nil {
-				fmt.Fprintln(cmd.OutOrStdout(), box.ID)
+				fmt.Fprintln(cmd.OutOrStdout(), sb.ID)
 			}
 			return err
 		}),

@@ -127,8 +127,8 @@ func newGrant() *cobra.Command {
 				if len(args) == 0 {
 					return c.Grants(cmd.Context())
 				}
-				box, err := c.Sandbox(cmd.Context(), args[0])
-				return box.Grants, err
+				sb, err := c.Sandbox(cmd.Context(), args[0])
+				return sb.Grants, err
 			},
 			[]string{"ID", "SANDBOX", "ALLOWS", "USED", "EXPIRES", "BY"},
 			func(g api.Grant) []string {
@@ -144,15 +144,15 @@ type sandboxBudget struct {
 
 func newBudget() *cobra.Command {
 	fetch := func(cmd *cobra.Command, c *client.Client, args []string) (list []sandboxBudget, err error) {
-		boxes := make([]api.Sandbox, 1)
+		sandboxes := make([]api.Sandbox, 1)
 		if len(args) == 0 {
-			boxes, err = c.Sandboxes(cmd.Context())
+			sandboxes, err = c.Sandboxes(cmd.Context())
 		} else {
-			boxes[0], err = c.Sandbox(cmd.Context(), args[0])
+			sandboxes[0], err = c.Sandbox(cmd.Context(), args[0])
 		}
-		for _, box := range boxes {
-			for _, b := range box.Budgets {
-				list = append(list, sandboxBudget{b, box.ID})
+		for _, sb := range sandboxes {
+			for _, b := range sb.Budgets {
+				list = append(list, sandboxBudget{b, sb.ID})
 			}
 		}
 		return list, err

@@ -105,7 +105,7 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 	if err != nil {
 		return nil, err
 	}
-	subject := &policy.Sandbox{Labels: f.labels, Tags: map[string]string{}}
+	sandbox := &policy.Sandbox{Labels: f.labels, Tags: map[string]string{}}
 	f.sample.Request, f.sample.Header = text, http.Header{}
 	for _, header := range f.headers {
 		name, value, ok := strings.Cut(header, ":")
@@ -119,7 +119,7 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 		if !ok {
 			return nil, usagef("write a tag as K=V")
 		}
-		subject.Tags[key] = value
+		sandbox.Tags[key] = value
 	}
 	if path, ok := strings.CutPrefix(f.sample.Body, "@"); ok {
 		body, err := hclfile.ReadLimited(path)
@@ -132,7 +132,7 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 	if err != nil {
 		return nil, usageError{err}
 	}
-	return explainQuery(p, subject, q), nil
+	return explainQuery(p, sandbox, q), nil
 }
 
 func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) (*explanation, error) {
@@ -151,7 +151,7 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 		return nil, hint.With(fmt.Errorf("there is no flow %q in %s", id, f.log), "name the log with --log, or give a URL in place of the id")
 	}
 	// A finding is judged as the flow in which it was made.
-	subject, q, ok := policy.Logged(cmp.Or(flow, last))
+	sandbox, q, ok := policy.Logged(cmp.Or(flow, last))
 	if !ok {
 		e := &explanation{Request: strings.TrimSpace(string(last.Kind) + " " + last.DstHost), Policy: last.Policy}
 		e.addLogged(last, true)
@@ -164,9 +164,9 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 	if err != nil {
 		return nil, err
 	}
-	e := explainQuery(p, subject, q)
+	e := explainQuery(p, sandbox, q)
 	if opening := pushOpening(cmp.Or(flow, last), q); opening != nil {
-		if d := p.Try(subject, opening); d.Rule != nil {
+		if d := p.Try(sandbox, opening); d.Rule != nil {
 			e.allowing, e.inspect, e.push = d.Rule, d.Inspect, true
 		}
 	}
@@ -179,8 +179,8 @@ func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) 
 	return e, nil
 }
 
-func explainQuery(p *policy.Policy, subject *policy.Sandbox, q *policy.Query) *explanation {
-	d := p.Try(subject, q)
+func explainQuery(p *policy.Policy, sandbox *policy.Sandbox, q *policy.Query) *explanation {
+	d := p.Try(sandbox, q)
 	e := &explanation{Request: learn.Describe(q), Policy: p.Name, allowing: d.Rule, inspect: d.Inspect}
 	if e.Verdict, e.deciding = learn.Outcome(d); e.deciding != nil {
 		e.Rule, e.RuleAt = e.deciding.Name, e.deciding.At
@@ -191,7 +191,7 @@ func explainQuery(p *policy.Policy, subject *policy.Sandbox, q *policy.Query) *e
 	for _, r := range d.Monitored {
 		effect(r, "would act, but only monitors")
 	}
-	for _, miss := range p.NearMisses(subject, q, d) {
+	for _, miss := range p.NearMisses(sandbox, q, d) {
 		e.NearMisses = append(e.NearMisses, explainedRule{miss.Rule.Kind, miss.Rule.Name, miss.Rule.At, miss.Why})
 	}
 	if d.Refusal != nil {

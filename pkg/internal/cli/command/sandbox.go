@@ -42,9 +42,9 @@ func newCreate() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Start a sandbox, and print its id", Args: arguments()}
 	spec := sandboxFlags(cmd)
 	cmd.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		box, err := c.Create(cmd.Context(), *spec)
+		sb, err := c.Create(cmd.Context(), *spec)
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), box.ID)
+			fmt.Fprintln(cmd.OutOrStdout(), sb.ID)
 		}
 		return err
 	})
@@ -67,14 +67,14 @@ func newShow() *cobra.Command {
 	cmd := &cobra.Command{Use: "show ID", Short: "Describe a sandbox, with its credentials, budgets and grants", Args: arguments("ID")}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
-		box, err := c.Sandbox(cmd.Context(), args[0])
+		sb, err := c.Sandbox(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
 		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), box)
+			return printJSON(cmd.OutOrStdout(), sb)
 		}
-		return show(cmd.OutOrStdout(), box)
+		return show(cmd.OutOrStdout(), sb)
 	})
 	return cmd
 }

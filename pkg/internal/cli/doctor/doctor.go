@@ -54,8 +54,8 @@ func (w warning) Unwrap() error { return w.error }
 // errNothing is the error of a check that has nothing to look at.
 var errNothing = errors.New("nothing to check")
 
-// patient is what the checks share.
-type patient struct {
+// checker is what the checks share.
+type checker struct {
 	cfg *config.Config
 	// rules is nil until they have compiled.
 	rules *policy.Rules
@@ -65,21 +65,21 @@ type patient struct {
 // error that has no hint of its own.
 type check struct {
 	id, remedy string
-	run        func(*patient, context.Context) (string, error)
+	run        func(*checker, context.Context) (string, error)
 }
 
 var checks = []check{
-	{"kernel", "", (*patient).kernel},
-	{"cgroups", "mount the control groups at /sys/fs/cgroup, with the cpu, memory and pids controllers", (*patient).cgroups},
-	{"firecracker", "or do without microVMs, with --driver namespace", (*patient).firecracker},
-	{"clock", "run chrony or systemd-timesyncd: signatures and certificates need the right time", (*patient).clock},
-	{"state", "choose another folder, with state_dir or --state", (*patient).state},
-	{"rules", "`weir rules check` shows the same, and needs no root", (*patient).compile},
-	{"secrets", "run doctor as the daemon runs: with its user and its environment", (*patient).secrets},
-	{"webhooks", "mend the webhook block in the settings", (*patient).webhooks},
-	{"sinks", "start the collector, or mend the sink block in the settings", (*patient).sinks},
-	{"ca", "replace it with `weir ca rotate`", (*patient).authority},
-	{"api", "give the api block a current certificate and its key", (*patient).certificate},
+	{"kernel", "", (*checker).kernel},
+	{"cgroups", "mount the control groups at /sys/fs/cgroup, with the cpu, memory and pids controllers", (*checker).cgroups},
+	{"firecracker", "or do without microVMs, with --driver namespace", (*checker).firecracker},
+	{"clock", "run chrony or systemd-timesyncd: signatures and certificates need the right time", (*checker).clock},
+	{"state", "choose another folder, with state_dir or --state", (*checker).state},
+	{"rules", "`weir rules check` shows the same, and needs no root", (*checker).compile},
+	{"secrets", "run doctor as the daemon runs: with its user and its environment", (*checker).secrets},
+	{"webhooks", "fix the webhook block in the settings", (*checker).webhooks},
+	{"sinks", "start the collector, or fix the sink block in the settings", (*checker).sinks},
+	{"ca", "replace it with `weir ca rotate`", (*checker).authority},
+	{"api", "give the api block a current certificate and its key", (*checker).certificate},
 }
 
 // Examine yields each result as soon as it is known. It takes what loading the
@@ -89,10 +89,10 @@ func Examine(ctx context.Context, cfg *config.Config, broken error) iter.Seq[Res
 		if broken != nil {
 			cfg = config.Default()
 		}
-		if !yield(result("settings", "mend them: the checks below use the defaults", cmp.Or(cfg.Path, "the defaults"), broken)) {
+		if !yield(result("settings", "fix them: the checks below use the defaults", cmp.Or(cfg.Path, "the defaults"), broken)) {
 			return
 		}
-		p := &patient{cfg: cfg}
+		p := &checker{cfg: cfg}
 		for _, c := range checks {
 			if found, err := c.run(p, ctx); err != errNothing && !yield(result(c.id, c.remedy, found, err)) {
 				return
@@ -112,7 +112,7 @@ func result(id, remedy, found string, err error) Result {
 	return r
 }
 
-func (*patient) kernel(context.Context) (string, error) {
+func (*checker) kernel(context.Context) (string, error) {
 	if err := bridge.CheckHost(); err != nil {
 		return "", err
 	}
@@ -131,17 +131,17 @@ func unlessNeeded(needed bool, err error) error {
 	return err
 }
 
-func (p *patient) usesVMs() bool { return drivers.Capabilities(p.cfg.Driver).VM }
+func (p *checker) usesVMs() bool { return drivers.Capabilities(p.cfg.Driver).VM }
 
-func (p *patient) cgroups(ctx context.Context) (string, error) {
+func (p *checker) cgroups(ctx context.Context) (string, error) {
 	return "control groups and overlayfs serve the namespace driver", unlessNeeded(!p.usesVMs(), namespace.New().Check(ctx))
 }
 
-func (p *patient) firecracker(ctx context.Context) (string, error) {
+func (p *checker) firecracker(ctx context.Context) (string, error) {
 	return "KVM boots a microVM", unlessNeeded(p.usesVMs(), node.Firecracker(p.cfg).Probe(ctx))
 }
 
-func (*patient) clock(context.Context) (string, error) {
+func (*checker) clock(context.Context) (string, error) {
 	var clock unix.Timex
 	if _, err := unix.Adjtimex(&clock); err != nil {
 		return "", warning{fmt.Errorf("cannot ask about the clock: %w", err)}
@@ -156,7 +156,7 @@ func (*patient) clock(context.Context) (string, error) {
 // lowSpace is too little for a snapshot of a sandbox of the default size, and a flow log.
 const lowSpace = 2 << 30
 
-func (p *patient) state(context.Context) (string, error) {
+func (p *checker) state(context.Context) (string, error) {
 	dir := p.cfg.StateDir
 	info, err := os.Stat(dir)
 	for errors.Is(err, os.ErrNotExist) {
@@ -180,7 +180,7 @@ func (p *patient) state(context.Context) (string, error) {
 	return fmt.Sprintf("%s has %d GiB free", p.cfg.StateDir, free>>30), nil
 }
 
-func (p *patient) compile(context.Context) (_ string, err error) {
+func (p *checker) compile(context.Context) (_ string, err error) {
 	if p.rules, err = node.LoadRules(p.cfg.Rules); err != nil {
 		if _, missing := os.Stat(p.cfg.Rules); missing != nil && p.cfg.Rules == config.DefaultRules {
 			return "", warning{err} // `weir run --rules` needs none there
@@ -193,14 +193,14 @@ func (p *patient) compile(context.Context) (_ string, err error) {
 	return fmt.Sprintf("%s has the policies %q", p.cfg.Rules, p.rules.Names()), nil
 }
 
-func (p *patient) secrets(ctx context.Context) (string, error) {
+func (p *checker) secrets(ctx context.Context) (string, error) {
 	if p.rules == nil {
 		return "", errNothing
 	}
 	return "every credential that a policy uses can be read", node.CheckSecrets(ctx, p.rules)
 }
 
-func (p *patient) webhooks(ctx context.Context) (_ string, err error) {
+func (p *checker) webhooks(ctx context.Context) (_ string, err error) {
 	if len(p.cfg.Webhooks) == 0 {
 		return "", errNothing
 	}
@@ -210,7 +210,7 @@ func (p *patient) webhooks(ctx context.Context) (_ string, err error) {
 	return "their addresses and secrets can be read; nothing was sent", err
 }
 
-func (p *patient) certificate(context.Context) (string, error) {
+func (p *checker) certificate(context.Context) (string, error) {
 	if p.cfg.API == nil {
 		return "", errNothing
 	}
@@ -221,7 +221,7 @@ func (p *patient) certificate(context.Context) (string, error) {
 	return lasts(pair.Leaf.NotAfter)
 }
 
-func (p *patient) authority(context.Context) (string, error) {
+func (p *checker) authority(context.Context) (string, error) {
 	authority, err := node.OwnAuthority(p.cfg)
 	if p.cfg.CA == nil {
 		dir := node.AuthorityDir(p.cfg)
@@ -231,7 +231,7 @@ func (p *patient) authority(context.Context) (string, error) {
 		authority, err = ca.Open(dir)
 	}
 	if err != nil {
-		return "", hint.With(err, "mend the files, or leave out the ca block to have Weir make its own")
+		return "", hint.With(err, "fix the files, or leave out the ca block to have Weir make its own")
 	}
 	return lasts(authority.Expires())
 }

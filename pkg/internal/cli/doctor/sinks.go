@@ -5,7 +5,7 @@ import (
 	"errors"
 )
 
-func (p *patient) sinks(ctx context.Context) (found string, err error) {
+func (p *checker) sinks(ctx context.Context) (found string, err error) {
 	if len(p.cfg.Sinks) == 0 {
 		return "", errNothing
 	}

@@ -94,7 +94,7 @@ func (h *Host) firecracker(ctx context.Context) (string, error) {
 	case err == nil && !h.UpdateFirecracker:
 		return program + " is there already", nil
 	case err != nil && !h.UpdateFirecracker && vm.Firecracker+vm.Jailer != "":
-		return "", hint.With(err, "the firecracker block of %s names it: mend that, or take it out", h.Config.Path)
+		return "", hint.With(err, "the firecracker block of %s names it: fix that, or take it out", h.Config.Path)
 	}
 	sum, err := h.Release.Install(ctx, h.Programs, h.Progress)
 	return fmt.Sprintf("%s in %s, from an archive with SHA-256 %s", h.Release.Version, h.Programs, sum), err

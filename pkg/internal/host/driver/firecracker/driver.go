@@ -46,7 +46,7 @@ const weaker = "or use --driver namespace, which shares the host's kernel"
 
 // Config says where the driver's parts are. Its zero value finds them.
 type Config struct {
-	// Kernel is what kernel.Find takes.
+	// Kernel is what guestkernel.Find takes.
 	Kernel string
 	// Firecracker and Jailer are programs. By default they are found on PATH.
 	Firecracker, Jailer string

@@ -42,7 +42,7 @@ type manifest struct {
 	Files map[string]digest `json:"files"`
 }
 
-// Snapshot implements sandbox.Machine. After an error, dir is empty again and
+// Snapshot implements driver.Machine. After an error, dir is empty again and
 // the machine is as it was.
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
 	m.mu.Lock()

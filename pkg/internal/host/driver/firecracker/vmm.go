@@ -46,19 +46,19 @@ func (j *jail) connect(ctx context.Context) *vmm {
 	v.http = &http.Client{Transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return j.dial(ctx, apiSocket) },
 	}}
-	transport := patient{openapi.NewWithClient("localhost", "/", []string{"http"}, v.http), ctx}
+	transport := withContext{openapi.NewWithClient("localhost", "/", []string{"http"}, v.http), ctx}
 	v.Client = sdk.NewClient("", v.log, false, sdk.WithOpsClient(operations.New(transport, strfmt.Default)))
 	return v
 }
 
 func (v *vmm) close() { v.http.CloseIdleConnections() }
 
-type patient struct {
+type withContext struct {
 	runtime.ClientTransport
 	ctx context.Context
 }
 
-func (p patient) Submit(operation *runtime.ClientOperation) (any, error) {
+func (p withContext) Submit(operation *runtime.ClientOperation) (any, error) {
 	operation.Context = p.ctx
 	return p.ClientTransport.Submit(operation)
 }

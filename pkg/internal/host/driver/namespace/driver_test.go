@@ -194,9 +194,9 @@ func FuzzParseMounts(f *testing.F) {
 // BenchmarkStart is from nothing to the end of a first command, and back to nothing.
 func BenchmarkStart(b *testing.B) {
 	for b.Loop() {
-		box := start(b, driver.Spec{}, api.GuestConfig{})
-		box.sh("")
-		must(b, box.Destroy())
+		sb := start(b, driver.Spec{}, api.GuestConfig{})
+		sb.sh("")
+		must(b, sb.Destroy())
 	}
 }
 
@@ -209,10 +209,10 @@ func BenchmarkSyscalls(b *testing.B) {
 	} {
 		for _, mode := range []api.SyscallMode{api.SyscallsOff, api.SyscallsNotable, api.SyscallsAll} {
 			b.Run(work[0]+"/"+string(mode), func(b *testing.B) {
-				box := start(b, driver.Spec{}, api.GuestConfig{Syscalls: api.SyscallPolicy{Mode: mode}})
-				defer box.FollowSyscalls(context.Background(), strings.Clone, func(*api.Event) {}).Close()
+				sb := start(b, driver.Spec{}, api.GuestConfig{Syscalls: api.SyscallPolicy{Mode: mode}})
+				defer sb.FollowSyscalls(context.Background(), strings.Clone, func(*api.Event) {}).Close()
 				for b.Loop() {
-					box.sh(work[1])
+					sb.sh(work[1])
 				}
 			})
 		}

@@ -46,14 +46,14 @@ func needDriver(t testing.TB) {
 	}
 }
 
-type box struct {
+type sandbox struct {
 	driver.Machine
 	*initclient.Client
 	t   testing.TB
 	dir string
 }
 
-func start(t testing.TB, spec driver.Spec, config api.GuestConfig) *box {
+func start(t testing.TB, spec driver.Spec, config api.GuestConfig) *sandbox {
 	t.Helper()
 	needDriver(t)
 	spec.ID, spec.Dir = "test", filepath.Join(t.TempDir(), "machine")
@@ -66,14 +66,14 @@ func start(t testing.TB, spec driver.Spec, config api.GuestConfig) *box {
 			t.Error(err)
 		}
 	})
-	b := &box{m, initclient.New(m.Dial), t, spec.Dir}
+	b := &sandbox{m, initclient.New(m.Dial), t, spec.Dir}
 	if err := b.Configure(t.Context(), config); err != nil {
 		t.Fatal(err)
 	}
 	return b
 }
 
-func (b *box) run(cmd api.GuestCommand) (string, api.GuestExit) {
+func (b *sandbox) run(cmd api.GuestCommand) (string, api.GuestExit) {
 	b.t.Helper()
 	var out bytes.Buffer
 	p, err := b.Exec(context.Background(), cmd)
@@ -90,7 +90,7 @@ func (b *box) run(cmd api.GuestCommand) (string, api.GuestExit) {
 }
 
 // sh runs a script that must succeed.
-func (b *box) sh(script string) string {
+func (b *sandbox) sh(script string) string {
 	b.t.Helper()
 	out, exit := b.run(api.GuestCommand{Args: []string{"sh", "-ec", script}})
 	if exit.Code != 0 {
