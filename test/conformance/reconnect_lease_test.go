@@ -90,7 +90,7 @@ func TestADetachedCommandIsInUse(t *testing.T) {
 }
 
 // released has a command of the lab's run by the last release.
-func released(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
+func released(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
 	cmd.Args[2] = lab.Release(t, "weir")
 	return cmd
 }

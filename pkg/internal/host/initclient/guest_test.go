@@ -163,3 +163,22 @@ func FuzzGuest(f *testing.F) {
 		})
 	})
 }
+
+func TestAPanicOverARecordIsAGap(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var got []string
+		c := saying(append(frames(api.FrameReply, `{"version":1}`),
+			frames(api.FrameSyscall, `{"seq":1,"name":"bpf"}`, api.FrameSyscall, `{"seq":2,"name":"mount"}`)...))
+		log := c.FollowSyscalls(t.Context(), strings.Clone, func(ev *api.Event) {
+			if ev.Syscall == "bpf" {
+				panic("a bug")
+			}
+			got = append(got, ev.Syscall+ev.Action)
+		})
+		log.Drain(t.Context(), 2)
+		log.Close()
+		if strings.Join(got, " ") != "gap mount" {
+			t.Errorf("got %v", got)
+		}
+	})
+}
