@@ -8,6 +8,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // presetPrefix starts the file name of a built-in ruleset.
@@ -149,10 +150,10 @@ func (r *Rule) breadth() (n int) {
 // know which to speak before the first byte.
 func (l *loader) checkClashes(p *Policy) {
 	var earlier []*Rule
-	for _, protocol := range []Protocol{HTTP, TCP, Postgres, SSH} {
+	for _, name := range protocol.Names(func(p *protocol.Protocol) bool { return !p.Datagram }) {
 		others := earlier
 		for _, r := range p.rules {
-			if r.Kind != KindAllow || r.protocol != protocol || r.ports == nil {
+			if r.Kind != KindAllow || r.protocol != name || r.ports == nil {
 				continue
 			}
 			earlier = append(earlier, r)

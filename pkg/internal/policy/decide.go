@@ -230,7 +230,7 @@ func (r *Rule) reaches(q *Query) bool {
 }
 
 func (r *Rule) hasDatabase(q *Query) bool {
-	return r.databases == nil || q.Protocol == Postgres && slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, q.Database) })
+	return r.databases == nil || hasAttribute(q.Protocol, "databases") && slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, q.Database) })
 }
 
 func (r *Rule) holds(facts expr.Facts) expr.Value {
@@ -352,7 +352,7 @@ func (r *Rule) summary() string {
 	if r.methods == nil && r.paths == nil {
 		words[0] = string(r.protocol)
 	}
-	if !slices.Equal(r.ports, defaultPorts[r.protocol]) {
+	if !slices.Equal(r.ports, defaultPorts(r.protocol)) {
 		words = append(words, "on port "+r.ports.String())
 	}
 	if r.when != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -106,19 +107,18 @@ func Logged(ev *api.Event) (*Sandbox, *Query, bool) {
 		host, err = match.NormalHost(ev.DstIP)
 	}
 	q := &Query{Protocol: Protocol(ev.Protocol), Host: host, Port: ev.DstPort, Database: ev.Database, logged: true}
+	logged, named := protocol.Of(ev), protocol.Named(q.Protocol)
 	switch {
 	case ev.Kind == api.KindHTTP && ev.Method != "":
 		q.Protocol = HTTP
 		q.HTTP = &request.Request{Method: ev.Method, TLS: ev.DstPort != 80, Host: host, Port: q.Port, Path: ev.Path, Header: http.Header{}, Body: request.Bytes(nil)}
-	case ev.Kind == api.KindSQL:
-		q.Protocol = Postgres
-	case ev.Kind == api.KindSSH:
-		q.Protocol = SSH
+	case logged != nil && logged.Name != HTTP && !logged.Unread:
+		q.Protocol = logged.Name
 	case ev.Kind != api.KindConn && ev.Kind != api.KindPacket:
 		return nil, nil, false
-	case ev.Uninspected && q.Protocol != TCP && q.Protocol != UDP:
+	case ev.Uninspected && (named == nil || !named.Unread):
 		q.Protocol = HTTP
-	case !slices.Contains([]Protocol{TCP, UDP, Postgres, SSH}, q.Protocol):
+	case named == nil || named.Name == HTTP:
 		return nil, nil, false
 	}
 	// These come before the rules are asked.

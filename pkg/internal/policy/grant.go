@@ -54,7 +54,7 @@ func (g *Grant) ports() ports {
 	if g.port != nil {
 		return g.port
 	}
-	return defaultPorts[HTTP]
+	return webPorts
 }
 
 // granted returns the first grant that passes a view. One without a port also

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // Warnings looks for rules that compile but are probably mistakes. It is not
@@ -117,7 +118,7 @@ func intersects[T any](as, bs []T, meet func(a, b T) bool) bool {
 // meets reports whether allow may pass something that r covers.
 func (r *Rule) meets(allow *Rule) bool {
 	return allow.Kind == KindAllow && (r.protocol == "" || r.protocol == allow.protocol) && r.ports.meets(allow.ports) &&
-		(r.methods == nil && r.paths == nil || allow.protocol == HTTP) && (r.databases == nil || allow.protocol == Postgres) &&
+		(r.methods == nil && r.paths == nil || allow.protocol == HTTP) && (r.databases == nil || hasAttribute(allow.protocol, "databases")) &&
 		intersects(r.hosts.Patterns(), allow.hosts.Patterns(), func(a, b *match.Host) bool { return a.Overlaps(b) || a.Includes(b) }) &&
 		intersects(r.methods, allow.methods, strings.EqualFold) &&
 		intersects(r.paths.Patterns(), allow.paths.Patterns(), (*match.Path).MayOverlap)
@@ -125,7 +126,7 @@ func (r *Rule) meets(allow *Rule) bool {
 
 func (p *Policy) letsOut(hosts *match.Hosts) bool {
 	return slices.ContainsFunc(p.rules, func(r *Rule) bool {
-		return r.Kind == KindAllow && !r.passthrough && r.protocol != TCP && r.protocol != UDP && overlap(r.hosts, hosts) && p.shadow(r) == nil
+		return r.Kind == KindAllow && !r.passthrough && !protocol.Named(r.protocol).Unread && overlap(r.hosts, hosts) && p.shadow(r) == nil
 	})
 }
 

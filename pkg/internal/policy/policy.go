@@ -18,6 +18,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
@@ -130,15 +131,15 @@ type Inspect struct {
 }
 
 // Protocol is what a rule is about.
-type Protocol string
+type Protocol = protocol.Name
 
 // The protocols.
 const (
-	HTTP     Protocol = "http"
-	TCP      Protocol = "tcp"
-	UDP      Protocol = "udp"
-	Postgres Protocol = "postgres"
-	SSH      Protocol = "ssh"
+	HTTP     = protocol.HTTP
+	TCP      = protocol.TCP
+	UDP      = protocol.UDP
+	Postgres = protocol.Postgres
+	SSH      = protocol.SSH
 )
 
 // The kinds of rule.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // ports is a list of ranges. An empty list has every port.
@@ -12,11 +14,17 @@ type ports []portSpan
 
 type portSpan struct{ from, to uint16 }
 
-var defaultPorts = map[Protocol]ports{
-	HTTP:     {{80, 80}, {443, 443}},
-	Postgres: {{5432, 5432}},
-	SSH:      {{22, 22}},
+// defaultPorts returns the ports of a rule that names none, or nil if it has to.
+func defaultPorts(name Protocol) (list ports) {
+	if p := protocol.Named(name); p != nil {
+		for _, port := range p.Ports {
+			list = append(list, portSpan{port, port})
+		}
+	}
+	return list
 }
+
+var webPorts = defaultPorts(HTTP)
 
 // parsePorts parses "443" or "8000-8099".
 func parsePorts(s string) (portSpan, error) {

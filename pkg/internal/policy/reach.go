@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
@@ -41,8 +42,8 @@ func (p *Policy) Reach(s *Sandbox, host string) Reach {
 	var wall *Rule
 	var widest *match.Host
 	named := false
-	admit := func(r *Rule, pattern *match.Host, protocol Protocol, open ports, budget int) bool {
-		if shut := shutBy(walls, protocol, open); shut != nil {
+	admit := func(r *Rule, pattern *match.Host, name Protocol, open ports, budget int) bool {
+		if shut := shutBy(walls, name, open); shut != nil {
 			wall = cmp.Or(wall, shut)
 			return false
 		}
@@ -95,9 +96,9 @@ func (r *Rule) mayHold(f prospect) bool {
 
 // shutBy returns one of the denies that together refuse a protocol on all of
 // some ports, or nil.
-func shutBy(walls []*Rule, protocol Protocol, open ports) (first *Rule) {
+func shutBy(walls []*Rule, name Protocol, open ports) (first *Rule) {
 	for _, r := range walls {
-		if r.protocol != "" && r.protocol != protocol || !r.ports.meets(open) {
+		if r.protocol != "" && r.protocol != name || !r.ports.meets(open) {
 			continue
 		}
 		first = cmp.Or(first, r)
@@ -113,7 +114,7 @@ func shutBy(walls []*Rule, protocol Protocol, open ports) (first *Rule) {
 func (p *Policy) Route(s *Sandbox, host string, port uint16) (route Route) {
 	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host, Port: port}}}
 	for r := range gatesAt(p.index.shelves(make([]*shelf, 0, 8), host), host, port) {
-		if r.protocol != UDP {
+		if !protocol.Named(r.protocol).Datagram {
 			route.Protocol = r.protocol
 			route.Passthrough = route.Passthrough || r.passthrough && r.mayHold(f)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 )
 
@@ -25,12 +26,6 @@ const (
 )
 
 var (
-	protocols = []string{string(HTTP), string(TCP), string(UDP), string(Postgres), string(SSH)}
-
-	// The attributes and variables that only some protocols have.
-	attributeOf = map[string]Protocol{"methods": HTTP, "paths": HTTP, "passthrough": HTTP, "databases": Postgres, "read_only": Postgres}
-	variableOf  = map[string][]Protocol{"request": {HTTP}, "aws": {HTTP}, "mcp": {HTTP}, "graphql": {HTTP}, "llm": {HTTP}, "sql": {Postgres}, "git": {HTTP, SSH}}
-
 	// AAAA, HTTPS and SVCB are left out: they would lead a guest past Weir's addresses and certificates.
 	dnsTypes = []string{"CAA", "CNAME", "MX", "NAPTR", "NS", "PTR", "SOA", "SRV", "SSHFP", "TLSA", "TXT"}
 
@@ -64,7 +59,11 @@ func newRule(b *hclfile.Reader) *Rule {
 
 func (l *loader) rule(b *hclfile.Reader) *Rule {
 	r := newRule(b)
-	r.protocol = Protocol(b.OneOf("protocol", "", protocols...))
+	var names []string
+	for _, p := range protocol.All {
+		names = append(names, string(p.Name))
+	}
+	r.protocol = Protocol(b.OneOf("protocol", "", names...))
 	wrongProtocol := b.Has("protocol") && r.protocol == ""
 	r.hosts, r.paths = b.Hosts("hosts"), b.Paths("paths")
 	b.Each("ports", func(s string) error {
@@ -136,13 +135,13 @@ func (l *loader) allowRule(b *hclfile.Reader, r *Rule) {
 	}
 	b.Require("hosts")
 	switch {
-	case r.protocol == TCP || r.protocol == UDP:
+	case protocol.Named(r.protocol).Ports == nil:
 		b.Require("ports")
 	case r.ports != nil:
 	case r.passthrough:
 		r.ports = ports{{443, 443}}
 	default:
-		r.ports = defaultPorts[r.protocol]
+		r.ports = defaultPorts(r.protocol)
 	}
 	for _, name := range []string{"methods", "paths"} {
 		if r.passthrough && b.Has(name) {
@@ -168,8 +167,9 @@ func checkProtocol(b *hclfile.Reader, r *Rule) {
 		return
 	}
 	for _, name := range b.Names() {
-		if want, ok := attributeOf[name]; ok && want != r.protocol {
-			b.Errorf(name, "%s needs protocol = %q, and this rule's is %q", name, want, r.protocol)
+		want := protocol.Names(func(p *protocol.Protocol) bool { return slices.Contains(p.Attributes, name) })
+		if want != nil && !slices.Contains(want, r.protocol) {
+			b.Errorf(name, "%s needs protocol = %q, and this rule's is %q", name, want[0], r.protocol)
 		}
 	}
 	programs := map[string]*expr.Program{"when": r.when}
@@ -179,8 +179,9 @@ func checkProtocol(b *hclfile.Reader, r *Rule) {
 	for _, name := range slices.Sorted(maps.Keys(programs)) {
 		for _, field := range programs[name].Fields() {
 			variable, _, _ := strings.Cut(field, ".")
-			switch want, ok := variableOf[variable]; {
-			case !ok || field == "request.host" || field == "request.port":
+			want := protocol.Names(func(p *protocol.Protocol) bool { return slices.Contains(p.Variables, variable) })
+			switch {
+			case want == nil || field == "request.host" || field == "request.port":
 			case r.passthrough:
 				b.Errorf(name, "a passthrough is not decrypted, so %s cannot be checked", field)
 			case !slices.Contains(want, r.protocol):
@@ -242,4 +243,10 @@ func texts[T ~string](list []T) (out []string) {
 		out = append(out, string(s))
 	}
 	return out
+}
+
+// hasAttribute reports whether rules for a protocol can have an attribute that not all have.
+func hasAttribute(name Protocol, attribute string) bool {
+	p := protocol.Named(name)
+	return p != nil && slices.Contains(p.Attributes, attribute)
 }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
 	"github.com/weirproject/weir/pkg/internal/wire/pgsql"
@@ -48,9 +50,14 @@ func (s Sample) Query() (*Query, error) {
 	authority, path, _ := strings.Cut(rest, "/")
 	u, err := url.Parse("//" + authority)
 	scheme = strings.ToLower(scheme)
-	port, known := map[string]string{"http": "80", "https": "443", "postgres": "5432", "ssh": "22", "tcp": "", "udp": ""}[scheme]
-	if err != nil || !known {
+	port := ""
+	switch p := protocol.Named(Protocol(scheme)); {
+	case err != nil, p == nil && scheme != "https":
 		return nil, errSample
+	case p == nil:
+		port = "443"
+	case p.Ports != nil:
+		port = strconv.Itoa(int(p.Ports[0]))
 	}
 	q := &Query{Protocol: Protocol(scheme)}
 	if q.Host, err = match.NormalHost(u.Hostname()); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // MaxLast is the most records that a query can ask for from the log's end.
@@ -25,7 +26,7 @@ type Filter struct {
 func NewFilter(want api.FlowFilter) (*Filter, error) {
 	f := &Filter{want: want}
 	problems := []error{
-		known("kind", want.Kinds, api.Kinds),
+		known("kind", want.Kinds, protocol.Kinds),
 		known("verdict", want.Verdicts, api.Verdicts),
 		known("reason", want.Reasons, api.Reasons),
 	}

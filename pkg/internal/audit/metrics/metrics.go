@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // Meter is safe for concurrent use. It serves its metrics over HTTP.
@@ -78,7 +79,7 @@ func (m *Meter) Count(ev *api.Event) {
 	if ev.Open && ev.Verdict != api.VerdictHold {
 		return
 	}
-	m.events.WithLabelValues(label(ev.Kind, api.Kinds), label(ev.Verdict, api.Verdicts), label(ev.Reason, api.Reasons)).Add(float64(max(ev.Count, 1)))
+	m.events.WithLabelValues(label(ev.Kind, protocol.Kinds), label(ev.Verdict, api.Verdicts), label(ev.Reason, api.Reasons)).Add(float64(max(ev.Count, 1)))
 	if ev.Verdict == api.VerdictHold || ev.Kind == api.KindFinding || ev.Kind == api.KindControl {
 		return
 	}

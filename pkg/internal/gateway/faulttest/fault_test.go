@@ -23,6 +23,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/base/store"
 	"github.com/weirproject/weir/pkg/internal/dev/isolate"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
@@ -103,14 +104,14 @@ type world struct {
 	event       api.Event
 }
 
-func newWorld(t *testing.T, protocol policy.Protocol) *world {
+func newWorld(t *testing.T, name protocol.Name) *world {
 	w := &world{T: t, log: make(brittleLog, 100)}
 	// The server takes over the address that the guest dialled.
 	first := must(net.Listen("tcp", host+":0"))
 	address := first.Addr().(*net.TCPAddr).AddrPort()
 	w.guest, w.weir = must(net.Dial("tcp", address.String())), must(first.Accept())
 	_ = first.Close()
-	w.server, w.event = must(net.Listen("tcp", address.String())), api.Event{DstHost: host, DstPort: address.Port()}
+	w.server, w.event = must(net.Listen("tcp", address.String())), api.Event{Kind: protocol.Named(name).Kind, DstHost: host, DstPort: address.Port()}
 	_ = w.guest.SetDeadline(time.Now().Add(patience))
 
 	dir := t.TempDir()
@@ -118,7 +119,7 @@ func newWorld(t *testing.T, protocol policy.Protocol) *world {
 	w.key = must(ssh.NewSignerFromKey(key))
 	must(0, os.WriteFile(filepath.Join(dir, "key"), pem.EncodeToMemory(must(ssh.MarshalPrivateKey(key, ""))), 0o600))
 	must(0, os.WriteFile(filepath.Join(dir, "secret"), []byte(secret), 0o600))
-	text := fmt.Appendf(nil, rules, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(w.key.PublicKey()))), protocol, address.Port())
+	text := fmt.Appendf(nil, rules, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(w.key.PublicKey()))), name, address.Port())
 	db := must(store.OpenEphemeral(dir))
 	ledger := must(budget.Open(db.Bucket("budgets"), nil))
 	w.registry = must(enforce.Open(t.Context(), enforce.Config{

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -87,8 +88,8 @@ func (c *conn) route(host string) policy.Route {
 // serve picks the protocol: by the rules where they name one, and otherwise by
 // the first bytes, so that even a refusal is one that the client understands.
 func (c *conn) serve() {
-	protocol := c.route(c.host()).Protocol
-	if protocol == policy.TCP {
+	routed := c.route(c.host()).Protocol
+	if routed == policy.TCP {
 		c.tunnel(policy.TCP, c.raw)
 		return
 	}
@@ -96,12 +97,12 @@ func (c *conn) serve() {
 		c.refuse(errDoT)
 		return
 	}
-	if c.hand(protocol) {
+	if c.hand(protocol.Named(routed)) {
 		return
 	}
 
 	wait, port := HeadTimeout, c.event.DstPort
-	if hint := c.sandbox.Names().Hint(endpoint(c.raw.LocalAddr()).Addr()); protocol == "" && port != 80 && port != 443 && c.route(hint).Protocol == "" {
+	if hint := c.sandbox.Names().Hint(endpoint(c.raw.LocalAddr()).Addr()); routed == "" && port != 80 && port != 443 && c.route(hint).Protocol == "" {
 		wait = oddPortTimeout
 	}
 	_ = c.raw.SetDeadline(time.Now().Add(wait))
@@ -113,9 +114,8 @@ func (c *conn) serve() {
 		c.unused()
 	case first[0] == tlsHandshake:
 		c.serveTLS()
-	case protocol == "" && first[0] == 0 && c.hand(policy.Postgres):
-	case protocol == "" && string(first) == "SSH-" && c.hand(policy.SSH):
-	case protocol == "" && (first[0] < 'A' || first[0] > 'Z'):
+	case routed == "" && c.hand(protocol.Sniffed(first)):
+	case routed == "" && (first[0] < 'A' || first[0] > 'Z'):
 		c.unused()
 	default:
 		c.event.Protocol = "http"
@@ -129,7 +129,7 @@ func (c *conn) peek() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	first, n := make([]byte, 4), 0
+	first, n := make([]byte, protocol.SniffLength), 0
 	err = socket.Read(func(fd uintptr) bool {
 		var failed error
 		n, _, failed = unix.Recvfrom(int(fd), first, unix.MSG_PEEK)
@@ -142,9 +142,8 @@ func (c *conn) peek() ([]byte, error) {
 }
 
 // hand gives the connection to a protocol's handler, if there is one.
-func (c *conn) hand(protocol policy.Protocol) bool {
-	serve := c.server.Handlers[protocol]
-	if serve == nil {
+func (c *conn) hand(p *protocol.Protocol) bool {
+	if p == nil || c.server.Handlers[p.Name] == nil {
 		return false
 	}
 	ctx, cancel := context.WithCancelCause(c.ctx)
@@ -152,8 +151,8 @@ func (c *conn) hand(protocol policy.Protocol) bool {
 	c.watch(func() { cancel(errLeft) })
 	_ = c.raw.SetDeadline(time.Time{})
 	ev := c.event
-	ev.Protocol, ev.DstHost = string(protocol), c.host()
-	serve(ctx, c.raw, c.sandbox, ev)
+	ev.Kind, ev.Protocol, ev.DstHost = p.Kind, string(p.Name), c.host()
+	c.server.Handlers[p.Name](ctx, c.raw, c.sandbox, ev)
 	return true
 }
 

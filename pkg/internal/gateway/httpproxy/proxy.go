@@ -35,7 +35,7 @@ const (
 )
 
 // Handler serves a connection in a protocol other than HTTP, and logs it. The
-// event has the connection's id, its addresses and its host. Ctx ends when the
+// event has its kind, the connection's id, its addresses and its host. Ctx ends when the
 // guest has left.
 type Handler = func(ctx context.Context, conn net.Conn, sb *enforce.Sandbox, ev api.Event)
 

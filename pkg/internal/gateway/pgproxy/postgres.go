@@ -57,7 +57,6 @@ func New(leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)) *Server 
 
 // Serve serves one connection, which ev describes, and logs it.
 func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox, ev api.Event) {
-	ev.Kind = api.KindSQL
 	_ = conn.SetDeadline(time.Now().Add(LoginTimeout))
 	leaf := func(serverName string) (*tls.Certificate, error) {
 		name, err := match.NormalHost(cmp.Or(serverName, ev.DstHost))

@@ -42,7 +42,6 @@ type conn struct {
 
 // Serve serves one connection, which ev describes, and logs what it is asked for.
 func Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox, ev api.Event) {
-	ev.Kind = api.KindSSH
 	c := &conn{sandbox: sb, event: ev}
 	config, refused := c.config()
 	if refused != nil {

@@ -7,18 +7,16 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 const ecsVersion = "9.4.0"
 
-// ecsCategories gives event.category, and the event.type that goes with it.
+// ecsCategories gives event.category, and the event.type that goes with it, for
+// the kinds that are not in the table of protocols.
 var ecsCategories = map[api.Kind]struct{ category, typ []string }{
 	api.KindDNS:     {[]string{"network"}, []string{"protocol"}},
-	api.KindConn:    {[]string{"network"}, []string{"connection"}},
-	api.KindHTTP:    {[]string{"network", "web"}, []string{"access", "protocol"}},
 	api.KindPacket:  {[]string{"network"}, []string{"connection"}},
-	api.KindSQL:     {[]string{"network", "database"}, []string{"access"}},
-	api.KindSSH:     {[]string{"network"}, []string{"protocol"}},
 	api.KindSyscall: {[]string{"process"}, []string{"info"}},
 	api.KindFinding: {[]string{"intrusion_detection"}, []string{"info"}},
 	api.KindControl: {[]string{"configuration"}, []string{"change"}},
@@ -80,6 +78,9 @@ func appendECS(b []byte, ev *api.Event, native []byte) []byte {
 
 func ecsEvent(o object, ev *api.Event) {
 	kind, outcome, class := "event", "success", ecsCategories[ev.Kind]
+	if p := protocol.Of(ev); p != nil {
+		class.category, class.typ = p.ECSCategory, p.ECSType
+	}
 	types := append([]string{}, class.typ...)
 	traffic := ev.Kind != api.KindSyscall && ev.Kind != api.KindControl
 	switch ev.Verdict {

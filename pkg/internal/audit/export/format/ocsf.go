@@ -8,6 +8,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 	classNetwork   = 4001
 	classHTTP      = 4002
 	classDNS       = 4003
-	classSSH       = 4007
 	classAPI       = 6003
 	classDatastore = 6005
 )
@@ -133,8 +133,8 @@ func ocsfClass(o object, ev *api.Event) (class, activity int) {
 	}
 	o.set("unmapped.path", ev.Path)
 	class, activity = classNetwork, 6 // Traffic
-	if ev.Kind == api.KindSSH {
-		class = classSSH
+	if p := protocol.Of(ev); p != nil && p.OCSFClass != 0 {
+		class = p.OCSFClass
 	}
 	switch ev.Verdict {
 	case api.VerdictDeny:

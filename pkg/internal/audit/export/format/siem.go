@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // Format appends the record of an event, given also as its line in the native log.
@@ -50,10 +51,10 @@ func recordID(ev *api.Event) string { return ev.ID + "-" + strconv.FormatUint(ev
 
 // transport returns "tcp", "udp", or "" if the event does not tell.
 func transport(ev *api.Event) string {
-	switch {
+	switch p := protocol.Of(ev); {
 	case ev.Protocol == "tcp" || ev.Protocol == "udp":
 		return ev.Protocol
-	case ev.Kind == api.KindHTTP || ev.Kind == api.KindSQL || ev.Kind == api.KindSSH:
+	case p != nil && !p.Unread && !p.Datagram:
 		return "tcp"
 	}
 	return ""

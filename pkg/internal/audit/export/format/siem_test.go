@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
 // full returns an event with text in every field that a guest can fill.
@@ -59,7 +60,7 @@ func TestOCSFPassesTheOfficialValidator(t *testing.T) {
 		text, _ := json.Marshal(result.Validation)
 		return string(text), len(result.Validation.Errors) + len(result.Validation.Warnings)
 	}
-	for _, kind := range api.Kinds {
+	for _, kind := range protocol.Kinds {
 		for _, verdict := range api.Verdicts {
 			bare := api.Event{Time: time.Now(), ID: "f", Node: "n", Kind: kind, Verdict: verdict}
 			for _, ev := range []api.Event{bare, full(kind, verdict, "GET"), full(kind, verdict, "\x1b\"\n|=")} {
@@ -111,7 +112,7 @@ func FuzzGuestTextForgesNothing(f *testing.F) {
 		return strings.Join(keys.FindAllString(escapes.ReplaceAllString(string(record), " "), -1), "")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, kind := range api.Kinds {
+		for _, kind := range protocol.Kinds {
 			for format := range Formats {
 				record := render(format, full(kind, api.VerdictDeny, "x"+text))
 				sound := json.Valid(record)
