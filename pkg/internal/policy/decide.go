@@ -18,24 +18,24 @@ import (
 // server might read its path and method. All the verdicts must agree.
 func (p *Policy) Decide(s *Sandbox, q *Query) Decision {
 	v := &view{facts: &facts{policy: p, sandbox: s, query: q}}
-	shelves := p.index.shelves(make([]*shelf, 0, 8), q.Host)
+	groups := p.index.groups(make([]*hostGroup, 0, 8), q.Host)
 	if q.stdio {
-		shelves = stdioShelves(shelves)
+		groups = stdioGroups(groups)
 	}
 	if q.HTTP == nil {
-		return p.judgeMessages(shelves, v)
+		return p.judgeMessages(groups, v)
 	}
 
 	paths, methods := []string{q.HTTP.Path}, []string{q.HTTP.Method}
-	if len(s.Grants) > 0 || slices.ContainsFunc(shelves, func(s *shelf) bool { return s.paths }) {
+	if len(s.Grants) > 0 || slices.ContainsFunc(groups, func(s *hostGroup) bool { return s.paths }) {
 		var ok bool
 		if paths, ok = match.Readings(q.HTTP.Path); !ok {
 			return p.refuse(api.ReasonAmbiguous, "the path can be read in too many ways; %s", plainPath)
 		}
 	}
 	v.method, v.path = methods[0], paths[0]
-	d := p.judgeMessages(shelves, v)
-	if d.Refusal == nil && (len(s.Grants) > 0 || slices.ContainsFunc(shelves, func(s *shelf) bool { return s.methods })) {
+	d := p.judgeMessages(groups, v)
+	if d.Refusal == nil && (len(s.Grants) > 0 || slices.ContainsFunc(groups, func(s *hostGroup) bool { return s.methods })) {
 		if methods = v.methods(); len(methods) > maxMethods {
 			return p.refuse(api.ReasonAmbiguous, "the request names too many methods; %s", plainMethod)
 		}
@@ -45,7 +45,7 @@ func (p *Policy) Decide(s *Sandbox, q *Query) Decision {
 			if i == 0 && j == 0 {
 				continue
 			}
-			other := p.judgeMessages(shelves, &view{facts: v.facts, method: method, path: path})
+			other := p.judgeMessages(groups, &view{facts: v.facts, method: method, path: path})
 			if other.Verdict() != d.Verdict() {
 				return p.ambiguous(d, other, i > 0)
 			}
@@ -68,13 +68,13 @@ func (d Decision) Verdict() api.Verdict {
 
 // judgeMessages judges each message of an MCP batch by itself. One that is
 // refused refuses them all, and their charges add up.
-func (p *Policy) judgeMessages(shelves []*shelf, v *view) Decision {
-	d := p.judge(shelves, v)
+func (p *Policy) judgeMessages(groups []*hostGroup, v *view) Decision {
+	d := p.judge(groups, v)
 	if d.Refusal != nil || v.batch == nil {
 		return d
 	}
 	for v.message++; v.message < len(v.messages()); v.message++ {
-		next := p.judge(shelves, v)
+		next := p.judge(groups, v)
 		if next.Refusal != nil {
 			return next
 		}
@@ -86,9 +86,9 @@ func (p *Policy) judgeMessages(shelves []*shelf, v *view) Decision {
 
 // judge applies the rules to one view of a query. They come by rank: denies,
 // allows, asks, budgets.
-func (p *Policy) judge(shelves []*shelf, v *view) Decision {
+func (p *Policy) judge(groups []*hostGroup, v *view) Decision {
 	d := Decision{Inspect: p.Inspect, Passthrough: v.unread()}
-	rules := candidates(make([]*Rule, 0, 16), shelves, v)
+	rules := candidates(make([]*Rule, 0, 16), groups, v)
 	take := func(kind string) []*Rule {
 		n := 0
 		for n < len(rules) && rules[n].Kind == kind {
@@ -111,12 +111,12 @@ func (p *Policy) judge(shelves []*shelf, v *view) Decision {
 	}
 
 	unsettled := p.allow(&d, take(KindAllow), v)
-	if openStdio(shelves, v.query) {
+	if openStdio(groups, v.query) {
 		d.Rule = stdioAllow
 	}
 	if d.Rule == nil {
-		if d.Grant = p.granted(shelves, v); d.Grant == nil {
-			return Decision{Refusal: p.noRule(shelves, v, unsettled), Inspect: p.Inspect, Monitored: d.Monitored}
+		if d.Grant = p.granted(groups, v); d.Grant == nil {
+			return Decision{Refusal: p.noRule(groups, v, unsettled), Inspect: p.Inspect, Monitored: d.Monitored}
 		}
 	}
 
@@ -313,7 +313,7 @@ func (r *Rule) refusal(outcome expr.Value, v *view) *refusal.Error {
 
 const unreadable = "it is malformed, too large, given twice or of another type"
 
-func (p *Policy) noRule(shelves []*shelf, v *view, unsettled *Rule) *refusal.Error {
+func (p *Policy) noRule(groups []*hostGroup, v *view, unsettled *Rule) *refusal.Error {
 	if unsettled != nil && v.tooLarge != "" {
 		return &refusal.Error{
 			Reason: api.ReasonTooLarge, Rule: unsettled.Name, RuleAt: unsettled.At,
@@ -321,7 +321,7 @@ func (p *Policy) noRule(shelves []*shelf, v *view, unsettled *Rule) *refusal.Err
 		}
 	}
 	var offered []*Rule
-	for _, s := range shelves {
+	for _, s := range groups {
 		if s.host != nil && s.host.Match(v.query.Host) {
 			offered = union(offered, s.allows[:min(len(s.allows), maxOffered+1)])
 		}

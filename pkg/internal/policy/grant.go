@@ -59,7 +59,7 @@ func (g *Grant) ports() ports {
 
 // granted returns the first grant that passes a view. One without a port also
 // covers the ports on which the policy speaks HTTP to that host.
-func (p *Policy) granted(shelves []*shelf, v *view) *Grant {
+func (p *Policy) granted(groups []*hostGroup, v *view) *Grant {
 	q := v.query
 	for _, g := range v.sandbox.Grants {
 		if q.HTTP == nil || !g.host.Match(q.Host) || cmp.Or(g.method, v.method) != v.method || g.paths != nil && !g.paths.MatchReading(v.path) {
@@ -68,7 +68,7 @@ func (p *Policy) granted(shelves []*shelf, v *view) *Grant {
 		if g.ports().has(q.Port) {
 			return g
 		}
-		for r := range gatesAt(shelves, q.Host, q.Port) {
+		for r := range connAllowsAt(groups, q.Host, q.Port) {
 			if g.port == nil && r.protocol == HTTP {
 				return g
 			}

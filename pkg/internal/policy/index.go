@@ -12,31 +12,31 @@ import (
 // index finds the few rules that could match a request, by host and then by
 // the fixed start of the path, so that the number of other rules does not matter.
 type index struct {
-	anyHost  *shelf
-	names    map[string][]*shelf // by the labels after the last wildcard
-	networks map[netip.Prefix]*shelf
+	anyHost  *hostGroup
+	names    map[string][]*hostGroup // by the labels after the last wildcard
+	networks map[netip.Prefix]*hostGroup
 	lengths  []int // of the networks
 }
 
-// shelf holds the rules that share one host pattern.
-type shelf struct {
+// hostGroup holds the rules that share one host pattern.
+type hostGroup struct {
 	host   *match.Host // nil for any
 	plain  bool        // the host is a name without wildcards
 	rules  []*Rule
 	byStem map[string][]*Rule
 	depth  int // of the longest stem
 	allows []*Rule
-	// gates has one allow for each kind of connection that they admit.
-	gates []*Rule
-	// walls are the denies that may refuse connections whole.
-	walls []*Rule
+	// connAllows has one allow for each kind of connection that they admit.
+	connAllows []*Rule
+	// connDenies are the denies that may refuse connections whole.
+	connDenies []*Rule
 	// What some rule here looks at.
 	paths, methods bool
 }
 
 func newIndex(rules []*Rule) index {
-	x := index{anyHost: &shelf{}, names: map[string][]*shelf{}, networks: map[netip.Prefix]*shelf{}}
-	shelves := map[string]*shelf{}
+	x := index{anyHost: &hostGroup{}, names: map[string][]*hostGroup{}, networks: map[netip.Prefix]*hostGroup{}}
+	groups := map[string]*hostGroup{}
 	for _, r := range rules {
 		if r.hosts == nil {
 			x.anyHost.add(r)
@@ -47,16 +47,16 @@ func newIndex(rules []*Rule) index {
 			if isNetwork {
 				key = prefix.String()
 			}
-			if shelves[key] == nil {
-				s := &shelf{host: host, plain: !host.Wildcard()}
-				shelves[key] = s
+			if groups[key] == nil {
+				s := &hostGroup{host: host, plain: !host.Wildcard()}
+				groups[key] = s
 				if isNetwork {
 					x.networks[prefix], x.lengths = s, append(x.lengths, prefix.Bits())
 				} else {
 					x.names[host.Suffix()] = append(x.names[host.Suffix()], s)
 				}
 			}
-			shelves[key].add(r)
+			groups[key].add(r)
 		}
 	}
 	slices.Sort(x.lengths)
@@ -67,7 +67,7 @@ func newIndex(rules []*Rule) index {
 // fewRules are tried sooner than they are looked up by path.
 const fewRules = 4
 
-func (s *shelf) add(r *Rule) {
+func (s *hostGroup) add(r *Rule) {
 	s.rules = append(s.rules, r)
 	if s.byStem == nil {
 		s.byStem = map[string][]*Rule{}
@@ -85,11 +85,11 @@ func (s *shelf) add(r *Rule) {
 	switch {
 	case r.Kind == KindAllow:
 		s.allows = append(s.allows, r)
-		if r.when != nil || !slices.ContainsFunc(s.gates, r.sameGate) {
-			s.gates = append(s.gates, r)
+		if r.when != nil || !slices.ContainsFunc(s.connAllows, r.sameGate) {
+			s.connAllows = append(s.connAllows, r)
 		}
 	case r.Kind == KindDeny && !r.Monitor && r.methods == nil && r.paths == nil && r.databases == nil:
-		s.walls = append(s.walls, r)
+		s.connDenies = append(s.connDenies, r)
 	}
 }
 
@@ -102,8 +102,8 @@ func (r *Rule) uses(prefix string) bool {
 	return r.when.Uses(prefix) || r.budget != nil && r.budget.amount.Uses(prefix)
 }
 
-// shelves appends those whose pattern covers a host.
-func (x *index) shelves(list []*shelf, host string) []*shelf {
+// groups appends those whose pattern covers a host.
+func (x *index) groups(list []*hostGroup, host string) []*hostGroup {
 	list = append(list, x.anyHost)
 	if addr, ok := match.Address(host); ok {
 		for _, bits := range x.lengths {
@@ -125,7 +125,7 @@ func (x *index) shelves(list []*shelf, host string) []*shelf {
 }
 
 // stems yields the lists of rules whose paths could cover a loose path.
-func (s *shelf) stems(loose string) iter.Seq[[]*Rule] {
+func (s *hostGroup) stems(loose string) iter.Seq[[]*Rule] {
 	return func(yield func([]*Rule) bool) {
 		if !yield(s.byStem[""]) {
 			return
@@ -140,10 +140,10 @@ func (s *shelf) stems(loose string) iter.Seq[[]*Rule] {
 	}
 }
 
-// candidates appends, by rank, the rules on some shelves that could match.
-func candidates(list []*Rule, shelves []*shelf, v *view) []*Rule {
+// candidates appends, by rank, the rules in some groups that could match.
+func candidates(list []*Rule, groups []*hostGroup, v *view) []*Rule {
 	loose := match.Loose(v.path)
-	for _, s := range shelves {
+	for _, s := range groups {
 		if v.unread() || len(s.rules) <= fewRules {
 			list = append(list, s.rules...)
 			continue

@@ -27,24 +27,24 @@ func (f prospect) Fact(field string) expr.Value {
 // makes it so, and a deny that would refuse all of it undoes that.
 func (p *Policy) Reach(s *Sandbox, host string) Reach {
 	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host}}}
-	shelves := p.index.shelves(make([]*shelf, 0, 8), host)
-	var walls []*Rule
-	for _, shelf := range shelves {
-		for _, r := range shelf.walls {
+	groups := p.index.groups(make([]*hostGroup, 0, 8), host)
+	var connDenies []*Rule
+	for _, group := range groups {
+		for _, r := range group.connDenies {
 			if acts(r.holds(f)) {
-				walls = append(walls, r)
+				connDenies = append(connDenies, r)
 			}
 		}
 	}
-	slices.SortFunc(walls, func(a, b *Rule) int { return a.rank - b.rank })
+	slices.SortFunc(connDenies, func(a, b *Rule) int { return a.rank - b.rank })
 
 	var reach Reach
-	var wall *Rule
+	var deny *Rule
 	var widest *match.Host
 	named := false
 	admit := func(r *Rule, pattern *match.Host, name Protocol, open ports, budget int) bool {
-		if shut := shutBy(walls, name, open); shut != nil {
-			wall = cmp.Or(wall, shut)
+		if shut := deniedBy(connDenies, name, open); shut != nil {
+			deny = cmp.Or(deny, shut)
 			return false
 		}
 		reach.Allowed, named = true, named || !pattern.Wildcard()
@@ -57,16 +57,16 @@ func (p *Policy) Reach(s *Sandbox, host string) Reach {
 		}
 		return true
 	}
-	for _, shelf := range shelves {
-		if shelf.host == nil || !shelf.host.Match(host) {
+	for _, group := range groups {
+		if group.host == nil || !group.host.Match(host) {
 			continue
 		}
-		for _, r := range shelf.gates {
+		for _, r := range group.connAllows {
 			budget := r.labelBudget
 			if budget < 0 {
 				budget = p.labelBudget
 			}
-			if r.mayHold(f) && admit(r, shelf.host, r.protocol, r.ports, budget) {
+			if r.mayHold(f) && admit(r, group.host, r.protocol, r.ports, budget) {
 				reach.Nameless = reach.Nameless || r.protocol != HTTP
 				reach.Types = union(reach.Types, r.dnsTypes)
 			}
@@ -79,7 +79,7 @@ func (p *Policy) Reach(s *Sandbox, host string) Reach {
 	}
 	switch {
 	case !reach.Allowed:
-		reach.Rule = wall
+		reach.Rule = deny
 	case named:
 		reach.LabelBudget = 0
 	default:
@@ -94,10 +94,10 @@ func (r *Rule) mayHold(f prospect) bool {
 	return outcome == true || outcome == expr.Later
 }
 
-// shutBy returns one of the denies that together refuse a protocol on all of
+// deniedBy returns one of the denies that together refuse a protocol on all of
 // some ports, or nil.
-func shutBy(walls []*Rule, name Protocol, open ports) (first *Rule) {
-	for _, r := range walls {
+func deniedBy(connDenies []*Rule, name Protocol, open ports) (first *Rule) {
+	for _, r := range connDenies {
 		if r.protocol != "" && r.protocol != name || !r.ports.meets(open) {
 			continue
 		}
@@ -113,7 +113,7 @@ func shutBy(walls []*Rule, name Protocol, open ports) (first *Rule) {
 // part, so that their refusals can be given in that protocol.
 func (p *Policy) Route(s *Sandbox, host string, port uint16) (route Route) {
 	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host, Port: port}}}
-	for r := range gatesAt(p.index.shelves(make([]*shelf, 0, 8), host), host, port) {
+	for r := range connAllowsAt(p.index.groups(make([]*hostGroup, 0, 8), host), host, port) {
 		if !protocol.Named(r.protocol).Datagram {
 			route.Protocol = r.protocol
 			route.Passthrough = route.Passthrough || r.passthrough && r.mayHold(f)
@@ -125,13 +125,13 @@ func (p *Policy) Route(s *Sandbox, host string, port uint16) (route Route) {
 	return route
 }
 
-func gatesAt(shelves []*shelf, host string, port uint16) func(func(*Rule) bool) {
+func connAllowsAt(groups []*hostGroup, host string, port uint16) func(func(*Rule) bool) {
 	return func(yield func(*Rule) bool) {
-		for _, shelf := range shelves {
-			if shelf.host == nil || !shelf.host.Match(host) {
+		for _, group := range groups {
+			if group.host == nil || !group.host.Match(host) {
 				continue
 			}
-			for _, r := range shelf.gates {
+			for _, r := range group.connAllows {
 				if r.ports.has(port) && !yield(r) {
 					return
 				}

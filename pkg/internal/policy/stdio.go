@@ -22,13 +22,13 @@ func Stdio(message []byte) *Query {
 	}}
 }
 
-// stdioShelves leaves out the rules that are about the network, which such a
+// stdioGroups leaves out the rules that are about the network, which such a
 // message never reaches. Those stay that name StdioHost, or that restrict by an
 // mcp field.
-func stdioShelves(shelves []*shelf) []*shelf {
-	broad := &shelf{}
-	kept := []*shelf{broad} // and then StdioHost's own, if it has one
-	for _, s := range shelves {
+func stdioGroups(groups []*hostGroup) []*hostGroup {
+	broad := &hostGroup{}
+	kept := []*hostGroup{broad} // and then StdioHost's own, if it has one
+	for _, s := range groups {
 		if s.host != nil && !s.host.Wildcard() {
 			kept = append(kept, s)
 			continue
@@ -43,6 +43,6 @@ func stdioShelves(shelves []*shelf) []*shelf {
 }
 
 // openStdio reports whether a message needs no allow, because none names StdioHost.
-func openStdio(shelves []*shelf, q *Query) bool {
-	return q.stdio && (len(shelves) == 1 || len(shelves[1].allows) == 0)
+func openStdio(groups []*hostGroup, q *Query) bool {
+	return q.stdio && (len(groups) == 1 || len(groups[1].allows) == 0)
 }

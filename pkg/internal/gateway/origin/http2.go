@@ -26,7 +26,7 @@ type conn2 struct {
 }
 
 // newConn2 starts HTTP/2 on a stream that is already secured, if it is to be.
-// It reserves room for one request.
+// It reserves a stream for one request.
 func newConn2(ctx context.Context, server netip.Addr, stream net.Conn) (*conn2, error) {
 	transport := &http.Transport{
 		DialContext:        func(context.Context, string, string) (net.Conn, error) { return struct{ net.Conn }{stream}, nil },

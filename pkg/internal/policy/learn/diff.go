@@ -48,7 +48,7 @@ type Diff struct {
 
 // Add replays one event.
 func (d *Diff) Add(ev *api.Event) {
-	subject, query, ok := policy.Logged(ev)
+	sandbox, query, ok := policy.Logged(ev)
 	if d.counts == nil {
 		d.counts, d.running, d.Unknown = map[Change]*Change{}, map[string]bool{}, map[string]int{}
 	}
@@ -76,7 +76,7 @@ func (d *Diff) Add(ev *api.Event) {
 	if ev.RulesHash == d.Rules.Hash && ev.Policy == p.Name {
 		return // these very rules judged it, and knew more than the log does
 	}
-	decision := p.Try(subject, query)
+	decision := p.Try(sandbox, query)
 	now, rule := Outcome(decision)
 	key := Change{Policy: p.Name, Request: Describe(query), Was: logged(ev), Now: now}
 	if Stopped(ev) {

@@ -87,7 +87,7 @@ func (x *scan) unpackEscaped(v *view, at int) {
 // expanding returns a pump whose output counts towards the limit.
 func (x *scan) expanding(read decoder, next stage) *pump {
 	charge := func(size int64) error {
-		if x.expanded += size; x.room() < 0 {
+		if x.expanded += size; x.expansionLeft() < 0 {
 			return errTooLarge
 		}
 		return nil
@@ -103,8 +103,8 @@ func (x *scan) expanding(read decoder, next stage) *pump {
 	return p
 }
 
-// room returns how much further the input may expand.
-func (x *scan) room() int64 { return freeExpansion + maxRatio*x.received - x.expanded }
+// expansionLeft returns how much further the input may expand.
+func (x *scan) expansionLeft() int64 { return freeExpansion + maxRatio*x.received - x.expanded }
 
 // aside runs f, which searches other texts, in the middle of a search.
 func (x *scan) aside(f func()) {

@@ -17,14 +17,14 @@ import (
 const (
 	// MaxHead bounds a request line or a status line with its headers, and trailers.
 	MaxHead = 64 << 10
-	// LargeHead is the size past which a request's head needs room to be read.
+	// LargeHead is the size past which a request's head needs a token to be read.
 	LargeHead = 4 << 10
 )
 
 var (
 	// ErrTooLarge is a head past MaxHead.
 	ErrTooLarge = fmt.Errorf("the headers are larger than %d KiB", MaxHead>>10)
-	// ErrCrowded is a large head for which there is no room.
+	// ErrCrowded is a large head for which there is no token.
 	ErrCrowded = errors.New("too many large heads are arriving")
 	// ErrAmbiguous wraps what makes a request's framing open to two readings.
 	ErrAmbiguous = errors.New("servers could disagree on where this request ends")
@@ -48,11 +48,11 @@ var heads = sync.Pool{New: func() any { return &head{reader: bufio.NewReader(nil
 
 // readHead reads through the next empty line. Unless it is to read trailers, it
 // skips empty lines that come first, which old clients send after a body.
-func readHead(r *bufio.Reader, trailers bool, room chan struct{}) (*head, error) {
+func readHead(r *bufio.Reader, trailers bool, largeHeads chan struct{}) (*head, error) {
 	h, large := heads.Get().(*head), false
 	defer func() {
 		if large {
-			<-room
+			<-largeHeads
 		}
 	}()
 	*h = head{text: h.text[:0], reader: h.reader}
@@ -61,9 +61,9 @@ func readHead(r *bufio.Reader, trailers bool, room chan struct{}) (*head, error)
 		if size += len(piece); size > MaxHead {
 			return nil, ErrTooLarge
 		}
-		if size > LargeHead && room != nil && !large {
+		if size > LargeHead && largeHeads != nil && !large {
 			select {
-			case room <- struct{}{}:
+			case largeHeads <- struct{}{}:
 				large = true
 			default:
 				return nil, ErrCrowded
@@ -134,9 +134,9 @@ func (h *head) restore(header http.Header) {
 
 // ReadRequest reads a request's head, and returns it with its body, which ends
 // where the next request begins. It returns io.EOF if there is no request.
-// A large head keeps a token in room while it arrives, unless room is nil.
-func ReadRequest(r *bufio.Reader, room chan struct{}) (*http.Request, *Body, error) {
-	h, err := readHead(r, false, room)
+// A large head holds a token of the semaphore largeHeads while it arrives, unless that is nil.
+func ReadRequest(r *bufio.Reader, largeHeads chan struct{}) (*http.Request, *Body, error) {
+	h, err := readHead(r, false, largeHeads)
 	if err != nil {
 		return nil, nil, err
 	}
