@@ -29,15 +29,13 @@ func (sb *Sandbox) JudgeName(host, asked string) (policy.Reach, *policy.Upstream
 	if err := sb.logged(); err != nil {
 		return policy.Reach{}, nil, err
 	}
-	reach := v.Policy.Reach(&v.Sandbox, host)
-	var err error
+	reach, err := sb.reach(v, host, asked)
 	switch {
-	case !reach.Allowed && reach.Rule != nil:
+	case reach.Allowed:
+	case reach.Rule != nil:
 		err = byRule(reach.Rule, api.ReasonRule, "the rule %q forbids this host", reach.Rule.Name)
-	case !reach.Allowed:
+	default:
 		err = refusal.New(api.ReasonNoRule, "no rule of the policy %q allows this host", v.Policy.Name)
-	case reach.Wildcard != "":
-		err = sb.scanName(v, asked)
 	}
 	return reach, v.Rules.Upstream(host), err
 }
@@ -48,12 +46,18 @@ func (sb *Sandbox) SpendLabels(reach policy.Reach) error {
 	return sb.lineage.book.Spend(reach.Wildcard, reach.Labels, reach.LabelBudget)
 }
 
-func (sb *Sandbox) scanName(v *View, name string) error {
-	return sb.Scanner().Name(name, scan.Watch{
+// reach asks the rules about a name, for lookups and flows alike, and scans one
+// that only a wildcard admits.
+func (sb *Sandbox) reach(v *View, host, asked string) (policy.Reach, error) {
+	reach := v.Policy.Reach(&v.Sandbox, host)
+	if reach.Wildcard == "" {
+		return reach, nil
+	}
+	return reach, sb.Scanner().Name(asked, scan.Watch{
 		Ignore:  v.Wallet.Own,
 		Allowed: func(found scan.Finding) bool { return modeFor(found, v.Policy.Inspect) == policy.Off },
 		Found: func(found scan.Finding) error {
-			return sb.answerFinding(found, modeFor(found, v.Policy.Inspect), api.Event{DstHost: name})
+			return sb.answerFinding(found, modeFor(found, v.Policy.Inspect), api.Event{DstHost: asked})
 		},
 	})
 }
@@ -62,25 +66,16 @@ func (sb *Sandbox) scanName(v *View, name string) error {
 // done, since a guest need not ask it. It reports whether the guest chose a
 // part of the name.
 func (sb *Sandbox) admitName(v *View, host string) (chosen bool, err error) {
-	v.mu.RLock()
-	chosen, known := v.names[host]
-	v.mu.RUnlock()
-	if known {
+	// Peek shares its lock, where Get would have a sandbox's requests queue for it.
+	if chosen, known := v.names.Peek(host); known {
 		return chosen, nil
 	}
-	reach := v.Policy.Reach(&v.Sandbox, host)
-	if chosen = reach.Wildcard != ""; chosen {
-		if err := sb.scanName(v, host); err != nil {
-			return true, err
-		}
-		if err := sb.SpendLabels(reach); err != nil {
-			return true, err
-		}
+	reach, err := sb.reach(v, host, host)
+	if chosen = reach.Wildcard != ""; chosen && err == nil {
+		err = sb.SpendLabels(reach)
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if len(v.names) < names.MaxStandIns {
-		v.names[host] = chosen
+	if err == nil {
+		v.names.Add(host, chosen)
 	}
-	return chosen, nil
+	return chosen, err
 }

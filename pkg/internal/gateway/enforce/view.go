@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/names"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
@@ -31,15 +33,15 @@ type View struct {
 	until time.Time
 
 	// names caches admitName's yes: whether a wildcard is all that admits a host.
-	mu    sync.RWMutex
-	names map[string]bool
+	names *lru.Cache[string, bool]
 }
 
 func (sb *Sandbox) newView(rec record, terms terms) *View {
 	v := &View{
-		terms: terms, record: rec, withheld: sb.registry.withheld, names: map[string]bool{},
+		terms: terms, record: rec, withheld: sb.registry.withheld,
 		Sandbox: policy.Sandbox{ID: sb.ID, Labels: rec.Labels, Tags: rec.Tags},
 	}
+	v.names, _ = lru.New[string, bool](names.MaxStandIns) // it fails only for a size below one
 	for _, g := range rec.Grants {
 		if !g.Expires.IsZero() && (v.until.IsZero() || g.Expires.Before(v.until)) {
 			v.until = g.Expires

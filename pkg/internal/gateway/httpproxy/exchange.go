@@ -107,7 +107,7 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 		}
 		return x.run()
 	})
-	if x.finish(err); errors.Is(f.Err(), enforce.ErrFault) {
+	if x.finish(err); errors.Is(err, enforce.ErrFault) {
 		_ = c.Close() // it is not known how much of the request has been read
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
 // StandIns is the range of the addresses that only mean a name (RFC 2544).
@@ -19,7 +21,7 @@ const (
 	MaxStandIns = 4096
 	// MaxRefused is for refused names, which so cannot push out allowed ones.
 	MaxRefused = 512
-	// MaxHints is for real addresses.
+	// MaxHints is for real addresses, of which the one that was used longest ago goes.
 	MaxHints = 1024
 )
 
@@ -31,16 +33,17 @@ type Book struct {
 	version uint64
 	allowed pool
 	refused pool
-	hints   map[netip.Addr]string
+	hints   *simplelru.LRU[netip.Addr, string]
 	labels  map[string]*spending // by wildcard
 }
 
 // New returns an empty book.
 func New() *Book {
+	hints, _ := simplelru.NewLRU[netip.Addr, string](MaxHints, nil) // it fails only for a size below one
 	return &Book{
 		allowed: pool{half: 0, limit: MaxStandIns},
 		refused: pool{half: 1, limit: MaxRefused},
-		hints:   map[netip.Addr]string{},
+		hints:   hints,
 		labels:  map[string]*spending{},
 	}
 }
@@ -83,11 +86,8 @@ func (b *Book) Name(addr netip.Addr) (host string, ok bool) {
 func (b *Book) Answered(host string, addrs []netip.Addr) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.hints) >= MaxHints {
-		clear(b.hints)
-	}
 	for _, addr := range addrs {
-		b.hints[addr] = host
+		b.hints.Add(addr, host)
 	}
 }
 
@@ -99,7 +99,8 @@ func (b *Book) Hint(addr netip.Addr) string {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.hints[addr.Unmap()]
+	host, _ := b.hints.Get(addr.Unmap())
+	return host
 }
 
 // Version moves whenever the book needs saving.

@@ -113,3 +113,17 @@ func TestOrdinaryNamesPass(t *testing.T) {
 		}
 	}
 }
+
+func TestAHintInUseOutlastsAFloodOfOthers(t *testing.T) {
+	b, used, unused := New(), netip.MustParseAddr("93.184.1.1"), netip.MustParseAddr("93.184.1.2")
+	b.Answered("used.example", []netip.Addr{used, unused})
+	for i, addr := 0, netip.MustParseAddr("93.185.0.0"); i < 2*MaxHints; i, addr = i+1, addr.Next() {
+		b.Answered("other.example", []netip.Addr{addr})
+		if b.Hint(used) != "used.example" {
+			t.Fatalf("it was forgotten after %d others", i)
+		}
+	}
+	if host := b.Hint(unused); host != "" {
+		t.Errorf("an unused one is still %q", host)
+	}
+}

@@ -112,12 +112,13 @@ func TestDiff(t *testing.T) {
 func TestRead(t *testing.T) {
 	const line = `{"schema":1,"kind":"http"}`
 	for log, want := range map[string]string{
-		"\ufeff" + line + "\r\n\r\n" + line:    "2 <nil>",
-		line + "\n" + line[:9]:                 "1 <nil>",
-		line[:9] + "\n" + line:                 "0 line 1 is not an event",
-		`{"class_uid":4002}` + "\n":            "0 line 1 is not an event",
-		`{"schema":2,"kind":"http"}`:           "0 line 1 has schema 2",
-		line + "\n" + strings.Repeat("x", 2e6): "1 line 2 is longer",
+		"\xff\xfe" + strings.Join(strings.Split(line+"\n", ""), "\x00") + "\x00": "1 <nil>",
+		"\ufeff" + line + "\r\n\r\n" + line:                                      "2 <nil>",
+		line + "\n" + line[:9]:                                                   "1 <nil>",
+		line[:9] + "\n" + line:                                                   "0 line 1 is not an event",
+		`{"class_uid":4002}` + "\n":                                              "0 line 1 is not an event",
+		`{"schema":2,"kind":"http"}`:                                             "0 line 1 has schema 2",
+		line + "\n" + strings.Repeat("x", 2e6):                                   "1 line 2 is longer",
 	} {
 		n := 0
 		err := Read(strings.NewReader(log), func(*api.Event) { n++ })

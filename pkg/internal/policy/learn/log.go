@@ -12,6 +12,7 @@ import (
 	"io"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 )
 
 // MaxLine is the longest line of a log that is read.
@@ -20,7 +21,7 @@ const MaxLine = 1 << 20
 // Read calls each for the events of a native flow log. It passes over a last
 // line that is cut short, as that of a log in use may be.
 func Read(r io.Reader, each func(*api.Event)) error {
-	lines := bufio.NewScanner(r)
+	lines := bufio.NewScanner(hclfile.UTF8(r))
 	lines.Buffer(nil, MaxLine)
 	unfinished := false
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
@@ -30,7 +31,7 @@ func Read(r io.Reader, each func(*api.Event)) error {
 	n := 0
 	for lines.Scan() {
 		n++
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		line := bytes.TrimSpace(lines.Bytes())
 		if len(line) == 0 {
 			continue
 		}
