@@ -104,12 +104,16 @@ const (
 	StatePaused State = "paused"
 	// StateAsleep is on disk alone, until the next command.
 	StateAsleep State = "asleep"
+	// StateFailed could not be taken over when the daemon started. It has no way out, and nothing of it is deleted.
+	StateFailed State = "failed"
 )
 
 // Sandbox describes a sandbox. It holds no secret.
 type Sandbox struct {
-	ID      string            `json:"id"`
-	State   State             `json:"state"`
+	ID    string `json:"id"`
+	State State  `json:"state"`
+	// Problem says why the sandbox has failed, or why its policy cannot be described.
+	Problem string            `json:"problem,omitempty"`
 	Policy  string            `json:"policy"`
 	Driver  string            `json:"driver"`
 	Image   string            `json:"image"`

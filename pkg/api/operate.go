@@ -24,9 +24,11 @@ type Authority struct {
 
 // Runtime counts what the daemon's process holds, just after a garbage collection.
 type Runtime struct {
-	PID         int `json:"pid"`
-	Goroutines  int `json:"goroutines"`
-	Descriptors int `json:"descriptors"`
+	PID int `json:"pid"`
+	// Gateways are the process ids of the gateways, which every count includes.
+	Gateways    []int `json:"gateways,omitempty"`
+	Goroutines  int   `json:"goroutines"`
+	Descriptors int   `json:"descriptors"`
 	// HeapBytes and HeapObjects are what is live.
 	HeapBytes   uint64 `json:"heap_bytes"`
 	HeapObjects uint64 `json:"heap_objects"`

@@ -48,6 +48,16 @@ type sink struct {
 	failing atomic.Bool
 }
 
+// CheckSecrets reads what the sinks prove themselves with.
+func CheckSecrets(ctx context.Context, configs []*Config) error {
+	for _, c := range configs {
+		if err := c.checkSecret(ctx); err != nil {
+			return fmt.Errorf("sink %q: %w", c.Name, err)
+		}
+	}
+	return nil
+}
+
 // Start delivers the log to each sink. Their spools lie under dir.
 func Start(ctx context.Context, configs []*Config, log *flowlog.Log, dir string, operator hclog.Logger) (*Set, error) {
 	if len(configs) == 0 {
@@ -55,11 +65,6 @@ func Start(ctx context.Context, configs []*Config, log *flowlog.Log, dir string,
 	}
 	if log.Path() == "" {
 		return nil, errors.New("sinks read from the flow log, so it must be an ordinary file")
-	}
-	for _, c := range configs {
-		if err := c.checkSecret(ctx); err != nil {
-			return nil, fmt.Errorf("sink %q: %w", c.Name, err)
-		}
 	}
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	set := &Set{log: log, stop: stop}

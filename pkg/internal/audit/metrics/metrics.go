@@ -20,7 +20,8 @@ import (
 // Meter is safe for concurrent use. It serves its metrics over HTTP.
 type Meter struct {
 	http.Handler
-	add promauto.Factory
+	registry *prometheus.Registry
+	add      promauto.Factory
 
 	events         *prometheus.CounterVec
 	statuses       [len(statusClasses)]prometheus.Counter
@@ -42,10 +43,10 @@ func New(version string) *Meter {
 	}
 	bytes := counters("weir_bytes_total", "Bytes of exchanges that have ended, as guests sent (out) and got (in) them.", "direction")
 	m := &Meter{
-		Handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true}),
-		add:     add,
-		events:  counters("weir_events_total", "Events of the flow log. An exchange counts when it is held, and when it ends.", "kind", "verdict", "reason"),
-		sent:    bytes.WithLabelValues("out"), received: bytes.WithLabelValues("in"),
+		Handler:  promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true}),
+		registry: registry, add: add,
+		events: counters("weir_events_total", "Events of the flow log. An exchange counts when it is held, and when it ends.", "kind", "verdict", "reason"),
+		sent:   bytes.WithLabelValues("out"), received: bytes.WithLabelValues("in"),
 		swaps: counters("weir_credential_uses_total", "Real credentials that went upstream.").WithLabelValues(),
 		durations: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "weir_http_duration_seconds", Help: "How long allowed HTTP exchanges took, the origin's time included.",
@@ -72,6 +73,16 @@ func (m *Meter) Gauge(name, help string, read func() float64, labels ...string) 
 		o.ConstLabels[pair[0]] = pair[1]
 	}
 	m.add.NewGaugeFunc(o, read)
+}
+
+// Counter is Gauge for a value that only grows.
+func (m *Meter) Counter(name, help string, read func() float64) {
+	m.add.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, read)
+}
+
+// Process adds the process_* metrics of another process, under a prefix.
+func (m *Meter) Process(prefix string, pid func() (int, error)) {
+	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: prefix, PidFn: pid}))
 }
 
 // Count takes in an event.

@@ -13,8 +13,8 @@ func init() { register(groupHost, newDebug) }
 
 func newDebug() *cobra.Command {
 	profile := &cobra.Command{
-		Use: "profile NAME", Short: "Write a Go profile: cpu, heap, allocs, goroutine or threadcreate", Args: arguments("NAME"),
-		Example: "  weir debug profile cpu --seconds 30 > cpu.pprof",
+		Use: "profile NAME", Short: "Write a Go profile of the gateway: cpu, heap, allocs, goroutine or threadcreate", Args: arguments("NAME"),
+		Example: "  weir debug profile cpu --seconds 30 > cpu.pprof\n  weir debug profile daemon-heap > heap.pprof   # the daemon's, not the gateway's",
 	}
 	seconds := profile.Flags().Int("seconds", 10, "how long a cpu profile lasts")
 	profile.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -28,7 +28,7 @@ func newDebug() *cobra.Command {
 		return err
 	})
 	return family("debug", "Look into a daemon that was started with --profiling", profile, &cobra.Command{
-		Use: "runtime", Short: "Count the daemon's goroutines, descriptors and live memory, as JSON", Args: arguments(),
+		Use: "runtime", Short: "Count the goroutines, descriptors and live memory of the daemon and its gateways, as JSON", Args: arguments(),
 		RunE: withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			counts, err := c.Runtime(cmd.Context())
 			if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/confine"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/apiserver"
+	"github.com/weirproject/weir/pkg/internal/gateway/process"
 )
 
 // version is set by the linker.
@@ -72,6 +73,9 @@ func Main(args []string) int {
 			return statusFailed
 		}
 		return 0
+	}
+	if confine.Gateway.Started() {
+		return process.Main()
 	}
 	root := newRoot()
 	root.SetArgs(args)

@@ -116,8 +116,6 @@ func serve(ctx context.Context, load loadSettings) (err error) {
 			}
 		case err := <-d.failed:
 			return err
-		case err := <-d.node.Failed():
-			return err
 		case <-ctx.Done():
 			stop()
 			tellSystemd(systemd.SdNotifyStopping)

@@ -2,15 +2,16 @@ package apiserver
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"os"
-	"runtime"
-	"runtime/pprof"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/profile"
 )
 
 const (
@@ -19,15 +20,15 @@ const (
 )
 
 func init() {
-	add(route{method: "GET", path: "/v1/debug/runtime", name: "Runtime", summary: "Collect garbage, and count what the process holds"},
+	add(route{method: "GET", path: "/v1/debug/runtime", name: "Runtime", summary: "Collect garbage, and count what the daemon and its gateways hold"},
 		func(c *call, _ none) (api.Runtime, error) {
 			if err := c.mayProfile(); err != nil {
 				return api.Runtime{}, err
 			}
-			return countRuntime()
+			return countRuntime(c)
 		})
 	routes = append(routes, route{
-		method: "GET", path: "/v1/debug/profiles/{id}", name: "Profile", summary: "Take a Go profile: cpu, heap, allocs, goroutine or threadcreate",
+		method: "GET", path: "/v1/debug/profiles/{id}", name: "Profile", summary: "Take a Go profile of the gateway (cpu, heap, allocs, goroutine, threadcreate) or the daemon (daemon-cpu and so on)",
 		query:    map[string]string{"seconds": "How long a cpu profile lasts (default 10)"},
 		outMedia: profileMedia, status: http.StatusOK, serve: serveProfile,
 	})
@@ -43,43 +44,50 @@ func (c *call) mayProfile() error {
 	return nil
 }
 
-func countRuntime() (api.Runtime, error) {
-	runtime.GC()
-	runtime.GC() // the second empties the pools that the first set aside
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	open, err := os.ReadDir("/proc/self/fd")
-	return api.Runtime{
-		PID: os.Getpid(), Goroutines: runtime.NumGoroutine(), Descriptors: len(open),
-		HeapBytes: m.HeapAlloc, HeapObjects: m.HeapObjects, StackBytes: m.StackInuse,
-		AllocatedBytes: m.TotalAlloc, Allocations: m.Mallocs,
-	}, err
+// countRuntime adds up the daemon and its gateways.
+func countRuntime(c *call) (api.Runtime, error) {
+	sum := profile.Count()
+	sum.PID = os.Getpid()
+	for _, g := range c.node.Gateways().Runtime(c.ctx) {
+		sum.Gateways = append(sum.Gateways, g.PID)
+		sum.Goroutines += g.Goroutines
+		sum.HeapBytes += g.HeapBytes
+		sum.HeapObjects += g.HeapObjects
+		sum.StackBytes += g.StackBytes
+		sum.AllocatedBytes += g.AllocatedBytes
+		sum.Allocations += g.Allocations
+	}
+	for _, pid := range append([]int{sum.PID}, sum.Gateways...) {
+		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		if err != nil {
+			return sum, err
+		}
+		sum.Descriptors += len(open)
+	}
+	return sum, nil
 }
 
 func serveProfile(c *call) error {
 	if err := c.mayProfile(); err != nil {
 		return err
 	}
-	c.Header().Set("Content-Type", profileMedia)
-	if c.id() != "cpu" {
-		profile := pprof.Lookup(c.id())
-		if profile == nil {
-			return failure(http.StatusNotFound, "there is no profile %q: choose cpu, heap, allocs, goroutine or threadcreate", c.id())
-		}
-		runtime.GC() // a heap profile is as of the last collection
-		return profile.WriteTo(c, 0)
+	take := c.node.Gateways().Profile
+	name, ofDaemon := strings.CutPrefix(c.id(), "daemon-")
+	if ofDaemon {
+		take = profile.Take
+	}
+	if !profile.Exists(name) {
+		return failure(http.StatusNotFound, "there is no profile %q: choose cpu, heap, allocs, goroutine or threadcreate", c.id())
 	}
 	seconds, err := strconv.Atoi(cmp.Or(c.r.URL.Query().Get("seconds"), "10"))
-	if err != nil || seconds < 1 || seconds > maxProfileSeconds {
+	if name == profile.CPU && (err != nil || seconds < 1 || seconds > maxProfileSeconds) {
 		return failure(http.StatusBadRequest, "seconds must be from 1 to %d", maxProfileSeconds)
 	}
-	if err := pprof.StartCPUProfile(c); err != nil {
+	data, err := take(c.ctx, name, time.Duration(seconds)*time.Second)
+	if err != nil {
 		return failure(http.StatusConflict, "%v", err)
 	}
-	defer pprof.StopCPUProfile()
-	select {
-	case <-time.After(time.Duration(seconds) * time.Second):
-	case <-c.ctx.Done():
-	}
-	return nil
+	c.Header().Set("Content-Type", profileMedia)
+	_, err = c.Write(data)
+	return err
 }

@@ -98,7 +98,7 @@ var special = map[reflect.Type]object{
 	reflect.TypeFor[api.Duration]():    {"type": "string", "examples": []string{"90s", "1h30m"}},
 	reflect.TypeFor[api.RawStrings]():  {"type": "array", "items": object{"type": "string", "contentEncoding": "base64"}},
 	reflect.TypeFor[api.Role]():        {"type": "string", "enum": []api.Role{api.RoleAdmin, api.RoleApprover, api.RoleViewer}},
-	reflect.TypeFor[api.State]():       {"type": "string", "enum": []api.State{api.StateRunning, api.StatePaused, api.StateAsleep}},
+	reflect.TypeFor[api.State]():       {"type": "string", "enum": []api.State{api.StateRunning, api.StatePaused, api.StateAsleep, api.StateFailed}},
 	reflect.TypeFor[api.SyscallMode](): {"type": "string", "enum": []api.SyscallMode{api.SyscallsOff, api.SyscallsNotable, api.SyscallsAll}},
 }
 

@@ -22,7 +22,7 @@ func init() {
 		serve: func(c *call) error { c.node.Metrics().ServeHTTP(c, c.r); return nil },
 	})
 	add(route{method: "GET", path: "/v1/authorities", name: "Authorities", summary: "List the certificate authorities, the current one first", roles: viewers},
-		func(c *call, _ none) ([]api.Authority, error) { return c.node.Authorities(), nil })
+		func(c *call, _ none) ([]api.Authority, error) { return c.node.Authorities().List(), nil })
 	add(route{method: "POST", path: "/v1/authorities/rotate", name: "RotateAuthority", summary: "Give new sandboxes another certificate authority"},
-		func(c *call, _ none) (api.Authority, error) { return c.node.RotateAuthority(c.actor) })
+		func(c *call, _ none) (api.Authority, error) { return c.node.Authorities().Rotate(c.actor) })
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
 )
 
@@ -169,6 +170,8 @@ func problem(err error) *api.Error {
 		p.Status = http.StatusServiceUnavailable
 	case errors.Is(err, errors.ErrUnsupported):
 		p.Status = http.StatusNotImplemented
+	case errors.Is(err, gateways.ErrDown):
+		p.Status = http.StatusServiceUnavailable
 	case errors.Is(err, node.ErrNotFound):
 		p.Status = http.StatusNotFound
 	case errors.Is(err, node.ErrInvalid):

@@ -115,6 +115,14 @@ func (m *Member) Follow(ctx context.Context, host Host) {
 	m.loops.Go(func() { m.keepReporting(ctx) })
 }
 
+// Stop is Leave for an upgrade. The node stays on the fleet's list, so a
+// revocation still waits for it, and its open streams keep their credentials.
+func (m *Member) Stop() {
+	m.stop()
+	m.loops.Wait()
+	m.close()
+}
+
 // Leave withholds every credential, hands back the leases, and takes the node
 // off the fleet's list.
 func (m *Member) Leave() {
@@ -298,3 +306,6 @@ func (m *Member) expire() {
 		m.host.Audit("fleet", "fleet.lapse", notCaughtUp)
 	}
 }
+
+// RulesDir is Member.Rules for the member that has joined with dir.
+func RulesDir(dir string) string { return shelf(dir).link() }

@@ -10,55 +10,115 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 )
 
 // errLost marks a sandbox that cannot be taken over, now or later.
 var errLost = errors.New("lost")
 
+// adoptAgain is how often a sandbox that could not be adopted is tried again.
+const adoptAgain = 3 * time.Second
+
 // adopt takes over what an earlier node left, and removes what it left half
-// made. No traffic is served until it returns.
+// made. A sandbox that cannot be taken over fails alone, and keeps all that it has.
 func (n *Node) adopt(ctx context.Context) error {
 	if err := n.loadSnapshots(); err != nil {
 		return err
 	}
 	err := n.db.Bucket(sandboxBucket).Each(func(id string, value []byte) error {
 		var rec record
-		if err := json.Unmarshal(value, &rec); err != nil {
-			return fmt.Errorf("the record of sandbox %s: %w", id, err)
+		err := json.Unmarshal(value, &rec)
+		if err != nil {
+			rec, err = record{ID: id}, fmt.Errorf("the record of sandbox %s cannot be read: %w", id, err)
 		}
-		n.sandboxes[id] = newSandbox(rec)
+		sb := newSandbox(rec)
+		n.sandboxes[id], sb.failed = sb, err
 		return nil
 	})
 	if err != nil {
 		return err
 	}
+	entries, err := n.gateways.List(ctx)
+	if err != nil {
+		return err
+	}
+	policies := map[string]*enforce.Entry{}
+	for _, e := range entries {
+		policies[e.ID] = &e
+	}
 	for _, sb := range n.allSandboxes() {
-		switch err := n.adoptSandbox(ctx, sb); {
+		err := sb.failure()
+		if err == nil {
+			err = n.tryAdopt(ctx, sb, policies[sb.id])
+			if err != nil && !errors.Is(err, errLost) {
+				defer n.background(func() { n.keepAdopting(sb, policies[sb.id]) })
+			}
+		}
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
 		case errors.Is(err, errLost):
 			n.discard(sb, err.Error())
 		case err != nil:
-			// It may work at the next start, so the sandbox is not given up.
-			return fmt.Errorf("cannot take over sandbox %s: %w", sb.id, err)
+			n.log.Error("a sandbox has no way out; nothing of it was deleted", "sandbox", sb.id, "error", err)
+			ev := failure(sb, selfActor, "adopt", err)
+			ev.Severity = api.SeverityHigh
+			n.Record(ev)
 		default:
-			n.note(sb, selfActor, "adopt", "it is "+string(sb.record().State))
+			defer n.tend(sb)
 		}
 	}
-	if err := n.sweepStrays(); err != nil {
+	if err := n.sweepStrays(entries); err != nil {
 		n.log.Error("cannot clean up after an earlier start", "error", err)
-	}
-	for _, sb := range n.allSandboxes() {
-		n.awaitClients(sb)
-		n.background(func() { n.watch(sb) })
-		n.background(func() { n.settle(sb) })
 	}
 	return nil
 }
 
-func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox) error {
+// tend watches a sandbox that has been adopted.
+func (n *Node) tend(sb *sandbox) {
+	n.awaitClients(sb)
+	n.background(func() { n.watch(sb) })
+	n.background(func() { n.settle(sb) })
+}
+
+func (n *Node) tryAdopt(ctx context.Context, sb *sandbox, policy *enforce.Entry) error {
+	sb.turn <- struct{}{}
+	defer func() { <-sb.turn }()
+	if sb.ctx.Err() != nil {
+		return errorf(errLost, "it was removed")
+	}
+	err := n.adoptSandbox(ctx, sb, policy)
+	if err == nil {
+		n.note(sb, selfActor, "adopt", "it is "+string(sb.record().State))
+	} else if !errors.Is(err, errLost) {
+		err = fmt.Errorf("cannot take over sandbox %s: %w", sb.id, err)
+	}
+	sb.set(func() { sb.failed = err })
+	return err
+}
+
+func (n *Node) keepAdopting(sb *sandbox, policy *enforce.Entry) {
+	for {
+		select {
+		case <-time.After(adoptAgain):
+		case <-n.ctx.Done():
+			return
+		}
+		if err := n.tryAdopt(n.ctx, sb, policy); err == nil {
+			n.log.Info("a sandbox has been taken over after all", "sandbox", sb.id)
+			n.tend(sb)
+			return
+		} else if errors.Is(err, errLost) {
+			n.discard(sb, err.Error())
+			return
+		}
+	}
+}
+
+func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.Entry) error {
 	rec := sb.record()
 	drv := n.drivers[rec.Driver]
-	sb.enforced = n.registry.Get(sb.id)
 	switch {
 	case drv == nil:
 		return fmt.Errorf("this Weir has no driver %q", rec.Driver)
@@ -68,8 +128,10 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox) error {
 		return errorf(errLost, "its client left")
 	case !rec.Expires.IsZero() && time.Now().After(rec.Expires):
 		return errorf(errLost, whyExpired)
-	case sb.enforced == nil:
+	case policy == nil:
 		return errorf(errLost, "its policy's state is missing")
+	case policy.Problem != "":
+		return errors.New(policy.Problem)
 	case rec.State == api.StateAsleep:
 		// Weir may have stopped with the machine not yet gone, or half woken.
 		return n.halt(sb)
@@ -86,7 +148,9 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox) error {
 	if port == nil {
 		return errorf(errLost, "its network is gone")
 	}
-	sb.plug(port)
+	if err := n.plug(sb, port); err != nil {
+		return err
+	}
 	n.followSyscalls(sb)
 	return nil
 }
@@ -109,20 +173,22 @@ func (n *Node) settle(sb *sandbox) {
 }
 
 // sweepStrays removes whatever belongs to no record.
-func (n *Node) sweepStrays() error {
+func (n *Node) sweepStrays(policies []enforce.Entry) error {
 	states := map[string]api.State{}
 	for _, sb := range n.allSandboxes() {
-		states[sb.id] = sb.record().State
+		states[sb.id] = sb.state()
 	}
-	awake := func(id string) bool { return states[id] == api.StateRunning || states[id] == api.StatePaused }
+	awake := func(id string) bool {
+		return states[id] == api.StateRunning || states[id] == api.StatePaused || states[id] == api.StateFailed
+	}
 	errs := []error{
 		n.sweepMachines(n.dir, awake),
-		sweepDir(n.sleepDir(""), func(id string) bool { return states[id] == api.StateAsleep }),
+		sweepDir(n.sleepDir(""), func(id string) bool { return states[id] == api.StateAsleep || states[id] == api.StateFailed }),
 		sweepDir(n.snapshotDir(""), func(id string) bool { return n.snapshots[id] != nil }),
 	}
-	for _, enforced := range n.registry.All() {
-		if states[enforced.ID] == "" && n.snapshots[enforced.ID] == nil {
-			errs = append(errs, n.registry.Remove(enforced.ID))
+	for _, e := range policies {
+		if states[e.ID] == "" && n.snapshots[e.ID] == nil {
+			errs = append(errs, n.gateways.Remove(e.ID))
 		}
 	}
 	for _, port := range n.bridge.Ports() {

@@ -58,7 +58,7 @@ func checkLink(l api.Link) error {
 
 // Attachment returns what an attached sandbox must be given.
 func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err error) {
-	_, err = n.change(ctx, id, func(_ context.Context, sb *sandbox) error {
+	_, err = n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
 		link, ok := sb.currentMachine().(*attachedMachine)
 		if !ok {
 			return errorf(ErrConflict, "sandbox %s is not attached: Weir runs it", id)
@@ -66,8 +66,11 @@ func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err
 		if !link.port.Plugged() {
 			return notFound(id)
 		}
-		told := n.identity(sb)
-		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorityOf(sb).PEM())}
+		told, _, err := n.identity(ctx, sb)
+		if err != nil {
+			return err
+		}
+		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorities.rootFor(sb))}
 		return nil
 	})
 	return a, err

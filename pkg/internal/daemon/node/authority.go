@@ -2,6 +2,9 @@ package node
 
 import (
 	"path/filepath"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
@@ -20,49 +23,75 @@ func OwnAuthority(cfg *config.Config) (*ca.CA, error) {
 // AuthorityDir is where a daemon keeps its authorities.
 func AuthorityDir(cfg *config.Config) string { return filepath.Join(cfg.StateDir, "ca") }
 
+// Authorities are a node's certificate authorities: the current one, and those
+// that a sandbox or a snapshot still trusts.
+type Authorities struct {
+	ring *ca.Ring
+	cfg  *config.Config
+	log  hclog.Logger
+	// users counts sandboxes and snapshots by authority. It is called with lock
+	// held, under which a new sandbox is given its authority.
+	users func() map[string]int
+	lock  sync.Locker
+	// rotated is told of a new current authority.
+	rotated func(actor, detail string) error
+}
+
+// Authorities returns the node's certificate authorities.
+func (n *Node) Authorities() *Authorities { return n.authorities }
+
 func (n *Node) openAuthorities(own *ca.CA) (err error) {
 	dir := AuthorityDir(n.cfg)
 	if n.ephemeral {
 		dir = ""
 	}
-	n.authorities, err = ca.OpenRing(dir, own)
+	n.authorities = &Authorities{
+		cfg: n.cfg, log: n.log, lock: &n.mu,
+		users: func() map[string]int {
+			users := map[string]int{}
+			for _, sb := range n.sandboxes {
+				users[sb.record().Authority]++
+			}
+			for _, s := range n.snapshots {
+				users[s.Shape.Authority]++
+			}
+			return users
+		},
+		rotated: func(actor, detail string) error {
+			defer n.audit(nil, actor, "ca.rotate", detail)
+			return n.gateways.ForgetLeaves()
+		},
+	}
+	n.authorities.ring, err = ca.OpenRing(dir, own)
 	return err
 }
 
-// authorityOf returns the authority that a sandbox was told to trust.
-func (n *Node) authorityOf(sb *sandbox) *ca.CA { return n.authorities.Find(sb.record().Authority) }
+// rootFor returns the certificate that a sandbox is told to trust.
+func (a *Authorities) rootFor(sb *sandbox) []byte { return a.ring.Find(sb.record().Authority).PEM() }
 
-// trusters counts the sandboxes and snapshots by authority. The caller holds n.mu.
-func (n *Node) trusters() map[string]int {
-	users := map[string]int{}
-	for _, sb := range n.sandboxes {
-		users[sb.record().Authority]++
-	}
-	for _, s := range n.snapshots {
-		users[s.Shape.Authority]++
-	}
-	return users
+func (a *Authorities) sign(authority, name string, publicKey []byte) ([][]byte, error) {
+	return a.ring.Find(authority).Sign(name, publicKey)
 }
 
-// pruneAuthorities holds n.mu, under which a new sandbox is given its authority.
-func (n *Node) pruneAuthorities() {
-	if len(n.authorities.All()) == 1 {
+func (a *Authorities) prune() {
+	if len(a.ring.All()) == 1 {
 		return
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	users := n.trusters()
-	if err := n.authorities.Prune(func(id string) bool { return users[id] > 0 }); err != nil {
-		n.log.Error("cannot delete a retired certificate authority", "error", err)
+	a.lock.Lock()
+	defer a.lock.Unlock()
+	users := a.users()
+	// A record that cannot be read names no authority, and may need any.
+	if err := a.ring.Prune(func(id string) bool { return users[id]+users[""] > 0 }); err != nil {
+		a.log.Error("cannot delete a retired certificate authority", "error", err)
 	}
 }
 
-// Authorities lists the certificate authorities, the current one first.
-func (n *Node) Authorities() (list []api.Authority) {
-	n.mu.Lock()
-	users := n.trusters()
-	n.mu.Unlock()
-	for i, ca := range n.authorities.All() {
+// List lists the authorities, the current one first.
+func (a *Authorities) List() (list []api.Authority) {
+	a.lock.Lock()
+	users := a.users()
+	a.lock.Unlock()
+	for i, ca := range a.ring.All() {
 		list = append(list, api.Authority{
 			ID: ca.ID(), Current: i == 0, Subject: ca.Subject(), Expires: ca.Expires(), Users: users[ca.ID()], Root: string(ca.PEM()),
 		})
@@ -70,18 +99,17 @@ func (n *Node) Authorities() (list []api.Authority) {
 	return list
 }
 
-// RotateAuthority gives new sandboxes another authority: a new one, or the
-// operator's own as its files are now. Sandboxes that exist keep theirs.
-func (n *Node) RotateAuthority(actor string) (api.Authority, error) {
-	own, err := OwnAuthority(n.cfg)
+// Rotate gives new sandboxes another authority: a new one, or the operator's
+// own as its files are now. Sandboxes that exist keep theirs.
+func (a *Authorities) Rotate(actor string) (api.Authority, error) {
+	own, err := OwnAuthority(a.cfg)
 	if err != nil {
 		return api.Authority{}, as(ErrConflict, err)
 	}
-	if err := n.authorities.Rotate(own); err != nil {
+	if err := a.ring.Rotate(own); err != nil {
 		return api.Authority{}, err
 	}
-	n.pruneAuthorities()
-	current := n.Authorities()[0]
-	n.audit(nil, actor, "ca.rotate", current.ID+", "+current.Subject)
-	return current, nil
+	a.prune()
+	current := a.List()[0]
+	return current, a.rotated(actor, current.ID+", "+current.Subject)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -174,8 +175,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		if err := n.saveState(sb, api.StateStarting); err != nil {
 			return err
 		}
-		var err error
-		if sb.enforced, err = n.registry.Add(ctx, enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent}); err != nil {
+		if err := n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent}); err != nil {
 			return err
 		}
 		if err := n.boot(ctx, sb, from.memory); err != nil {
@@ -209,7 +209,7 @@ func (n *Node) add(sb *sandbox) error {
 		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.sandboxes)),
 			"remove one, or raise max_sandboxes in the settings")
 	}
-	sb.rec.Authority = cmp.Or(sb.rec.Authority, n.authorities.Current().ID())
+	sb.rec.Authority = cmp.Or(sb.rec.Authority, n.authorities.ring.Current().ID())
 	n.sandboxes[sb.id] = sb
 	return nil
 }
@@ -230,7 +230,9 @@ func (n *Node) boot(ctx context.Context, sb *sandbox, memory string) error {
 	if err != nil {
 		return err
 	}
-	sb.plug(port)
+	if err := n.plug(sb, port); err != nil {
+		return err
+	}
 	if rec.Link != nil {
 		return n.bootAttached(sb, port)
 	}
@@ -250,50 +252,59 @@ func (n *Node) boot(ctx context.Context, sb *sandbox, memory string) error {
 	}
 	sb.set(func() { sb.machine, sb.lastUsed = machine, time.Now() })
 
+	id, syscalls, err := n.identity(ctx, sb)
+	if err != nil {
+		return err
+	}
 	if memory != "" {
-		err = initclient.New(machine.Dial).Refresh(ctx, n.identity(sb))
+		err = initclient.New(machine.Dial).Refresh(ctx, id)
 	} else {
-		syscalls := sb.enforced.View().Policy.Syscalls
 		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
 		sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
 		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
-			CA: n.authorityOf(sb).PEM(), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
-			Syscalls: syscalls, Identity: n.identity(sb),
+			CA: n.authorities.rootFor(sb), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
+			Syscalls: syscalls, Identity: id,
 		})
 	}
 	if err == nil {
+		sb.told = &id
 		port.AwaitLink()
 		n.followSyscalls(sb)
 	}
 	return err
 }
 
-// identity is what a guest is told about itself. Placeholders come last, so
-// that a stray --env cannot put a real key in the place of one. The caller
-// holds the turn.
-func (n *Node) identity(sb *sandbox) api.GuestIdentity {
+// identity is what a guest is told about itself, and its syscall rules.
+// Placeholders come last, so that a stray --env cannot put a real key in the
+// place of one. The caller holds the sandbox's lock.
+func (n *Node) identity(ctx context.Context, sb *sandbox) (api.GuestIdentity, api.SyscallPolicy, error) {
 	sb.mu.Lock()
 	rec, network := sb.rec, sb.port.Guest()
 	sb.mu.Unlock()
-	sb.told = sb.enforced.View().Wallet
-	id := api.GuestIdentity{Hostname: sb.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, sb.told.Env())}
-	for _, f := range sb.told.Files() {
-		id.Files = append(id.Files, api.GuestFile{Path: f.Path, Mode: uint32(f.Mode), Data: f.Content})
-	}
-	return id
+	setup, err := n.gateways.Identity(ctx, sb.id)
+	id := api.GuestIdentity{Hostname: sb.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, setup.Env), Files: setup.Files}
+	return id, setup.Syscalls, err
 }
 
-// refresh tells a running guest its placeholders and the time. It leaves out
-// the network, since setting that up again would disturb connections.
+// refresh tells a running guest its placeholders and the time.
 func (n *Node) refresh(ctx context.Context, sb *sandbox) error {
+	sb.told = nil
+	return n.refreshIfStale(ctx, sb)
+}
+
+// refreshIfStale is refresh, if a change of policy or rules has brought other placeholders.
+// It leaves out the network, since setting that up again would disturb connections.
+func (n *Node) refreshIfStale(ctx context.Context, sb *sandbox) error {
 	if sb.record().Link != nil {
 		return nil // its owner asks with Attachment
 	}
-	id := n.identity(sb)
-	id.Hostname, id.Network = "", nil
-	err := initclient.New(sb.currentMachine().Dial).Refresh(ctx, id)
-	if err != nil {
-		sb.told = nil
+	id, _, err := n.identity(ctx, sb)
+	if err != nil || sb.told != nil && slices.Equal(id.Env, sb.told.Env) && reflect.DeepEqual(id.Files, sb.told.Files) {
+		return err
+	}
+	id.Hostname, id.Network, sb.told = "", nil, nil
+	if err = initclient.New(sb.currentMachine().Dial).Refresh(ctx, id); err == nil {
+		sb.told = &id
 	}
 	return err
 }

@@ -78,7 +78,10 @@ func (s shape) imageName() string {
 // followSyscalls starts the syscall log of a sandbox's machine. The caller holds the turn.
 func (n *Node) followSyscalls(sb *sandbox) {
 	if sb.record().Syscalls != api.SyscallsOff {
-		log := initclient.New(sb.currentMachine().Dial).FollowSyscalls(context.Background(), n.mask, sb.enforced.Log)
+		log := initclient.New(sb.currentMachine().Dial).FollowSyscalls(context.Background(), func(ev *api.Event) {
+			ev.Sandbox = sb.id
+			n.gateways.Log(ev)
+		})
 		sb.set(func() { sb.syscalls = log })
 	}
 }

@@ -182,11 +182,8 @@ func (n *Node) use(ctx context.Context, sb *sandbox, actor string) (machine driv
 				return err
 			}
 		}
-		// A change of policy or rules may have brought other credentials.
-		if sb.told != sb.enforced.View().Wallet {
-			if err := n.refresh(ctx, sb); err != nil {
-				return sb.explain(ctx, err)
-			}
+		if err := n.refreshIfStale(ctx, sb); err != nil {
+			return sb.explain(ctx, err)
 		}
 		sb.set(func() { machine, sb.users = sb.machine, sb.users+1 })
 		return nil

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/internal/base/nomad"
+	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -24,7 +25,7 @@ func joinFleet(ctx context.Context, o *Options) (*fleet.Member, error) {
 	if source.UseNomad(client); o.Ephemeral {
 		return nil, nil
 	}
-	member, err := fleet.New(client, o.Config.Fleet).Join(ctx, o.Config.Node, filepath.Join(o.Config.StateDir, "fleet"), o.Log)
+	member, err := fleet.New(client, o.Config.Fleet).Join(ctx, o.Config.Node, fleetDir(o.Config), o.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -33,11 +34,20 @@ func joinFleet(ctx context.Context, o *Options) (*fleet.Member, error) {
 	return member, nil
 }
 
+func fleetDir(cfg *config.Config) string { return filepath.Join(cfg.StateDir, "fleet") }
+
 // followFleet comes before any traffic is served.
 func (n *Node) followFleet(ctx context.Context) {
 	if n.member != nil {
 		n.member.Follow(ctx, fleetHost{n})
-		n.atClose(func() error { n.member.Leave(); return nil })
+		n.atClose(func() error {
+			if n.hasSuccessor {
+				n.member.Stop()
+			} else {
+				n.member.Leave()
+			}
+			return nil
+		})
 	}
 }
 
@@ -58,12 +68,13 @@ func (n *Node) leaseBudgets(ctx context.Context, p *policy.Policy) {
 // fleetHost is a node as its fleet sees it.
 type fleetHost struct{ *Node }
 
-func (h fleetHost) Withhold(whyAll string, names []string) { h.registry.Withhold(whyAll, names) }
+func (h fleetHost) Withhold(whyAll string, names []string) { h.gateways.Withhold(whyAll, names) }
 func (h fleetHost) Audit(actor, action, detail string)     { h.audit(nil, actor, action, detail) }
 
 func (h fleetHost) Policies() (used []*policy.Policy) {
-	for _, enforced := range h.registry.All() {
-		if p := enforced.View().Policy; !slices.Contains(used, p) {
+	entries, _ := h.gateways.List(h.ctx) // with no gateway, nothing is spent
+	for _, e := range entries {
+		if p, err := h.gateways.Rules().Policy(e.Policy); err == nil && !slices.Contains(used, p) {
 			used = append(used, p)
 		}
 	}

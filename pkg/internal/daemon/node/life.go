@@ -31,7 +31,7 @@ func (n *Node) watch(sb *sandbox) {
 				return
 			}
 		}
-		if left, ok := sb.untilIdle(); ok && left <= 0 {
+		if left, ok := n.untilIdle(sb); ok && left <= 0 {
 			n.doze(sb)
 		} else if ok {
 			wait = min(wait, left)
@@ -58,18 +58,19 @@ func (n *Node) watch(sb *sandbox) {
 }
 
 // untilIdle says how soon the sandbox should sleep, if it should.
-func (sb *sandbox) untilIdle() (time.Duration, bool) {
+func (n *Node) untilIdle(sb *sandbox) (time.Duration, bool) {
 	sb.mu.Lock()
-	defer sb.mu.Unlock()
-	if sb.rec.Idle == 0 || sb.rec.State != api.StateRunning || sb.users > 0 {
+	rec, users, lastUsed := sb.rec, sb.users, sb.lastUsed
+	sb.mu.Unlock()
+	if rec.Idle == 0 || rec.State != api.StateRunning || users > 0 {
 		return 0, false
 	}
-	return sb.rec.Idle - min(time.Since(sb.lastUsed), sb.enforced.Quiet()), true
+	return rec.Idle - min(time.Since(lastUsed), n.gateways.IdleFor(n.ctx, sb.id)), true
 }
 
 func (n *Node) doze(sb *sandbox) {
 	err := n.withTurn(n.ctx, sb, func(ctx context.Context) error {
-		if left, ok := sb.untilIdle(); !ok || left > 0 {
+		if left, ok := n.untilIdle(sb); !ok || left > 0 {
 			return nil
 		}
 		return n.sleep(ctx, sb, selfActor)

@@ -2,33 +2,48 @@ package node
 
 import (
 	"context"
-	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
+	"github.com/weirproject/weir/pkg/internal/gateway/link"
 )
 
-// None of the changes here takes a sandbox's turn or asks its guest anything, so
+// None of the changes here takes a sandbox's lock or asks its guest anything, so
 // neither a snapshot under way nor a hostile guest can delay one.
 
-// Registry returns the live policy, for what concerns no one sandbox.
-func (n *Node) Registry() *enforce.Registry { return n.registry }
+// Gateways returns the gateways, for what concerns no one sandbox.
+func (n *Node) Gateways() *gateways.Set { return n.gateways }
 
-// Enforced returns a sandbox's live policy.
-func (n *Node) Enforced(id string) (*enforce.Sandbox, error) {
-	sb, err := n.find(id)
-	if err != nil {
-		return nil, err
+// Enforce carries out an operator's change to what a sandbox, or every one, may do.
+func (n *Node) Enforce(ctx context.Context, o link.Order) (link.Outcome, error) {
+	if o.Sandbox != "" {
+		if _, err := n.find(o.Sandbox); err != nil {
+			return link.Outcome{}, err
+		}
 	}
-	return sb.enforced, nil
+	out, err := n.gateways.Change(o)
+	if p, unknown := n.gateways.Rules().Policy(o.Name); err == nil && unknown == nil && o.Action == link.ActionSetPolicy {
+		n.leaseBudgets(ctx, p)
+	}
+	return out, err
+}
+
+// JudgeMCP takes a message for an MCP server in a sandbox through its rules. It
+// calls held before it waits for an approver.
+func (n *Node) JudgeMCP(ctx context.Context, id string, message []byte, held func()) (api.MCPVerdict, error) {
+	if _, err := n.find(id); err != nil {
+		return api.MCPVerdict{}, err
+	}
+	return n.gateways.JudgeMCP(ctx, id, message, held)
 }
 
 // Describe says what the node is and has.
 func (n *Node) Describe() api.Node {
-	rules := n.registry.Rules()
+	rules := n.gateways.Rules()
+	revoked, _ := n.gateways.Revoked(n.ctx) // with no gateway, no credential is used
 	return api.Node{
 		Name: n.cfg.Node, Version: n.version, RulesHash: rules.Hash, Policies: append([]string{}, rules.Names()...),
-		Sandboxes: len(n.allSandboxes()), Revoked: n.registry.Revoked(),
+		Sandboxes: len(n.allSandboxes()), Revoked: revoked,
 	}
 }
 
@@ -42,16 +57,11 @@ func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 	}
 	var stranded []string
 	if err == nil {
-		stranded, err = n.registry.Reload(ctx, actor, rules)
+		stranded, err = n.gateways.Reload(actor, rules)
 	}
 	if n.staleRules.Store(err != nil); err != nil {
 		n.log.Error("the rules were not reloaded; those in force stay", "actor", actor, "error", err)
-		// The lines after the first quote the file.
-		first, _, _ := strings.Cut(err.Error(), "\n")
-		n.flows.Record(&api.Event{
-			Kind: api.KindControl, Verdict: api.VerdictError, Actor: actor, Action: "rules.reload",
-			RulesHash: n.registry.Rules().Hash, Detail: n.mask(first),
-		})
+		n.gateways.Note(failure(nil, actor, link.ActionReload, err))
 		return api.Node{}, as(ErrConflict, err)
 	}
 	n.log.Info("the rules were reloaded", "actor", actor, "rules_hash", rules.Hash)
@@ -65,44 +75,10 @@ func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 
 // checkPolicy finds what would keep a sandbox from being put under a policy.
 func (n *Node) checkPolicy(ctx context.Context, name string) error {
-	p, err := n.registry.Rules().Policy(name)
+	p, err := n.gateways.Rules().Policy(name)
 	if err != nil {
 		return as(ErrInvalid, err)
 	}
 	n.leaseBudgets(ctx, p)
 	return as(ErrConflict, checkCredentials(ctx, p.Credentials))
-}
-
-// SetPolicy puts a sandbox under another policy.
-func (n *Node) SetPolicy(ctx context.Context, actor, id, name string) error {
-	enforced, err := n.Enforced(id)
-	if err == nil {
-		err = enforced.SetPolicy(ctx, actor, name)
-	}
-	if err == nil {
-		n.leaseBudgets(ctx, enforced.View().Policy)
-	}
-	return err
-}
-
-func (n *Node) mask(s string) string { return n.registry.Scanner().Mask(s) }
-
-// audit logs what an actor did to a sandbox or, if b is nil, to the node, and
-// returns when that is on disk.
-func (n *Node) audit(sb *sandbox, actor, action, detail string) {
-	var enforced *enforce.Sandbox
-	if sb != nil {
-		enforced = sb.enforced
-	}
-	n.registry.Audit(enforced, actor, action, detail)
-}
-
-// note is audit for what is frequent and changes no right. It does not wait for the disk.
-func (n *Node) note(sb *sandbox, actor, action, detail string) {
-	ev := &api.Event{Kind: api.KindControl, Verdict: api.VerdictAllow, Sandbox: sb.id, Actor: actor, Action: action, Detail: detail}
-	if sb.enforced == nil { // its state was lost
-		n.flows.Record(ev)
-	} else {
-		sb.enforced.Log(ev)
-	}
 }

@@ -1,5 +1,5 @@
-// Package node is one running Weir. It assembles the bridge, the resolver, the
-// proxy and the drivers, and keeps each sandbox's life in step with its record
+// Package node is one running Weir. It assembles the bridge, the gateways
+// and the drivers, and keeps each sandbox's life in step with its record
 // on disk. It must not know how it is asked: by which protocol, or by whom.
 package node
 
@@ -20,18 +20,16 @@ import (
 	"github.com/weirproject/weir/pkg/internal/audit/export"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
 	"github.com/weirproject/weir/pkg/internal/audit/metrics"
+	"github.com/weirproject/weir/pkg/internal/base/heap"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/base/store"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
-	"github.com/weirproject/weir/pkg/internal/daemon/heap"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 	"github.com/weirproject/weir/pkg/internal/policy"
-	"github.com/weirproject/weir/pkg/internal/secrets/ca"
 )
 
 // The default flow log of a daemon is rotated at this size, and this many
@@ -42,7 +40,7 @@ const (
 )
 
 // selfActor is the actor of what a node does unasked.
-const selfActor = "weir"
+const selfActor = gateways.SelfActor
 
 // Options say what kind of node to open.
 type Options struct {
@@ -76,21 +74,25 @@ type Node struct {
 	refusals    refusalTap
 	sinks       *export.Set
 	meter       *metrics.Meter
-	authorities *ca.Ring
+	authorities *Authorities
 	tokens      *token.Set
-	registry    *enforce.Registry
-	dialer      *dial.Dialer
+	gateways    *gateways.Set
 	bridge      *bridge.Bridge
 	// member is nil for a node that stands alone.
 	member *fleet.Member
 
 	// staleRules is set while the rules on disk are ones that a reload refused.
-	staleRules atomic.Bool
+	staleRules     atomic.Bool
+	missingSecrets atomic.Int64
+
+	// hasSuccessor makes Close leave the bridge and the fleet to another binary, and
+	// leaving, if set, collects the gateways for it.
+	hasSuccessor bool
+	leaving      *handover
 
 	// ctx ends when the node begins to close.
-	ctx    context.Context
-	stop   context.CancelFunc
-	failed chan error
+	ctx  context.Context
+	stop context.CancelFunc
 	// closers undo Open, last first.
 	closers []func() error
 	// reloading keeps rules that were read earlier from replacing later ones.
@@ -106,36 +108,46 @@ type Node struct {
 // Open checks its input, and only then starts anything. It takes over the
 // sandboxes that an earlier node left in the same state folder.
 func Open(ctx context.Context, o Options) (_ *Node, err error) {
+	if err := bridge.CheckHost(); err != nil {
+		return nil, err
+	}
+	// First, so that the process starts while the rest does.
+	gateway, err := gateways.Spawn(o.Log)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { gateway.Close() }()
+	from, err := readHandover(o.Inherited)
+	if err != nil {
+		return nil, err
+	}
 	member, err := joinFleet(ctx, &o)
 	if err != nil {
 		return nil, err
 	}
-	rules, err := LoadRules(o.Config.Rules)
+	var rules *policy.Rules
+	if o.Resume {
+		rules, err = from.Rules.Compile()
+	} else {
+		rules, err = LoadRules(o.Config.Rules)
+	}
 	if err != nil {
 		return nil, err
-	}
-	if err := bridge.CheckHost(); err != nil {
-		return nil, err
-	}
-	for _, hook := range o.Config.Webhooks {
-		if err := hook.Check(ctx); err != nil {
-			return nil, err
-		}
 	}
 	own, err := OwnAuthority(o.Config)
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{
-		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
-		drivers: Drivers(o.Config), meter: metrics.New(o.Version), failed: make(chan error, 1),
-		member: member, sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{},
-	}
-	if !o.Ephemeral {
-		// A private node has one sandbox, and needs only that policy's secrets.
-		if err := CheckSecrets(ctx, rules); err != nil {
+	restart := !o.Ephemeral && store.Exists(o.Config.StateDir)
+	if !restart {
+		if err := checkAllSecrets(ctx, o, rules); err != nil {
 			return nil, err
 		}
+	}
+	n := &Node{
+		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
+		drivers: Drivers(o.Config), meter: metrics.New(o.Version), hasSuccessor: o.Inherited != nil,
+		member: member, sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{},
 	}
 	n.drivers[api.AttachedDriver] = attachedDriver{n}
 	n.ctx, n.stop = context.WithCancel(context.Background())
@@ -156,18 +168,32 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openSinks(ctx); err != nil {
 		return nil, err
 	}
-	if err := n.openTraffic(ctx, rules); err != nil {
+	if err := n.openGateways(rules); err != nil {
+		return nil, err
+	}
+	first := gateway
+	gateway = nil
+	if err := n.openTraffic(ctx, first, o, from); err != nil {
 		return nil, err
 	}
 	if err := n.adopt(ctx); err != nil {
 		return nil, err
 	}
-	n.pruneAuthorities()
+	n.authorities.prune()
 	n.addGauges()
 	n.followFleet(ctx)
-	n.background(func() { heap.Tend(n.ctx) })
-	if err := n.serveTraffic(); err != nil {
+	if err := n.bridge.Watch(n.gateways); err != nil {
 		return nil, err
+	}
+	// Inherited gateways cannot be taken back from here on.
+	n.gateways.Drain(time.Now().Add(o.DrainDeadline))
+	if err := n.gateways.Serve(ctx, gatewayBridge{n.bridge}); err != nil {
+		return nil, err
+	}
+	n.hasSuccessor = false
+	n.background(func() { heap.Tend(n.ctx) })
+	if restart {
+		n.watchSecrets(rules)
 	}
 	return n, nil
 }
@@ -207,6 +233,9 @@ func (n *Node) openState() (err error) {
 func (n *Node) openFlowLog() (err error) {
 	o := flowlog.Options{Node: n.cfg.Node, Seen: n.meter.Count, Failed: func(err error) {
 		n.log.Error("cannot write the flow log; traffic is refused until it can", "error", err)
+		if g := n.refusals.gateways.Load(); g != nil {
+			g.LogFailed()
+		}
 	}}
 	if n.flowLog = n.cfg.FlowLog; n.flowLog == "" {
 		if n.ephemeral && len(n.cfg.Sinks) == 0 {
@@ -228,6 +257,9 @@ func (n *Node) Close() error {
 	n.stop()
 	n.mu.Unlock()
 	n.busy.Wait()
+	if n.closers == nil {
+		return nil
+	}
 	var errs []error
 	for _, sb := range n.allSandboxes() {
 		if n.endsWithNode(sb.record()) {
@@ -264,17 +296,6 @@ func (n *Node) background(f func()) {
 		}()
 	}
 }
-
-func (n *Node) fail(err error) {
-	n.log.Error("Weir cannot go on", "error", err)
-	select {
-	case n.failed <- err:
-	default:
-	}
-}
-
-// Failed yields the error of a part that has stopped working for good.
-func (n *Node) Failed() <-chan error { return n.failed }
 
 // FlowLog returns the path of the flow log, or "" if there is none.
 func (n *Node) FlowLog() string { return n.flowLog }

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 )
 
 // lookup is the action of a DNS query.
@@ -18,6 +20,8 @@ const lookup = "lookup"
 // running command, what its sandbox is refused, so that no log need be read.
 type refusalTap struct {
 	*flowlog.Log
+	// gateways may have records that are yet to come.
+	gateways atomic.Pointer[gateways.Set]
 
 	mu sync.Mutex
 	// running holds a list for each command, by sandbox.
@@ -26,6 +30,7 @@ type refusalTap struct {
 
 // collect starts a list, and returns the function that ends it.
 func (t *refusalTap) collect(sandbox string) (end func() api.Refusals) {
+	t.flush()
 	list := new(api.Refusals)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -34,6 +39,7 @@ func (t *refusalTap) collect(sandbox string) (end func() api.Refusals) {
 	}
 	t.running[sandbox] = append(t.running[sandbox], list)
 	return func() api.Refusals {
+		t.flush()
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.running[sandbox] = slices.DeleteFunc(t.running[sandbox], func(l *api.Refusals) bool { return l == list })
@@ -41,6 +47,12 @@ func (t *refusalTap) collect(sandbox string) (end func() api.Refusals) {
 			delete(t.running, sandbox)
 		}
 		return *list
+	}
+}
+
+func (t *refusalTap) flush() {
+	if g := t.gateways.Load(); g != nil {
+		g.Flush()
 	}
 }
 

@@ -52,7 +52,7 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 	if started {
 		n.note(sb, actor, "remove", why)
 	}
-	if err := n.registry.Remove(sb.id); err != nil {
+	if err := n.gateways.Remove(sb.id); err != nil {
 		return err
 	}
 	if err := n.db.Bucket(sandboxBucket).Delete(sb.id); err != nil {
@@ -62,7 +62,7 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 	n.mu.Lock()
 	delete(n.sandboxes, sb.id)
 	n.mu.Unlock()
-	n.pruneAuthorities()
+	n.authorities.prune()
 	return nil
 }
 
@@ -70,13 +70,15 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 func (n *Node) halt(sb *sandbox) error {
 	machine, rec := sb.currentMachine(), sb.record()
 	sb.set(func() { sb.machine = nil })
-	err := sb.unplug()
+	err := n.unplug(sb)
 	sb.stopSyscalls()
 	if machine != nil {
 		return errors.Join(err, machine.Destroy())
 	}
-	if driver := n.drivers[rec.Driver]; driver != nil {
-		err = errors.Join(err, driver.Sweep(machineDir(n.dir, rec.Driver, sb.id)))
+	for name, driver := range n.drivers {
+		if name == rec.Driver || rec.Driver == "" { // a record that cannot be read names none
+			err = errors.Join(err, driver.Sweep(machineDir(n.dir, name, sb.id)))
+		}
 	}
 	return err
 }

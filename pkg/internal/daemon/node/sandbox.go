@@ -13,11 +13,9 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
-	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
 
 const (
@@ -64,8 +62,7 @@ type record struct {
 
 // sandbox is a live sandbox.
 type sandbox struct {
-	id       string
-	enforced *enforce.Sandbox
+	id string
 	// ctx ends, with the reason, when the sandbox is to be removed.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -74,8 +71,8 @@ type sandbox struct {
 	// changed tells the watcher to look again.
 	changed chan struct{}
 	gone    bool // guarded by turn
-	// told is the wallet whose placeholders the guest has; guarded by turn.
-	told *broker.Wallet
+	// told is what the guest has of its placeholders; guarded by turn.
+	told *api.GuestIdentity
 
 	// mu guards the rest. Only the holder of turn changes the first four.
 	mu       sync.Mutex
@@ -85,6 +82,8 @@ type sandbox struct {
 	syscalls *initclient.SyscallLog
 	clients
 	lastUsed time.Time
+	// failed says why the sandbox has not been adopted.
+	failed error
 }
 
 func newSandbox(rec record) *sandbox {
@@ -104,6 +103,20 @@ func (sb *sandbox) record() record {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	return sb.rec
+}
+
+func (sb *sandbox) failure() error {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	return sb.failed
+}
+
+// state is the one that clients are shown.
+func (sb *sandbox) state() api.State {
+	if sb.failure() != nil {
+		return api.StateFailed
+	}
+	return sb.record().State
 }
 
 func (sb *sandbox) currentMachine() driver.Machine {
@@ -183,6 +196,9 @@ func (n *Node) withTurn(ctx context.Context, sb *sandbox, change func(context.Co
 	if sb.ctx.Err() != nil {
 		return notFound(sb.id)
 	}
+	if err := sb.failure(); err != nil {
+		return hint.With(as(ErrConflict, err), "Weir keeps trying, and has deleted nothing; `weir rm %s` gives it up", sb.id)
+	}
 	ctx, cancel := context.WithTimeout(sb.ctx, changeTimeout)
 	defer cancel()
 	defer context.AfterFunc(n.ctx, cancel)()
@@ -221,7 +237,7 @@ func (n *Node) Sandboxes() []api.Sandbox {
 			list = append(list, n.describe(sb))
 		}
 	}
-	slices.SortFunc(list, func(a, sb api.Sandbox) int { return cmp.Or(a.Created.Compare(sb.Created), cmp.Compare(a.ID, sb.ID)) })
+	slices.SortFunc(list, func(a, b api.Sandbox) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return list
 }
 
@@ -230,7 +246,7 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 	rec, machine, port := sb.rec, sb.machine, sb.port
 	sb.mu.Unlock()
 	s := api.Sandbox{
-		ID: rec.ID, State: rec.State, Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
+		ID: rec.ID, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
 		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd,
 		Created: rec.Created, Expires: rec.Expires, Idle: api.Duration(rec.Idle), Lineage: rec.Lineage,
 	}
@@ -243,6 +259,11 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 	if port != nil {
 		s.Address = port.Addr.String()
 	}
-	sb.enforced.Describe(&s)
+	enforced, err := n.gateways.Describe(n.ctx, sb.id)
+	s.Policy, s.Labels, s.CutOff = enforced.Policy, enforced.Labels, enforced.CutOff
+	s.Grants, s.Budgets, s.Credentials = enforced.Grants, enforced.Budgets, enforced.Credentials
+	if err = cmp.Or(sb.failure(), err); err != nil {
+		s.Problem = err.Error()
+	}
 	return s
 }

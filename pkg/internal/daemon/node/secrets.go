@@ -3,37 +3,110 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/export"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
+	"github.com/weirproject/weir/pkg/internal/secrets/source"
+)
+
+const (
+	// A secret that was missing at a restart is read again after a pause that grows from
+	// minSecretPause to maxSecretPause. One that takes longer than secretPatience is missing.
+	minSecretPause, maxSecretPause = 500 * time.Millisecond, 15 * time.Second
+	secretPatience                 = 10 * time.Second
 )
 
 // CheckSecrets reads every secret that a policy's credentials need, and
 // reports each that is missing.
 func CheckSecrets(ctx context.Context, rules *policy.Rules) error {
-	var used []broker.Credential
+	return checkCredentials(ctx, usedCredentials(rules))
+}
+
+func usedCredentials(rules *policy.Rules) (used []broker.Credential) {
+	seen := map[string]bool{}
 	for _, name := range rules.Names() {
-		p, err := rules.Policy(name)
-		if err != nil {
-			return err
+		p, _ := rules.Policy(name) // the name is the rules' own
+		for _, c := range p.Credentials {
+			if !seen[c.Name()] {
+				seen[c.Name()], used = true, append(used, c)
+			}
 		}
-		used = append(used, p.Credentials...)
 	}
-	return checkCredentials(ctx, used)
+	return used
 }
 
 func checkCredentials(ctx context.Context, credentials []broker.Credential) (err error) {
-	trial, seen := broker.NewBroker(nil), map[string]bool{}
+	trial := broker.NewBroker(nil)
 	for _, c := range credentials {
-		if !seen[c.Name()] {
-			seen[c.Name()] = true
-			_, missing := trial.Wallet(ctx, "trial", []broker.Credential{c})
-			err = errors.Join(err, missing)
-		}
+		_, missing := trial.Wallet(ctx, "trial", []broker.Credential{c})
+		err = errors.Join(err, missing)
 	}
 	if hint.Of(err) == "" {
 		return hint.With(err, "secrets are read on the host, by Weir itself; sudo drops variables unless they are named in --preserve-env")
 	}
 	return err
+}
+
+// checkAllSecrets is for a first start, at which a missing secret is most likely a mistake.
+func checkAllSecrets(ctx context.Context, o Options, rules *policy.Rules) error {
+	for _, hook := range o.Config.Webhooks {
+		if err := hook.Check(ctx); err != nil {
+			return err
+		}
+	}
+	if err := export.CheckSecrets(ctx, o.Config.Sinks); err != nil || o.Ephemeral {
+		return err // a private node has one sandbox, and needs only that policy's secrets
+	}
+	return CheckSecrets(ctx, rules)
+}
+
+// watchSecrets is for a restart, which must not depend on any source. It says which
+// secrets are missing, and when they are back.
+func (n *Node) watchSecrets(rules *policy.Rules) {
+	watch := func(what string, check func(context.Context) error) {
+		n.background(func() { n.awaitSecret(what, check) })
+	}
+	for _, c := range usedCredentials(rules) {
+		watch(fmt.Sprintf("credential %q", c.Name()), func(ctx context.Context) error {
+			if n.gateways.Rules() != rules {
+				return nil // a reload has read every secret
+			}
+			return checkCredentials(ctx, []broker.Credential{c})
+		})
+	}
+	for _, hook := range n.cfg.Webhooks {
+		watch("a webhook", hook.Check)
+	}
+	for _, sink := range n.cfg.Sinks {
+		watch(fmt.Sprintf("sink %q", sink.Name), func(ctx context.Context) error { return export.CheckSecrets(ctx, []*export.Config{sink}) })
+	}
+}
+
+func (n *Node) awaitSecret(what string, check func(context.Context) error) {
+	ctx := source.WithPatience(n.ctx, secretPatience)
+	err := check(ctx)
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	n.missingSecrets.Add(1)
+	defer n.missingSecrets.Add(-1)
+	n.log.Error("a secret cannot be read; what needs it fails until it can", "error", err)
+	ev := failure(nil, selfActor, "credential.unavailable", err)
+	ev.Severity = api.SeverityHigh
+	n.Record(ev)
+	for pause := minSecretPause; err != nil; pause = min(2*pause, maxSecretPause) {
+		select {
+		case <-time.After(pause):
+			err = check(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+	n.log.Info("a secret can be read again", "for", what)
+	n.audit(nil, selfActor, "credential.available", what)
 }

@@ -24,6 +24,7 @@ func (n *Node) ReadableFlowLog() (string, error) {
 	if n.flows.Path() == "" {
 		return "", errorf(ErrConflict, "the flow log is not an ordinary file, so it cannot be read back")
 	}
+	n.gateways.Flush()
 	_ = n.flows.Sync() // what could be written is still worth reading
 	return n.flows.Path(), nil
 }

@@ -34,8 +34,9 @@ type snapshot struct {
 	Shape shape        `json:"shape"`
 
 	// inUse is held for reading while a sandbox starts from the snapshot.
-	inUse   sync.RWMutex
-	removed bool
+	inUse      sync.RWMutex
+	removed    bool
+	unreadable error
 }
 
 func (n *Node) snapshotDir(id string) string { return filepath.Join(n.dir, "snapshots", id) }
@@ -44,7 +45,9 @@ func (n *Node) loadSnapshots() error {
 	return n.db.Bucket(snapshotBucket).Each(func(id string, value []byte) error {
 		s := &snapshot{}
 		if err := json.Unmarshal(value, s); err != nil {
-			return fmt.Errorf("the record of snapshot %s: %w", id, err)
+			// It keeps its files, and can be listed and removed.
+			s = &snapshot{About: api.Snapshot{ID: id}, unreadable: fmt.Errorf("the record of snapshot %s: %w", id, err)}
+			n.log.Error("a snapshot cannot be used", "error", s.unreadable)
 		}
 		n.snapshots[id] = s
 		return nil
@@ -149,11 +152,11 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 		s.Shape = sb.record().shape
 		s.About.Policy, s.About.Driver, s.About.Image = about.Policy, about.Driver, about.Image
 		s.About.Size = diskUsage(n.snapshotDir(s.About.ID))
-		if _, err := n.registry.Add(ctx, enforce.Spec{ID: s.About.ID, Parent: sb.id, Snapshot: true}); err != nil {
+		if err := n.gateways.Add(enforce.Spec{ID: s.About.ID, Parent: sb.id, Snapshot: true}); err != nil {
 			return err
 		}
 		if err := n.keepSnapshot(s); err != nil {
-			return errors.Join(err, n.registry.Remove(s.About.ID))
+			return errors.Join(err, n.gateways.Remove(s.About.ID))
 		}
 		n.audit(sb, actor, "snapshot", s.About.ID)
 		return nil
@@ -244,9 +247,9 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 	n.mu.Lock()
 	delete(n.snapshots, id)
 	n.mu.Unlock()
-	n.pruneAuthorities()
+	n.authorities.prune()
 	n.audit(nil, actor, "snapshot.remove", id)
-	return n.registry.Remove(id)
+	return n.gateways.Remove(id)
 }
 
 // checkInherited refuses what a guest's saved memory has settled already.
@@ -270,7 +273,7 @@ func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, 
 	if err != nil {
 		return nil, err
 	}
-	if err := checkInherited(spec, s.Shape); err != nil {
+	if err := cmp.Or(as(ErrConflict, s.unreadable), checkInherited(spec, s.Shape)); err != nil {
 		return nil, err
 	}
 	s.inUse.RLock()

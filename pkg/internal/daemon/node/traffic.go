@@ -1,164 +1,134 @@
 package node
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"net"
-	"net/netip"
+	"crypto/rand"
+	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/weirproject/weir/pkg/internal/audit/webhook"
-	"github.com/weirproject/weir/pkg/internal/base/confine"
+	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
-	"github.com/weirproject/weir/pkg/internal/gateway/dial"
-	"github.com/weirproject/weir/pkg/internal/gateway/dnsproxy"
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
-	"github.com/weirproject/weir/pkg/internal/gateway/httpproxy"
-	"github.com/weirproject/weir/pkg/internal/gateway/pgproxy"
-	"github.com/weirproject/weir/pkg/internal/gateway/sshproxy"
-	"github.com/weirproject/weir/pkg/internal/gateway/tunnel"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
 
-// openTraffic readies all that judges traffic, and the bridge. Nothing is
-// served until serveTraffic.
-func (n *Node) openTraffic(ctx context.Context, rules *policy.Rules) (err error) {
-	var sealing []broker.Option
+const budgetBucket = "budgets"
+
+// openGateways readies all that a gateway asks for. It starts none.
+func (n *Node) openGateways(rules *policy.Rules) (err error) {
+	cfg := gateways.Config{
+		Log: n.log, Rules: rules, SealingKey: []byte(rand.Text()), Resolvers: resolvers(n.cfg), State: n.db, Flows: &n.refusals,
+		Sign: n.authorities.sign,
+	}
 	if !n.ephemeral {
-		key, err := broker.LoadKey(n.dir)
-		if err != nil {
+		if cfg.SealingKey, err = broker.LoadKey(n.dir); err != nil {
 			return err
 		}
-		sealing = append(sealing, broker.WithKey(key))
+	}
+	if n.sinks != nil {
+		cfg.Admit = n.sinks.Admit
 	}
 	notifier := webhook.Start(n.cfg.Node, n.cfg.Webhooks, func(id string) bool {
-		_, err := n.registry.Approval(id)
+		_, err := n.gateways.Approval(n.ctx, id)
 		return err == nil
 	}, n.log)
 	n.atClose(func() error { notifier.Close(); return nil })
-
-	ledger, err := budget.Open(n.db.Bucket("budgets"), n.sharedBudgets())
+	ledger, err := budget.Open(n.db.Bucket(budgetBucket), n.sharedBudgets())
 	if err != nil {
 		return err
 	}
 	n.atClose(ledger.Close)
-	var servers []string
-	for _, server := range n.cfg.Resolvers {
-		servers = append(servers, server.String())
-	}
-	system := dial.ReadSystem()
-	n.dialer, err = dial.New(servers, system)
-	if err != nil {
-		return err
-	}
-	n.background(func() { dial.WatchSystem(n.ctx, system, n.dialer.SetSystem) })
-	n.registry, err = enforce.Open(ctx, enforce.Config{
-		Rules: rules, Log: &n.refusals, State: n.db, Held: notifier.Held, Admit: n.sinks.Admit, Budgets: ledger, Dialer: n.dialer, Logger: n.log,
-		Broker: broker.NewBroker(n.db.Bucket("credentials"), sealing...),
-	})
-	if err != nil {
-		return err
-	}
-	n.atClose(n.registry.Close)
 
-	cfg := bridge.Config{Log: n.log}
+	cfg.Held, cfg.Budgets = notifier.Held, ledger
+	n.gateways = gateways.New(cfg)
+	n.refusals.gateways.Store(n.gateways)
+	n.atClose(func() error {
+		if n.leaving == nil {
+			return n.gateways.Close()
+		}
+		n.leaving.Gateways = n.gateways.Detach(n.leaving.files)
+		return nil
+	})
+	return nil
+}
+
+// openTraffic starts the gateway and opens the bridge, at once. It serves nothing yet.
+func (n *Node) openTraffic(ctx context.Context, first *gateways.Child, o Options, from *handover) (err error) {
+	started := make(chan error, 1)
+	if err := n.gateways.Inherit(from.Gateways, from.files); err != nil {
+		first.Close()
+		return err
+	}
+	go func() {
+		if o.Resume && n.gateways.Resume(ctx) {
+			first.Close()
+			started <- nil
+		} else {
+			started <- n.gateways.Start(ctx, first)
+		}
+	}()
+
+	cfg := bridge.Config{Log: n.log, Inherited: map[string]*os.File{}}
+	for _, name := range listenerNames {
+		if f := from.files[name]; f != nil {
+			cfg.Inherited[name] = f
+		}
+	}
 	if !n.ephemeral {
 		cfg.Dir = filepath.Join(n.dir, "net")
 	}
 	if n.bridge, err = bridge.Open(cfg); err == nil {
-		n.atClose(n.bridge.Close)
-	}
-	return err
-}
-
-// serveTraffic puts the proxy, the resolver and the packet watch behind the bridge.
-func (n *Node) serveTraffic() error {
-	udp := tunnel.New(n.registry, n.bridge)
-	n.atClose(udp.Close)
-	if err := n.bridge.Watch(udp); err != nil {
-		return err
-	}
-	names := dnsproxy.New(n.dialer, func(addr netip.Addr) dnsproxy.Sandbox {
-		if enforced := n.registry.At(addr); enforced != nil {
-			return enforced
-		}
-		return nil
-	}, n.log)
-
-	web := httpproxy.New(httpproxy.Config{Sandboxes: n.registry, Leaf: n.leaf, Log: n.log, Handlers: map[policy.Protocol]httpproxy.Handler{
-		policy.Postgres: pgproxy.New(n.leaf).Serve,
-		policy.SSH:      sshproxy.Serve,
-	}})
-
-	files, err := n.bridge.Files()
-	if err != nil {
-		return err
-	}
-	defer files[bridge.DNSUDP].Close()
-	proxy, proxyErr := confine.GuestListener(files[bridge.Proxy])
-	dnsTCP, tcpErr := confine.GuestListener(files[bridge.DNSTCP])
-	dnsUDP, udpErr := net.FilePacketConn(files[bridge.DNSUDP])
-	if err := errors.Join(proxyErr, tcpErr, udpErr); err != nil {
-		return err
-	}
-	n.atClose(func() error { _, _, _ = proxy.Close(), dnsTCP.Close(), dnsUDP.Close(); return nil })
-
-	ctx, stop := context.WithCancel(context.Background())
-	var serving sync.WaitGroup
-	n.atClose(func() error { stop(); serving.Wait(); return nil })
-	for part, serve := range map[string]func() error{
-		"proxy":    func() error { return web.Serve(ctx, proxy) },
-		"resolver": func() error { return names.Serve(ctx, dnsUDP.(*net.UDPConn), dnsTCP) },
-	} {
-		serving.Go(func() {
-			if err := serve(); ctx.Err() == nil {
-				n.fail(fmt.Errorf("the %s has stopped: %w", part, err))
+		n.atClose(func() error {
+			if n.hasSuccessor {
+				return n.bridge.Detach()
 			}
+			return n.bridge.Close()
 		})
 	}
-	return nil
+	return cmp.Or(err, <-started)
 }
 
-// refusedNameCost is what a certificate for a refused name counts for, in new connections.
-const refusedNameCost = 4
+func resolvers(cfg *config.Config) (list []string) {
+	for _, server := range cfg.Resolvers {
+		list = append(list, server.String())
+	}
+	return list
+}
 
-// leaf signs for a name with the authority that the sandbox's guest trusts.
-func (n *Node) leaf(enforced *enforce.Sandbox, name string) (*tls.Certificate, error) {
-	n.mu.Lock()
-	sb := n.sandboxes[enforced.ID]
-	n.mu.Unlock()
-	if sb == nil {
-		return nil, notFound(enforced.ID)
+// listenerNames is in the order of gateways.Bridge.
+var listenerNames = []string{bridge.Proxy, bridge.DNSTCP, bridge.DNSUDP}
+
+type gatewayBridge struct{ *bridge.Bridge }
+
+func (b gatewayBridge) Listeners() (list []*os.File, err error) {
+	files, err := b.Files()
+	if err != nil {
+		return nil, err
 	}
-	// A guest can make up refused names without end.
-	if v := enforced.View(); !v.Policy.Reach(&v.Sandbox, name).Allowed {
-		// Its next connections do the waiting, since this one holds a turn.
-		if _, err := enforced.Throttle(refusedNameCost); err != nil {
-			return nil, err
-		}
-		return n.authorityOf(sb).Uncached(name)
+	for _, name := range listenerNames {
+		list = append(list, files[name])
 	}
-	return n.authorityOf(sb).Leaf(name)
+	return list, nil
 }
 
 // plug makes a sandbox answer for the traffic from a port.
-func (sb *sandbox) plug(port *bridge.Port) {
+func (n *Node) plug(sb *sandbox, port *bridge.Port) error {
 	sb.set(func() { sb.port = port })
-	sb.enforced.Bind(port.Addr)
+	return n.gateways.Bind(sb.id, port.Addr, sb.record().Authority)
 }
 
 // unplug ends a sandbox's traffic. The port goes first, since closing it logs
 // the last packets, for which the sandbox must still answer.
-func (sb *sandbox) unplug() error {
-	var port *bridge.Port
-	if sb.set(func() { port, sb.port = sb.port, nil }); port == nil {
+func (n *Node) unplug(sb *sandbox) error {
+	sb.set(func() { sb.port = nil })
+	port := n.bridge.Port(sb.id) // one that could not be adopted has one too
+	if port == nil {
 		return nil
 	}
-	defer sb.enforced.Unbind()
+	defer n.gateways.Unbind(sb.id)
 	return port.Close()
 }

@@ -46,6 +46,9 @@ func (sb *Sandbox) narrow(edit func(*record)) error {
 	rec := v.record
 	edit(&rec)
 	sb.enforce(rec, v.terms)
+	if successor := sb.registry.draining(); successor != nil {
+		return sb.forward(successor, v.record, rec)
+	}
 	if err := sb.registry.store(sb.ID, rec); err != nil {
 		return fmt.Errorf("the change holds now, but would not outlast a restart: %w", err)
 	}
@@ -57,6 +60,9 @@ func (sb *Sandbox) widen(edit func(*record)) error {
 	v := sb.view.Load()
 	rec := v.record
 	edit(&rec)
+	if successor := sb.registry.draining(); successor != nil {
+		return sb.forward(successor, v.record, rec)
+	}
 	err := sb.registry.store(sb.ID, rec)
 	if err == nil {
 		sb.enforce(rec, v.terms)
@@ -71,6 +77,9 @@ func (sb *Sandbox) change(how func(*Sandbox, func(*record)) error, edit func(*re
 		return noSandbox(sb.ID)
 	}
 	err := how(sb, edit)
+	if sb.registry.draining() != nil {
+		return err // the successor has changed the snapshots
+	}
 	for _, s := range sb.registry.All() {
 		if s.view.Load().record.Follows == sb.ID {
 			s.changing.Lock()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
@@ -26,10 +25,11 @@ func dropping(which func(api.Grant) bool) func(*record) {
 	return func(rec *record) { rec.Grants = slices.DeleteFunc(slices.Clone(rec.Grants), which) }
 }
 
-// AddGrant lets the sandbox make requests that its policy has no rule for.
-func (sb *Sandbox) AddGrant(actor string, spec api.GrantSpec) (api.Grant, error) {
+// AddGrant lets the sandbox make requests that its policy has no rule for. An id
+// that the sandbox has already adds nothing.
+func (sb *Sandbox) AddGrant(actor, id string, spec api.GrantSpec) (api.Grant, error) {
 	g := api.Grant{
-		ID: "grant-" + flowid.New()[:12], Sandbox: sb.ID, Actor: actor,
+		ID: id, Sandbox: sb.ID, Actor: actor,
 		Host: spec.Host, Method: strings.ToUpper(spec.Method), Path: spec.Path, Uses: spec.Uses,
 	}
 	if spec.For < 0 || spec.Uses < 0 {
@@ -58,6 +58,8 @@ func (sb *Sandbox) addGrant(g api.Grant) error {
 	switch {
 	case sb.removed:
 		return noSandbox(sb.ID)
+	case slices.ContainsFunc(sb.view.Load().record.Grants, grantID(g.ID)):
+		return nil
 	case len(sb.view.Load().Sandbox.Grants) >= MaxGrants:
 		return invalid("sandbox %s has %d grants, which is the limit", sb.ID, MaxGrants)
 	}
@@ -79,16 +81,6 @@ func (r *Registry) RemoveGrant(actor, id string) error {
 		}
 	}
 	return notFound("there is no grant %q", id)
-}
-
-// Grants lists the grants that can still be used, by sandbox and then by age.
-func (r *Registry) Grants() []api.Grant {
-	list := []api.Grant{}
-	for _, sb := range r.All() {
-		list = append(list, sb.View().grants()...)
-	}
-	slices.SortStableFunc(list, func(a, b api.Grant) int { return cmp.Compare(a.Sandbox, b.Sandbox) })
-	return list
 }
 
 func (v *View) grants() []api.Grant { return slices.DeleteFunc(slices.Clone(v.record.Grants), usedUp) }

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,15 +29,18 @@ const (
 // lineage is what a sandbox shares with its forks and restores, so that none of
 // them starts with a clean slate.
 type lineage struct {
-	id      string
-	bucket  *store.Bucket
-	book    *names.Book
-	members int // guarded by the registry's mu
-	unsaved atomic.Int64
+	id       string
+	registry *Registry
+	bucket   *store.Bucket
+	book     *names.Book
+	members  int // guarded by the registry's mu
+	unsaved  atomic.Int64
 
 	saving    sync.Mutex
 	savedBook atomic.Uint64
 	gone      bool
+	// settled is the part of sent that the state, or the successor, has.
+	settled map[string]int64
 
 	mu   sync.Mutex
 	sent map[string]int64
@@ -49,12 +54,13 @@ type storedLineage struct {
 	Seen  map[string]bool  `json:"seen,omitempty"`
 }
 
-func loadLineage(bucket *store.Bucket, id string) (*lineage, error) {
+func (r *Registry) loadLineage(id string) (*lineage, error) {
+	bucket := store.In(r.cfg.State, lineageBucket)
 	stored := storedLineage{Names: names.New(), Sent: map[string]int64{}, Seen: map[string]bool{}}
 	if _, err := bucket.GetJSON(id, &stored); err != nil {
 		return nil, fmt.Errorf("its stored names and counts: %w", err)
 	}
-	l := &lineage{id: id, bucket: bucket, book: stored.Names, sent: stored.Sent, seen: stored.Seen}
+	l := &lineage{id: id, registry: r, bucket: bucket, settled: maps.Clone(stored.Sent), book: stored.Names, sent: stored.Sent, seen: stored.Seen}
 	l.savedBook.Store(l.book.Version())
 	return l, nil
 }
@@ -69,12 +75,65 @@ func (l *lineage) save() error {
 	l.mu.Lock()
 	stored := storedLineage{l.book, maps.Clone(l.sent), maps.Clone(l.seen)}
 	l.mu.Unlock()
-	if err := l.bucket.PutJSON(l.id, stored); err != nil {
+	if successor := l.registry.draining(); successor != nil {
+		if err := l.forward(successor, stored); err != nil {
+			return err
+		}
+	} else if err := l.bucket.PutJSON(l.id, stored); err != nil {
 		return err
+	} else {
+		l.settled = stored.Sent
 	}
 	l.savedBook.Store(version)
 	l.unsaved.Add(-moved)
 	return nil
+}
+
+// forward gives the successor what was counted here, and learns what was counted there.
+func (l *lineage) forward(to Successor, now storedLineage) error {
+	news := Counts{Lineage: l.id, Sent: map[string]int64{}, Seen: slices.Collect(maps.Keys(now.Seen))}
+	for host, n := range now.Sent {
+		if n != l.settled[host] {
+			news.Sent[host] = n - l.settled[host]
+		}
+	}
+	totals, err := to.Count(news)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for host, n := range totals.Sent {
+		l.sent[host] += n - now.Sent[host]
+		now.Sent[host] = n
+	}
+	l.settled = now.Sent
+	return nil
+}
+
+// merge takes in a draining registry's counts, and returns the totals.
+func (l *lineage) merge(c Counts) map[string]int64 {
+	for host, n := range c.Sent {
+		l.count(host, n, 0)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, key := range c.Seen {
+		l.rememberKey(key)
+	}
+	return maps.Clone(l.sent)
+}
+
+// standIn returns the address that means a host. The successor's is the one that counts, since it takes the connection.
+func (l *lineage) standIn(host string) netip.Addr {
+	addr := l.book.StandIn(host)
+	l.saveNames()
+	if successor := l.registry.draining(); successor != nil {
+		if theirs, err := successor.Count(Counts{Lineage: l.id, Host: host}); err == nil {
+			return theirs.StandIn
+		}
+	}
+	return addr
 }
 
 // saveNames stores the book if it has changed. With the disk full it still
@@ -135,6 +194,10 @@ func (l *lineage) remember(fact ...string) (isNew bool) {
 	key := seenKey(fact)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.rememberKey(key)
+}
+
+func (l *lineage) rememberKey(key string) (isNew bool) {
 	if isNew = !l.seen[key]; isNew && len(l.seen) < maxSeen {
 		l.seen[key] = true
 		l.unsaved.Add(unsavedBytes + 1)

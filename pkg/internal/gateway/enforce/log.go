@@ -26,6 +26,20 @@ func (sb *Sandbox) Log(ev *api.Event) {
 	sb.react(ev)
 }
 
+// Log records an event that the daemon has made, under the sandbox that it names.
+func (r *Registry) Log(ev *api.Event) {
+	if sb := r.Get(ev.Sandbox); sb != nil {
+		sb.Log(ev)
+	} else {
+		r.record(ev)
+	}
+}
+
+func (r *Registry) record(ev *api.Event) {
+	ev.RulesHash, ev.Detail = r.Rules().Hash, r.Scanner().Mask(ev.Detail)
+	r.cfg.Log.Record(ev)
+}
+
 // record is Log without reactions. A host that a rule spells out needs no mask.
 func (sb *Sandbox) record(ev *api.Event, maskHost bool) {
 	v := sb.view.Load()
@@ -128,7 +142,7 @@ func (sb *Sandbox) flushFolded() {
 	}
 }
 
-// Audit logs what an actor did to a sandbox or, if t is nil, to the node, and
+// Audit logs what an actor did to a sandbox or, if sb is nil, to the node, and
 // returns when that is on disk.
 func (r *Registry) Audit(sb *Sandbox, actor, action, detail string) {
 	r.audit(sb, &api.Event{Actor: actor, Action: action, Detail: detail})
@@ -139,8 +153,7 @@ func (r *Registry) audit(sb *Sandbox, ev *api.Event) {
 	if sb != nil {
 		sb.record(ev, true)
 	} else {
-		ev.RulesHash, ev.Detail = r.Rules().Hash, r.Scanner().Mask(ev.Detail)
-		r.cfg.Log.Record(ev)
+		r.record(ev)
 	}
 	_ = r.cfg.Log.Sync() // the log reports its own failure, and the change stands
 }

@@ -14,10 +14,7 @@ import (
 func (sb *Sandbox) Names() *names.Book { return sb.lineage.book }
 
 // StandIn returns the address that means an allowed host, across restarts too.
-func (sb *Sandbox) StandIn(host string) netip.Addr {
-	defer sb.lineage.saveNames()
-	return sb.lineage.book.StandIn(host)
-}
+func (sb *Sandbox) StandIn(host string) netip.Addr { return sb.lineage.standIn(host) }
 
 // JudgeName says how a host may be reached, or refuses it. Asked is the same
 // name in the guest's spelling.

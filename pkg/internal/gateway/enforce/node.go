@@ -86,6 +86,18 @@ func (r *Registry) Withhold(whyAll string, names []string) {
 // Reload puts new rules in force. After an error, nothing has changed. It
 // returns the sandboxes whose policy is gone, which are now allowed nothing.
 func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules) (stranded []string, err error) {
+	if stranded, err = r.replaceRules(ctx, rules, r.standingTerms); err != nil {
+		return nil, err
+	}
+	detail := ""
+	if stranded != nil {
+		detail = "left without a policy, and allowed nothing: " + strings.Join(stranded, ", ")
+	}
+	r.Audit(nil, actor, "rules.reload", detail)
+	return stranded, nil
+}
+
+func (r *Registry) replaceRules(ctx context.Context, rules *policy.Rules, termsOf func(context.Context, *policy.Rules, record) (terms, error)) (stranded []string, err error) {
 	next := map[*Sandbox]terms{}
 	unprepared := func(sb *Sandbox) bool {
 		terms, ok := next[sb]
@@ -98,7 +110,7 @@ func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules
 			if !unprepared(sb) {
 				continue
 			}
-			if next[sb], err = r.standingTerms(ctx, rules, sb.view.Load().record); err != nil {
+			if next[sb], err = termsOf(ctx, rules, sb.view.Load().record); err != nil {
 				return nil, fmt.Errorf("sandbox %s: %w", sb.ID, err)
 			}
 		}
@@ -112,11 +124,6 @@ func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules
 		}
 	}
 	r.changing.Unlock()
-
-	detail := ""
-	if slices.Sort(stranded); stranded != nil {
-		detail = "left without a policy, and allowed nothing: " + strings.Join(stranded, ", ")
-	}
-	r.Audit(nil, actor, "rules.reload", detail)
+	slices.Sort(stranded)
 	return stranded, nil
 }

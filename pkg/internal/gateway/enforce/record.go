@@ -1,9 +1,6 @@
 package enforce
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -12,11 +9,14 @@ import (
 
 // What these buckets hold has the version of the state file.
 const (
-	sandboxBucket = "tenants"
+	SandboxBucket = "tenants"
 	lineageBucket = "lineages"
 	nodeBucket    = "revocations"
 	revokedKey    = "all"
 )
+
+// Buckets are the parts of the state that a registry reads and writes.
+var Buckets = []string{SandboxBucket, lineageBucket, nodeBucket}
 
 // record is what is stored of a sandbox. Its slices are replaced, never changed.
 type record struct {
@@ -33,32 +33,14 @@ type record struct {
 }
 
 func (r *Registry) store(id string, rec record) error {
-	return store.In(r.cfg.State, sandboxBucket).PutJSON(id, rec)
-}
-
-func (r *Registry) load(ctx context.Context) (err error) {
-	if _, err := store.In(r.cfg.State, nodeBucket).GetJSON(revokedKey, &r.revoked); err != nil {
-		return fmt.Errorf("the stored revocations: %w", err)
-	}
-	return store.In(r.cfg.State, sandboxBucket).Each(func(id string, value []byte) error {
-		var rec record
-		var terms terms
-		err := json.Unmarshal(value, &rec)
-		if err == nil {
-			terms, err = r.standingTerms(ctx, r.Rules(), rec)
-		}
-		if err == nil {
-			_, err = r.install(id, rec, terms)
-		}
-		if err != nil {
-			return fmt.Errorf("the policy of sandbox %s: %w", id, err)
-		}
-		return nil
-	})
+	return store.In(r.cfg.State, SandboxBucket).PutJSON(id, rec)
 }
 
 // saveCounts stores the transfer counts that have moved by more than some bytes.
 func (r *Registry) saveCounts(moved int64) error {
+	if r.draining() != nil {
+		moved = 0 // the successor counts against the same limits
+	}
 	var saves []func() error
 	r.mu.RLock()
 	for _, l := range r.lineages {

@@ -64,12 +64,16 @@ type Registry struct {
 	changing sync.RWMutex
 	revoked  []string // for every sandbox, new ones too
 	withheld withheld
+	// successor is set once the registry drains.
+	successor atomic.Pointer[Successor]
 
 	mu        sync.RWMutex
 	sandboxes map[string]*Sandbox
 	byAddr    map[netip.Addr]*Sandbox
 	lineages  map[string]*lineage
 	held      map[string]*hold
+	// unreadable has the stored sandboxes that could not be loaded.
+	unreadable map[string]error
 
 	stop, stopped chan struct{}
 }
@@ -78,7 +82,7 @@ type Registry struct {
 func Open(ctx context.Context, cfg Config) (*Registry, error) {
 	r := &Registry{
 		cfg: cfg, sandboxes: map[string]*Sandbox{}, byAddr: map[netip.Addr]*Sandbox{},
-		lineages: map[string]*lineage{}, held: map[string]*hold{},
+		lineages: map[string]*lineage{}, held: map[string]*hold{}, unreadable: map[string]error{},
 		stop: make(chan struct{}), stopped: make(chan struct{}), markerKey: cfg.Broker.DeriveKey("redaction markers"),
 	}
 	r.rules.Store(cfg.Rules)
@@ -123,7 +127,7 @@ func (r *Registry) Add(ctx context.Context, spec Spec) (*Sandbox, error) {
 	var parent *Sandbox
 	if spec.Parent != "" {
 		var err error
-		if parent, err = r.find(spec.Parent); err != nil {
+		if parent, err = r.Find(spec.Parent); err != nil {
 			return nil, err
 		}
 		if rec.Lineage = parent.lineage.id; rec.Policy == "" {
@@ -160,7 +164,7 @@ func (r *Registry) install(id string, rec record, terms terms) (*Sandbox, error)
 	l := r.lineages[rec.Lineage]
 	if l == nil {
 		var err error
-		if l, err = loadLineage(store.In(r.cfg.State, lineageBucket), rec.Lineage); err != nil {
+		if l, err = r.loadLineage(rec.Lineage); err != nil {
 			return nil, err
 		}
 		r.lineages[l.id] = l
@@ -175,8 +179,13 @@ func (r *Registry) install(id string, rec record, terms terms) (*Sandbox, error)
 // Remove ends a sandbox's traffic and forgets it. With the last of a lineage go
 // its placeholders and budgets. An id that is not known is no error.
 func (r *Registry) Remove(id string) error {
-	sb := r.Get(id)
-	if sb == nil {
+	r.mu.Lock()
+	sb, unreadable := r.sandboxes[id], r.unreadable[id] != nil
+	delete(r.unreadable, id)
+	r.mu.Unlock()
+	if unreadable {
+		return store.In(r.cfg.State, SandboxBucket).Delete(id)
+	} else if sb == nil {
 		return nil
 	}
 	sb.Unbind()
@@ -200,7 +209,7 @@ func (r *Registry) Remove(id string) error {
 	if last {
 		err = errors.Join(r.cfg.Broker.Forget(l.id), r.cfg.Budgets.Forget(l.id), l.forget())
 	}
-	return errors.Join(err, store.In(r.cfg.State, sandboxBucket).Delete(id))
+	return errors.Join(err, store.In(r.cfg.State, SandboxBucket).Delete(id))
 }
 
 // Get returns the sandbox with an id, or nil.
@@ -210,7 +219,8 @@ func (r *Registry) Get(id string) *Sandbox {
 	return r.sandboxes[id]
 }
 
-func (r *Registry) find(id string) (*Sandbox, error) {
+// Find is Get with an error for an id that is not known.
+func (r *Registry) Find(id string) (*Sandbox, error) {
 	if sb := r.Get(id); sb != nil {
 		return sb, nil
 	}

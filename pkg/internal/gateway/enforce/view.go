@@ -79,22 +79,25 @@ func (r *Registry) withTerms(ctx context.Context, lineage, name string, use func
 	return context.Cause(ctx)
 }
 
-// standingTerms are those of a sandbox that exists. If its policy has left the
-// rules, it is allowed nothing until that comes back or it is given another.
+// standingTerms are those of a sandbox that exists.
 func (r *Registry) standingTerms(ctx context.Context, rules *policy.Rules, rec record) (terms, error) {
-	from := rules
-	if !slices.Contains(rules.Names(), rec.Policy) {
-		var err error
-		if from, err = policy.Parse("missing.hcl", fmt.Appendf(nil, "policy %q {}\n", rec.Policy)); err != nil {
-			return terms{}, err
-		}
-	}
-	p, err := from.Policy(rec.Policy)
+	p, err := standingPolicy(rules, rec.Policy)
 	if err != nil {
 		return terms{}, err
 	}
 	wallet, err := r.cfg.Broker.Wallet(ctx, rec.Lineage, p.Credentials)
 	return terms{rules, p, wallet}, err
+}
+
+// standingPolicy allows nothing in the name of a policy that has left the rules.
+func standingPolicy(rules *policy.Rules, name string) (_ *policy.Policy, err error) {
+	if !slices.Contains(rules.Names(), name) {
+		empty := policy.Bundle{Files: []policy.File{{Path: "missing.hcl", Text: fmt.Appendf(nil, "policy %q {}\n", name)}}}
+		if rules, err = empty.Compile(); err != nil {
+			return nil, err
+		}
+	}
+	return rules.Policy(name)
 }
 
 var errCutOff = refusal.New(api.ReasonCutOff, "this sandbox has been cut off from the network; only an operator can undo that")

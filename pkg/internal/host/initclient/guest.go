@@ -11,11 +11,10 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/printable"
 )
 
 const (
@@ -115,17 +114,4 @@ func readReply(r io.Reader, reply *api.GuestReply) error {
 
 // Printable makes a guest's text safe for a terminal or a line of a log, and
 // cuts it after limit characters.
-func Printable(text string, limit int) string {
-	var out strings.Builder
-	for _, r := range text {
-		if limit--; limit < 0 {
-			return out.String() + "…"
-		}
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(fmt.Sprintf("%+q", r), "'"))
-		}
-	}
-	return out.String()
-}
+func Printable(text string, limit int) string { return printable.Text(text, limit) }

@@ -104,8 +104,7 @@ func TestAGuestThatMisbehavesGivesAClearError(t *testing.T) {
 }
 
 func follow(ctx context.Context, c *Client, drain uint64) (events []*api.Event) {
-	mask := func(s string) string { return strings.ReplaceAll(s, "SECRET", "***") }
-	log := c.FollowSyscalls(ctx, mask, func(ev *api.Event) { events = append(events, ev) })
+	log := c.FollowSyscalls(ctx, func(ev *api.Event) { events = append(events, ev) })
 	log.Drain(ctx, drain)
 	log.Close()
 	return events
@@ -114,7 +113,7 @@ func follow(ctx context.Context, c *Client, drain uint64) (events []*api.Event) 
 func TestEveryLossInTheSyscallLogIsAnEvent(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		call := func(seq uint64, name string) api.GuestSyscall {
-			return api.GuestSyscall{Seq: seq, Name: name, Args: []string{"SECRET"}}
+			return api.GuestSyscall{Seq: seq, Name: name, Args: []string{"***"}}
 		}
 		hello, next := api.GuestReply{Version: api.GuestProtocol, After: 4}, api.FrameSyscall
 		var got []string
@@ -129,19 +128,6 @@ func TestEveryLossInTheSyscallLogIsAnEvent(t *testing.T) {
 			t.Errorf("got %v, want %s", got, want)
 		}
 	})
-}
-
-func TestRedact(t *testing.T) {
-	for arg, want := range map[string]string{
-		"curl 'https://a.example/p?token=abc&b=c' -v": "curl 'https://a.example/p?…' -v",
-		"postgres://agent:hunter2@db/crm":             "postgres://agent:…@db/crm",
-		"echo ghp_0123456789abc…":                     "echo …",
-		"what? https://a.example:8443/a@b":            "what? https://a.example:8443/a@b",
-	} {
-		if got := redact(arg); got != want {
-			t.Errorf("%s became %s", arg, got)
-		}
-	}
 }
 
 func FuzzGuest(f *testing.F) {
@@ -169,7 +155,7 @@ func TestAPanicOverARecordIsAGap(t *testing.T) {
 		var got []string
 		c := saying(append(frames(api.FrameReply, `{"version":1}`),
 			frames(api.FrameSyscall, `{"seq":1,"name":"bpf"}`, api.FrameSyscall, `{"seq":2,"name":"mount"}`)...))
-		log := c.FollowSyscalls(t.Context(), strings.Clone, func(ev *api.Event) {
+		log := c.FollowSyscalls(t.Context(), func(ev *api.Event) {
 			if ev.Syscall == "bpf" {
 				panic("a bug")
 			}

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -34,7 +32,6 @@ const (
 
 // SyscallLog turns a guest's syscall records into events.
 type SyscallLog struct {
-	mask    func(string) string
 	record  func(*api.Event)
 	limiter *rate.Limiter
 	cancel  context.CancelFunc
@@ -47,11 +44,11 @@ type SyscallLog struct {
 
 // FollowSyscalls passes the guest's syscall log to record, until ctx ends or
 // Close is called. It dials again when a connection breaks, and goes on where
-// the last SyscallLog of any process stopped. Each argument goes through mask.
-func (c *Client) FollowSyscalls(ctx context.Context, mask func(string) string, record func(*api.Event)) *SyscallLog {
+// the last SyscallLog of any process stopped. The arguments are not masked.
+func (c *Client) FollowSyscalls(ctx context.Context, record func(*api.Event)) *SyscallLog {
 	ctx, cancel := context.WithCancel(ctx)
 	l := &SyscallLog{
-		mask: mask, record: record, limiter: rate.NewLimiter(SyscallRate, SyscallBurst),
+		record: record, limiter: rate.NewLimiter(SyscallRate, SyscallBurst),
 		cancel: cancel, done: make(chan struct{}), advanced: make(chan struct{}),
 	}
 	go func() {
@@ -175,12 +172,9 @@ func (l *SyscallLog) gap(missing uint64, why string) {
 }
 
 func (l *SyscallLog) event(call *api.GuestSyscall) *api.Event {
-	ev := &api.Event{Kind: api.KindSyscall, Verdict: api.VerdictAllow, Syscall: call.Name, PID: call.PID}
+	ev := &api.Event{Kind: api.KindSyscall, Verdict: api.VerdictAllow, Syscall: call.Name, PID: call.PID, Args: call.Args}
 	if call.Count > 1 {
 		ev.Count = call.Count
-	}
-	for _, arg := range call.Args {
-		ev.Args = append(ev.Args, redact(l.mask(arg)))
 	}
 	if call.Denied {
 		ev.Verdict, ev.Reason, ev.Rule, ev.Severity = api.VerdictDeny, api.ReasonRule, "syscalls", api.SeverityMedium
@@ -190,22 +184,4 @@ func (l *SyscallLog) event(call *api.GuestSyscall) *api.Event {
 		}
 	}
 	return ev
-}
-
-var (
-	urlPassword = regexp.MustCompile(`(://[^\s/:@]*:)[^\s/@]+@`)
-	urlQuery    = regexp.MustCompile(`(://[^\s?]*\?)[^\s'"]+`)
-	cutWord     = regexp.MustCompile(`[\w+/=.-]{1,256}…$`)
-)
-
-// redact keeps out of an argument what the flow log never shows of a URL, and
-// the start of a secret that was cut in two, which no mask would know.
-func redact(arg string) string {
-	if strings.Contains(arg, "://") {
-		arg = urlQuery.ReplaceAllString(urlPassword.ReplaceAllString(arg, "$1…@"), "$1…")
-	}
-	if strings.HasSuffix(arg, "…") {
-		arg = cutWord.ReplaceAllString(arg, "…")
-	}
-	return arg
 }

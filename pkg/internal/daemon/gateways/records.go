@@ -1,0 +1,121 @@
+package gateways
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/gateway/link"
+)
+
+// policyActor is the actor of what rules do by themselves.
+const policyActor = "policy"
+
+// permits keeps a gateway from writing in an operator's name. Each lets one
+// control record through, while the call that it belongs to runs.
+type permits struct {
+	mu   sync.Mutex
+	open []*permit
+}
+
+// permit's sandbox is empty if the record may be about any.
+type permit struct{ actor, action, sandbox string }
+
+// issue returns the function that takes the permit back, and says whether it was used.
+func (p *permits) issue(actor, action, sandbox string) (withdraw func() (used bool)) {
+	issued := &permit{actor, action, sandbox}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.open = append(p.open, issued)
+	return func() bool { return !p.take(func(open *permit) bool { return open == issued }) }
+}
+
+func (p *permits) take(matches func(*permit) bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.open, matches)
+	if i >= 0 {
+		p.open = slices.Delete(p.open, i, i+1)
+	}
+	return i >= 0
+}
+
+// allow reports whether a gateway may write a record.
+func (p *permits) allow(ev *api.Event) bool {
+	if ev.Kind != api.KindControl && ev.Actor == "" || ev.Actor == policyActor && (ev.Action == "react" || ev.Action == link.ActionLabel) {
+		return true
+	}
+	for _, sandbox := range []string{ev.Sandbox, ""} {
+		if p.take(func(open *permit) bool { return *open == permit{ev.Actor, ev.Action, sandbox} }) {
+			return true
+		}
+	}
+	return false
+}
+
+// takeRecords logs a gateway's batch.
+func (s *Set) takeRecords(c *Child, batch []byte) error {
+	forged := 0
+	err := link.EachEvent(batch, func(ev *api.Event) {
+		if s.permits.allow(ev) {
+			s.cfg.Flows.Record(ev)
+		} else {
+			forged++
+		}
+	})
+	if forged > 0 || err != nil {
+		s.cfg.Log.Error("a gateway's records were refused", "gateway", c.pid, "forged", forged, "error", err)
+	}
+	return err
+}
+
+// record logs what has happened to a gateway.
+func (s *Set) record(verdict api.Verdict, action, detail string) {
+	ev := &api.Event{Kind: api.KindControl, Verdict: verdict, Actor: SelfActor, Action: action, Detail: detail, RulesHash: s.Rules().Hash}
+	if verdict == api.VerdictError {
+		ev.Severity = api.SeverityHigh
+	}
+	s.cfg.Flows.Record(ev)
+}
+
+// Log records an event of the sandbox that it names. The gateway masks it and
+// lets the policy react, soon after Log has returned.
+func (s *Set) Log(ev *api.Event) { s.events.Add(ev) }
+
+// Note records a control event, masked, after all that was logged before it. It does not wait for the disk.
+func (s *Set) Note(ev *api.Event) {
+	s.events.Flush()
+	ev.Kind = api.KindControl
+	used := false
+	_ = s.retry(context.Background(), func(c *Child) error { // used says all
+		withdraw := s.permits.issue(ev.Actor, ev.Action, ev.Sandbox)
+		_, err := link.Log.Call(context.Background(), c.conn, link.AppendEvent(nil, ev))
+		if used = withdraw(); used {
+			return nil
+		}
+		return err
+	})
+	if !used {
+		s.recordUnmasked(ev.Verdict, ev.Actor, ev.Action, ev.Sandbox)
+	}
+}
+
+// recordUnmasked stands in for a gateway that did not log a control event. The
+// detail is left out, since only a gateway can mask it.
+func (s *Set) recordUnmasked(verdict api.Verdict, actor, action, sandbox string) {
+	s.cfg.Flows.Record(&api.Event{
+		Kind: api.KindControl, Verdict: verdict, Actor: actor, Action: action, Sandbox: sandbox,
+		RulesHash: s.Rules().Hash, Detail: "the gateway did not log this, so its details are missing",
+	})
+}
+
+// Flush returns when the daemon has every record that the gateways have made.
+func (s *Set) Flush() {
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	s.events.Flush()
+	for _, c := range s.children() {
+		_, _ = link.Log.Call(ctx, c.conn, nil) // a dead one has no more to give
+	}
+}
