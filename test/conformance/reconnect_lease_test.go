@@ -15,6 +15,8 @@ import (
 func newWorld(t *testing.T, serve func(*lab.Lab, ...string) *lab.Daemon) *world {
 	l := lab.New(t)
 	l.Rules(`policy "open" {}`)
+	cert, key := l.CA.IssueFiles("127.0.0.1")
+	l.Settings(fmt.Sprintf("api {\n listen = %q\n cert_file = %q\n key_file = %q\n}", apiAddress, cert, key))
 	return &world{Lab: l, daemon: serve(l)}
 }
 
@@ -45,37 +47,56 @@ func TestALeaseOutlivesTheDaemon(t *testing.T) {
 	fmt.Fprintf(messages, ping, 2)
 	w.daemon.Start()
 	server.WaitOutput(`"id":2`)
-	equal(t, "the messages that the server got", server.Stdout.String(), fmt.Sprintf(ping+ping, 1, 2))
+	follower := w.Start(w.Command("flows", "--follow", "--json", "--kind", "control"))
+	follower.WaitOutput("adopt")
+	w.upgrade()
+	fmt.Fprintf(messages, ping, 3)
+	server.WaitOutput(`"id":3`)
+	equal(t, "the messages that the server got", server.Stdout.String(), fmt.Sprintf(ping+ping+ping, 1, 2, 3))
 
 	w.WaitFlow(api.Event{Action: "remove", Detail: "its client did not come back"})
 	w.Eventually("only the sandboxes with clients were left", func() bool { return len(w.sandboxes(t)) == 2 })
 	server.Signal(syscall.SIGKILL)
 	w.WaitFlow(api.Event{Action: "remove", Detail: "its client left"})
+	follower.WaitOutput("its client left")
+	equal(t, "creations that a follower of the log saw", strings.Count(follower.Stdout.String(), `"action":"create"`), 3)
 	must(t, input.Close())
 	r := run.Wait()
 	equal(t, "weir run", fmt.Sprint(r.Stdout, r.Code), "ready\nstopped killed5")
 	equal(t, "sandboxes", len(w.sandboxes(t)), 0)
+
+	if lab.Driver == "namespace" { // the rest does not depend on the driver, and would cost a boot
+		token := w.Weir("token", "add", "remote", "--role", "admin").OK()
+		remote := w.Start(with(w.overTCP(w.leased("run", `echo ready; sleep 600`), token), "WEIR_RECONNECT=1s"))
+		remote.WaitOutput("ready")
+		remote.Signal(syscall.SIGSTOP)
+		w.killFront()
+		w.Eventually("a lease that was lost with the front ended", func() bool { return len(w.sandboxes(t)) == 0 })
+		equal(t, "leases that ran out", len(w.Flows(api.Event{Action: "remove", Detail: "its client did not come back"})), 2)
+		remote.Signal(syscall.SIGCONT)
+		remote.Wait().Fails("there is no sandbox")
+	}
 }
 
 // TestADetachedCommandIsInUse needs a driver with snapshots.
 func TestADetachedCommandIsInUse(t *testing.T) {
-	w := newWorld(t, (*lab.Lab).Serve)
 	if lab.Driver == "namespace" {
 		t.Skip("the namespace driver has no snapshots; Firecracker has")
 	}
+	w := newWorld(t, (*lab.Lab).Serve)
 	w.box = w.daemon.Create("--idle", "3s")
 	p, input := w.startWithInput(t, w.box.Command("sh", "-c", `trap 'touch hung-up' HUP; echo ready; cat; sleep 600`))
 	p.WaitOutput("ready")
 	slept := len(w.Flows(api.Event{Action: "sleep"}))
 	p.Signal(syscall.SIGSTOP)
-	w.restart(0)
+	w.crash()
 	w.Weir("snapshot", w.box.ID).Fails("under way")
 	time.Sleep(5 * time.Second)
 	equal(t, "sleeps while the client was away", len(w.Flows(api.Event{Action: "sleep"})), slept)
 
 	// A paused guest cannot be asked, so it can be copied with its command.
 	w.Weir("pause", w.box.ID).OK()
-	w.restart(0)
+	w.crash()
 	fork := w.Sandbox(w.Weir("fork", w.box.ID).OK())
 	w.Eventually("the fork hung its copy up", func() bool { return fork.Exec(`test -e hung-up`).Code == 0 })
 	w.Weir("rm", fork.ID).OK()
@@ -126,7 +147,7 @@ func TestCommandsWorkWithTheLastRelease(t *testing.T) {
 	for _, p := range clients {
 		p.WaitOutput("ready")
 	}
-	w.restart(0)
+	w.crash()
 	for sb, p := range clients {
 		equal(t, "the status", p.Wait().Fails("lost the daemon").Code, 125)
 		w.Eventually("the command was hung up", func() bool { return sb.Exec(`test -e hung-up`).Code == 0 })

@@ -31,11 +31,7 @@ const (
 
 // TestReconnect takes the daemon away from under commands.
 func TestReconnect(t *testing.T) {
-	l := lab.New(t)
-	l.Rules(`policy "open" {}`)
-	cert, key := l.CA.IssueFiles("127.0.0.1")
-	l.Settings(fmt.Sprintf("api {\n listen = %q\n cert_file = %q\n key_file = %q\n}", apiAddress, cert, key))
-	w := &world{Lab: l, daemon: l.Serve()}
+	w := newWorld(t, (*lab.Lab).Serve)
 	w.box = w.daemon.Create()
 	// These are no subtests, since a daemon ends with the test that started it.
 	for _, test := range []func(*testing.T, *world){
@@ -73,19 +69,34 @@ func trapHangUp(name string) string {
 
 func (w *world) has(file string) bool { return w.box.Exec(`test -e "$1"`, file).Code == 0 }
 
-// restart ends the daemon in one way for even rounds, and in another for odd ones.
-func (w *world) restart(round int) {
-	if round%2 == 0 {
-		w.daemon.Kill()
-	} else {
-		w.daemon.Stop().OK()
-	}
+func (w *world) crash() {
+	w.daemon.Kill()
 	w.daemon.Start()
+}
+
+func (w *world) restart() {
+	w.daemon.Stop().OK()
+	w.daemon.Start()
+}
+
+func (w *world) upgrade() { w.Weir("upgrade").OK() }
+
+// killFront kills the process that serves the API over TCP, which the daemon starts again.
+func (w *world) killFront() {
+	gateways := w.daemon.Gateways()
+	for _, pid := range w.daemon.Processes()[1:] {
+		if !slices.Contains(gateways, pid) && syscall.Kill(pid, syscall.SIGKILL) == nil {
+			return
+		}
+	}
+	w.T.Fatal("the daemon has no front process")
 }
 
 // testStreamsSurvive restarts the daemon while data is on its way in both directions, over both transports.
 func testStreamsSurvive(t *testing.T, w *world) {
-	const rounds, piece = 4, 1 << 20
+	const piece = 1 << 20
+	breaks := []func(){w.crash, w.restart, w.upgrade, w.killFront}
+	rounds := len(breaks)
 	data := make([]byte, (rounds+1)*piece)
 	_, _ = rand.NewChaCha8([32]byte{14}).Read(data)
 	echo := func() *exec.Cmd { return w.box.Command("sh", "-c", `cat; echo done >&2; exit 7`) }
@@ -115,7 +126,7 @@ func testStreamsSurvive(t *testing.T, w *world) {
 			p.Until("a piece began to come back", func() bool { return len(p.Stdout.String()) > round*piece })
 		}
 		if round < rounds {
-			w.restart(round)
+			breaks[round]()
 		}
 	}
 	for _, p := range clients {
@@ -222,7 +233,7 @@ func (w *world) execWithLostAnswer(t *testing.T, script string) (string, error) 
 		done <- err
 	}()
 	<-answered
-	w.restart(0)
+	w.crash()
 	close(restarted)
 	err = <-done
 	return out.String(), err
@@ -280,7 +291,7 @@ func testWhoMayReattach(t *testing.T, w *world) {
 	p := w.Start(w.overTCP(w.box.Command("sh", "-c", `echo ready; sleep 600`), token))
 	p.WaitOutput("ready")
 	p.Signal(syscall.SIGSTOP)
-	w.restart(0)
+	w.crash()
 	w.Weir("token", "rm", "short-lived").OK()
 	p.Signal(syscall.SIGCONT)
 	equal(t, "the status without a token", p.Wait().Fails("token").Code, 125)
@@ -297,7 +308,7 @@ func testPausedSandbox(t *testing.T, w *world) {
 	w.Eventually("a command whose client left during a pause was hung up", func() bool { return w.has("left-paused") })
 
 	w.Weir("pause", w.box.ID).OK()
-	w.restart(0)
+	w.crash()
 	fmt.Fprint(input, "paused")
 	must(t, input.Close())
 	time.Sleep(time.Second) // for the client to come back and wait
@@ -312,7 +323,7 @@ func testCopySurvives(t *testing.T, w *world) {
 	p := w.Start(w.Command("cp", w.box.ID+":/tmp/large", w.Path("large")))
 	w.WaitFlow(api.Event{Action: "exec", Detail: api.GuestPack})
 	p.Signal(syscall.SIGSTOP)
-	w.restart(0)
+	w.crash()
 	p.Signal(syscall.SIGCONT)
 	p.Wait().OK()
 	copied, err := os.ReadFile(w.Path("large"))

@@ -52,8 +52,8 @@ func (n *Node) Exec(ctx context.Context, actor, id string, req api.ExecRequest) 
 		// Its client would have waited out the pause, had it not lost the daemon.
 		if err = sleepFor(ctx, pollEvery/10); err == nil {
 			machine, err = n.use(ctx, sb, actor)
-		} else {
-			p.hangUp(ctx)
+		} else if !n.stopping(ctx) {
+			p.hangUp()
 		}
 	}
 	if err != nil {
@@ -137,20 +137,22 @@ func (p *Process) Close(ctx context.Context) {
 		defer p.Stream.Close()
 	}
 	switch {
+	case p.attach == nil: // closing the stream does it
+	case p.node.stopping(ctx):
+		// It may be only the front process that has gone. The sandbox is not idle until the client can be back.
+		p.release()
+		p.sandbox.set(func() { p.sandbox.lastUsed = time.Now().Add(time.Duration(p.attach.Reconnect)) })
 	case !p.exited:
-		p.hangUp(ctx)
-	case p.Reattachable && ctx.Err() != nil && !p.node.stopping(ctx):
+		p.hangUp()
+	case ctx.Err() != nil:
 		// The client has closed its connection, and so has the exit or does not want it.
 		p.Finish()
 	}
 }
 
 // hangUp keeps trying, since a guest that is paused does not answer.
-func (p *Process) hangUp(ctx context.Context) {
+func (p *Process) hangUp() {
 	n, sb := p.node, p.sandbox
-	if p.attach == nil || n.stopping(ctx) {
-		return
-	}
 	told := make(chan struct{})
 	n.background(func() {
 		defer close(told)

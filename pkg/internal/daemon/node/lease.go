@@ -34,6 +34,7 @@ func (n *Node) Lease(ctx context.Context, actor string, req api.LeaseRequest, st
 	case <-ctx.Done():
 	}
 	if n.stopping(ctx) && !n.endsWithNode(sb.record()) {
+		n.background(func() { n.awaitHolder(sb, holder) }) // it may be only the front process that has gone
 		return ErrStopping
 	}
 	n.endLease(sb, holder, "its client left")
@@ -59,11 +60,11 @@ func (n *Node) findOrCreateLeased(ctx context.Context, actor string, req api.Lea
 	return n.createFromSpec(ctx, actor, req.SandboxSpec, l)
 }
 
-// awaitHolder removes an adopted sandbox whose client does not come back.
-func (n *Node) awaitHolder(sb *sandbox) {
+// awaitHolder removes a sandbox unless a later request than holder takes its lease in time.
+func (n *Node) awaitHolder(sb *sandbox, holder int) {
 	select {
 	case <-time.After(sb.record().Reconnect + api.ReconnectGrace):
-		n.endLease(sb, 0, "its client did not come back")
+		n.endLease(sb, holder, "its client did not come back")
 	case <-sb.ctx.Done():
 	case <-n.ctx.Done():
 	}

@@ -16,11 +16,11 @@ const (
 	// pollEvery is how often a guest is asked about commands whose clients are away.
 	pollEvery = time.Second
 	// askTimeout bounds one such question.
-	askTimeout = 2 * time.Second
+	askTimeout = 5 * time.Second
 )
 
 // ErrStopping, as the cause with which a request's context ends, says that its
-// client has not left: its command or lease waits for the next daemon.
+// client has not left: its command or lease waits for it to come back.
 var ErrStopping = errors.New("the daemon is stopping")
 
 // validKey is short enough for api.MaxCommands keys to fit a frame.
@@ -64,7 +64,7 @@ type clients struct {
 func (n *Node) awaitClients(sb *sandbox) {
 	rec := sb.record()
 	if rec.Leased {
-		n.background(func() { n.awaitHolder(sb) })
+		n.background(func() { n.awaitHolder(sb, 0) })
 	}
 	if rec.Link != nil || sb.currentMachine() == nil {
 		return
