@@ -184,13 +184,13 @@ func TestABadChunkAbortsTheUpload(t *testing.T) {
 	}
 }
 
-// BenchmarkSignedChunkUpload reports how far 1 GiB raises the daemon's resident memory.
+// BenchmarkSignedChunkUpload reports how far 1 GiB raises the gateway's resident memory.
 func BenchmarkSignedChunkUpload(b *testing.B) {
 	const chunks = 1 << 30 / (64 << 10)
 	l := lab.New(b)
 	s3 := l.Origin("s3.example.com", nil)
 	d, s, key := accessKeyLab(l)
-	proc := fmt.Sprintf("/proc/%d/", d.Cmd.Process.Pid)
+	proc := fmt.Sprintf("/proc/%d/", d.Gateways()[0])
 	mebibytes := func(field string) (n float64) {
 		status, _ := os.ReadFile(proc + "status")
 		_, rest, _ := strings.Cut(string(status), field)
