@@ -21,6 +21,9 @@ const (
 	tokensPerCall = 11 + 31
 )
 
+// tick is the time between two words of a stream: 50 ms, and more on an emulated host.
+func tick() time.Duration { return max(lab.Patience/1800, 50*time.Millisecond) }
+
 func init() { probes["agent"] = runAgent }
 
 // runAgent runs in a guest, and takes orders on its input:
@@ -30,11 +33,12 @@ func init() { probes["agent"] = runAgent }
 //	rest                  stops those, and prints how many passed
 //
 // All the while it counts aloud, so that output that is lost or repeated shows.
-func runAgent([]string) {
+func runAgent(args []string) {
+	pause, _ := time.ParseDuration(args[0])
 	go func() {
 		for i := 1; ; i++ {
 			fmt.Println("count", i)
-			time.Sleep(50 * time.Millisecond)
+			time.Sleep(pause)
 		}
 	}()
 	var (
@@ -59,7 +63,7 @@ func runAgent([]string) {
 						} else {
 							passed.Add(1)
 						}
-						time.Sleep(min(5*time.Since(began), time.Second) + 5*time.Millisecond)
+						time.Sleep(min(5*time.Since(began), 4*pause) + pause/10)
 					}
 				})
 			}
@@ -135,12 +139,11 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	send("message_start", `,"message":{"model":"m","usage":{"input_tokens":11,"output_tokens":1}}`)
 	send("content_block_start", `,"index":0,"content_block":{"type":"text","text":""}`)
 	for word := 1; r.Context().Err() == nil; word++ {
-		began := time.Now()
 		send("content_block_delta", fmt.Sprintf(`,"index":0,"delta":{"type":"text_delta","text":"%d "}`, word))
 		if _, finished := m.finished.Load(r.URL.Query().Get("name")); finished {
 			break
 		}
-		time.Sleep(50*time.Millisecond + 50*time.Since(began)) // slower on a slow machine
+		time.Sleep(tick())
 	}
 	send("content_block_stop", `,"index":0`)
 	send("message_delta", `,"delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":31}`)
@@ -157,7 +160,7 @@ type agent struct {
 
 func (w *world) startAgent(m *model) *agent {
 	w.T.Helper()
-	cmd := w.box.Command("/probe", "probe", "agent")
+	cmd := w.box.Command("/probe", "probe", "agent", tick().String())
 	orders, err := cmd.StdinPipe()
 	if err != nil {
 		w.T.Fatal(err)

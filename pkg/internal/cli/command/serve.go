@@ -211,7 +211,8 @@ func (d *running) drainAPI(ctx context.Context) {
 			_ = l.Close()
 		}
 	}
-	<-d.failed // the socket's last connection is now listed
+	// Once Serve has returned, the socket's last connection is listed.
+	d.log.Debug("the API has stopped accepting", "cause", <-d.failed)
 	if err := d.server.Drain(ctx); err != nil {
 		d.log.Warn("API calls are still under way, and are cancelled")
 	}
