@@ -13,9 +13,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
 	"github.com/hashicorp/go-hclog"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -33,6 +36,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/httpproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/pgproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/sshproxy"
+	"github.com/weirproject/weir/pkg/internal/gateway/tunnel"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
@@ -187,6 +191,36 @@ func TestAPanicInATunnelEndsOnlyItsFlow(t *testing.T) {
 	must(w.guest.Write([]byte("control")))
 	must(io.ReadFull(w.guest, make([]byte, len("control"))))
 	must(w.guest.Write(make([]byte, 2048)))
+	w.wantFaults(api.KindConn, 1)
+}
+
+// oneSocket is a bridge that has the socket of one UDP flow.
+type oneSocket struct{ *os.File }
+
+func (b oneSocket) UDPFlow(_, _ netip.AddrPort) (*os.File, error) { return b.File, nil }
+func (oneSocket) SendPacket(netip.Addr, []byte) error             { return nil }
+
+func TestAPanicInAUDPRelayEndsOnlyItsFlow(t *testing.T) {
+	w := newWorld(t, policy.UDP)
+	server := must(net.ListenPacket("udp", w.server.Addr().String()))
+	defer server.Close()
+	pair := must(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_DGRAM, 0))
+	guest := os.NewFile(uintptr(pair[0]), "guest")
+	defer guest.Close()
+	relay := tunnel.New(w.registry, oneSocket{os.NewFile(uintptr(pair[1]), "weir")})
+	defer relay.Close()
+	head := gopacket.NewSerializeBuffer()
+	must(0, gopacket.SerializeLayers(head, gopacket.SerializeOptions{FixLengths: true},
+		&layers.IPv4{Version: 4, Protocol: layers.IPProtocolUDP, SrcIP: net.ParseIP(host), DstIP: net.ParseIP(host)},
+		&layers.UDP{SrcPort: 1234, DstPort: layers.UDPPort(w.event.DstPort)}))
+	if relayed, refused, _ := relay.JudgePacket(head.Bytes()); !relayed {
+		t.Fatalf("the flow was refused: %+v", refused)
+	}
+	must(guest.WriteString("control"))
+	_ = server.SetDeadline(time.Now().Add(patience))
+	_, _, err := server.ReadFrom(make([]byte, 10))
+	must(0, err)
+	must(guest.Write(make([]byte, 1200)))
 	w.wantFaults(api.KindConn, 1)
 }
 
