@@ -78,6 +78,16 @@ func (f *Flow) Go(work func() error) <-chan error {
 	return result
 }
 
+// EndAfter is Go for work whose result ends the flow. The channel is then closed.
+func (f *Flow) EndAfter(work func() error) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f.End(f.Protect(work))
+	}()
+	return done
+}
+
 // closeOrphans logs the child flows whose owner a panic has unwound.
 func (f *Flow) closeOrphans() {
 	for _, child := range f.sandbox.running() {

@@ -211,7 +211,7 @@ func TestAPanicInAUDPRelayEndsOnlyItsFlow(t *testing.T) {
 	defer relay.Close()
 	head := gopacket.NewSerializeBuffer()
 	must(0, gopacket.SerializeLayers(head, gopacket.SerializeOptions{FixLengths: true},
-		&layers.IPv4{Version: 4, Protocol: layers.IPProtocolUDP, SrcIP: net.ParseIP(host), DstIP: net.ParseIP(host)},
+		&layers.IPv4{Version: 4, Protocol: layers.IPProtocolUDP, SrcIP: net.ParseIP(host), DstIP: w.sandbox.StandIn(host).AsSlice()},
 		&layers.UDP{SrcPort: 1234, DstPort: layers.UDPPort(w.event.DstPort)}))
 	if relayed, refused, _ := relay.JudgePacket(head.Bytes()); !relayed {
 		t.Fatalf("the flow was refused: %+v", refused)

@@ -29,10 +29,7 @@ func (x *exchange) upgrade(reply *origin.Reply) error {
 	x.detached.Store(false)
 	x.redaction = f.Redaction(x.watch, x.endpoint.Socket)
 
-	sending := f.Go(func() error {
-		f.End(x.messagesOut(guest.in, reply.Conn))
-		return nil
-	})
+	sending := f.EndAfter(func() error { return x.messagesOut(guest.in, reply.Conn) })
 	closed, err := x.messagesIn(reply.Conn, guest.stream)
 	f.End(err)
 	<-sending

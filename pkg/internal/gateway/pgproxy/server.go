@@ -213,10 +213,7 @@ func (s *session) relay(key *pgproto3.BackendKeyData) error {
 		return err
 	}
 
-	answering := f.Go(func() error {
-		f.End(s.answers())
-		return nil
-	})
+	answering := f.EndAfter(s.answers)
 	if err := f.Protect(s.requests); !errors.Is(err, errGoodbye) {
 		f.End(err)
 	}

@@ -130,8 +130,7 @@ func (c *command) carry(facts *git.Facts) error {
 		}
 		return nil
 	})
-	<-output
-	<-messages
+	_, _ = <-output, <-messages // the command's exit says how it went
 	err = session.Wait()
 	if p := c.pushed.Swap(over); p != nil {
 		return p.finish(c, err)
