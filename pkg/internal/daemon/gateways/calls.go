@@ -128,9 +128,9 @@ func (s *Set) Change(o link.Order) (out link.Outcome, err error) {
 }
 
 func (s *Set) order(c *Child, o link.Order) (link.Outcome, error) {
-	withdraw := s.permits.issue(o.Actor, o.Action, o.Sandbox)
+	end := s.permits.issue(o.Actor, o.Action, o.Sandbox)
 	out, err := link.Change.Call(uncancelled, c.conn, o)
-	if logged := withdraw(); err == nil && !logged {
+	if logged := end(err == nil); err == nil && !logged {
 		s.recordUnmasked(api.VerdictAllow, o.Actor, o.Action, o.Sandbox)
 	}
 	return out, err

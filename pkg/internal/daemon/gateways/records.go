@@ -2,7 +2,6 @@ package gateways
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -12,33 +11,41 @@ import (
 // policyActor is the actor of what rules do by themselves.
 const policyActor = "policy"
 
-// permits keeps a gateway from writing in an operator's name. Each lets one
-// control record through, while the call that it belongs to runs.
+// permits keeps a gateway from writing in an operator's name. Each call that
+// leaves a control record lets one through, while it runs.
 type permits struct {
 	mu   sync.Mutex
-	open []*permit
+	open map[permit]*tally
 }
 
 // permit's sandbox is empty if the record may be about any.
 type permit struct{ actor, action, sandbox string }
 
-// issue returns the function that takes the permit back, and says whether it was used.
-func (p *permits) issue(actor, action, sandbox string) (withdraw func() (used bool)) {
-	issued := &permit{actor, action, sandbox}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.open = append(p.open, issued)
-	return func() bool { return !p.take(func(open *permit) bool { return open == issued }) }
-}
+// tally counts for the like calls that overlap, since their records cannot be told apart.
+type tally struct{ calls, allowed, logged int }
 
-func (p *permits) take(matches func(*permit) bool) bool {
+// issue returns the function that ends the call. For one that succeeded, it says whether a record came.
+func (p *permits) issue(actor, action, sandbox string) (end func(succeeded bool) (logged bool)) {
+	key := permit{actor, action, sandbox}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.open, matches)
-	if i >= 0 {
-		p.open = slices.Delete(p.open, i, i+1)
+	if p.open[key] == nil {
+		p.open[key] = &tally{}
 	}
-	return i >= 0
+	t := p.open[key]
+	t.calls++
+	t.allowed++
+	return func(succeeded bool) (logged bool) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if logged = succeeded && t.logged > 0; logged {
+			t.logged--
+		}
+		if t.calls--; t.calls == 0 {
+			delete(p.open, key)
+		}
+		return logged
+	}
 }
 
 // allow reports whether a gateway may write a record.
@@ -46,8 +53,12 @@ func (p *permits) allow(ev *api.Event) bool {
 	if ev.Kind != api.KindControl && ev.Actor == "" || ev.Actor == policyActor && (ev.Action == "react" || ev.Action == link.ActionLabel) {
 		return true
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, sandbox := range []string{ev.Sandbox, ""} {
-		if p.take(func(open *permit) bool { return *open == permit{ev.Actor, ev.Action, sandbox} }) {
+		if t := p.open[permit{ev.Actor, ev.Action, sandbox}]; t != nil && t.allowed > 0 {
+			t.allowed--
+			t.logged++
 			return true
 		}
 	}
@@ -87,16 +98,14 @@ func (s *Set) Log(ev *api.Event) { s.events.Add(ev) }
 func (s *Set) Note(ev *api.Event) {
 	s.events.Flush()
 	ev.Kind = api.KindControl
-	used := false
-	_ = s.retry(context.Background(), func(c *Child) error { // used says all
-		withdraw := s.permits.issue(ev.Actor, ev.Action, ev.Sandbox)
-		_, err := link.Log.Call(context.Background(), c.conn, link.AppendEvent(nil, ev))
-		if used = withdraw(); used {
-			return nil
-		}
+	logged := false
+	_ = s.retry(uncancelled, func(c *Child) error { // logged says all
+		end := s.permits.issue(ev.Actor, ev.Action, ev.Sandbox)
+		_, err := link.Log.Call(uncancelled, c.conn, link.AppendEvent(nil, ev))
+		logged = end(err == nil)
 		return err
 	})
-	if !used {
+	if !logged {
 		s.recordUnmasked(ev.Verdict, ev.Actor, ev.Action, ev.Sandbox)
 	}
 }

@@ -111,6 +111,7 @@ func New(cfg Config) *Set {
 		cfg: cfg, changed: make(chan struct{}), rules: cfg.Rules, secrets: cfg.Rules.Secrets(),
 		system: dial.ReadSystem(), bindings: map[string]link.Binding{}, byAddr: map[netip.Addr]string{}, since: time.Now(),
 	}
+	s.permits.open = map[permit]*tally{}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.events.Send = func(batch []byte) {
 		if _, err := ask(context.Background(), s, link.Log, batch); err != nil && s.ctx.Err() == nil {

@@ -44,6 +44,9 @@ type Counts struct {
 // Freeze returns when nothing is being stored, and keeps it so until thaw. Given
 // a successor, thaw makes the registry a draining one.
 func (r *Registry) Freeze() (thaw func(Successor)) {
+	if r.draining() != nil {
+		return func(Successor) {} // it stores nothing, and Mirror must not wait
+	}
 	_ = r.saveCounts(0) // what fails goes on being counted here
 	r.changing.Lock()
 	r.mu.RLock()
