@@ -19,7 +19,7 @@ import (
 // that sets how far its wall clock is off.
 func (r *rig) skew() (set func(time.Duration)) {
 	t, program := r.T, r.Path("bin/weir")
-	if out, err := exec.Command("go", "build", "-tags=soak", "-buildvcs=false", "-ldflags=-s -w -checklinkname=0", "-o", program, "./skewed").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-tags=soak", "-buildvcs=false", "-ldflags=-s -w -checklinkname=0 -X main.skewFile="+r.Path("skew"), "-o", program, "./skewed").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	check(t, os.Symlink(lab.Binary(t, "weir-init"), r.Path("bin/weir-init")))
@@ -29,7 +29,6 @@ func (r *rig) skew() (set func(time.Duration)) {
 		must(file.WriteAt(binary.NativeEndian.AppendUint64(nil, uint64(d/time.Second)), 0))(t)
 	}
 	set(0)
-	r.Setenv("WEIR_TEST_SKEW", file.Name())
 	r.daemon.Stop().OK()
 	cmd := r.Command(r.serveArguments()...)
 	cmd.Args[slices.Index(cmd.Args, "serve")-1] = program

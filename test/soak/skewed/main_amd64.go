@@ -19,8 +19,11 @@ import (
 // install is in shim_amd64.s. It needs the linker's -checklinkname=0.
 func install(seconds *int64)
 
+// skewFile is set by the linker, since the gateway has no environment.
+var skewFile string
+
 func main() {
-	file, err := os.Open(os.Getenv("WEIR_TEST_SKEW"))
+	file, err := os.Open(skewFile)
 	if err != nil {
 		log.Fatal(err)
 	}
