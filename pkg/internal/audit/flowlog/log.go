@@ -53,7 +53,7 @@ type Log struct {
 	done  chan struct{}
 
 	mu      sync.Mutex
-	room    sync.Cond
+	notFull sync.Cond
 	scratch api.Event
 	pending []byte // open records, one to a line
 	lost    int
@@ -70,7 +70,7 @@ func Open(path string, o Options) (*Log, error) {
 		wake: make(chan struct{}, 1), syncs: make(chan chan error),
 		stop: make(chan struct{}), done: make(chan struct{}),
 	}
-	l.room.L = &l.mu
+	l.notFull.L = &l.mu
 	if l.node == "" {
 		l.node, _ = os.Hostname()
 	}
@@ -108,7 +108,7 @@ func (l *Log) Record(ev *api.Event) {
 	}
 	l.mu.Lock()
 	for len(l.pending) >= MaxPending && l.err == nil && !l.closed {
-		l.room.Wait()
+		l.notFull.Wait()
 	}
 	if len(l.pending) >= MaxPending || l.closed {
 		l.lost++
@@ -190,7 +190,7 @@ func (l *Log) Close() error {
 	if !l.closed {
 		l.closed = true
 		close(l.stop)
-		l.room.Broadcast()
+		l.notFull.Broadcast()
 	}
 	l.mu.Unlock()
 	<-l.done
@@ -257,7 +257,7 @@ func (l *Log) flush(batch *[]byte, durable bool) (err error) {
 	l.mu.Lock()
 	news := err != nil && l.err == nil
 	l.err = err
-	l.room.Broadcast()
+	l.notFull.Broadcast()
 	l.mu.Unlock()
 	if news && l.failed != nil {
 		l.failed(err)
@@ -277,6 +277,6 @@ func (l *Log) take(empty []byte) (batch []byte) {
 		l.lost = 0
 	}
 	batch, l.pending = l.pending, empty
-	l.room.Broadcast()
+	l.notFull.Broadcast()
 	return batch
 }

@@ -45,11 +45,11 @@ type Member struct {
 	// Pool keeps the shared budgets.
 	*Pool
 
-	fleet *Fleet
-	shelf shelf
-	path  string // of its report
-	log   hclog.Logger
-	host  Host
+	fleet      *Fleet
+	rulesCache rulesCache
+	path       string // of its report
+	log        hclog.Logger
+	host       Host
 
 	toLoad, toReport bell
 	stop             context.CancelFunc
@@ -70,8 +70,8 @@ type Member struct {
 // Join makes a node a member. It leaves rules at Rules: the last that the node
 // had, or else the fleet's. The node must withhold every credential until Follow.
 func (f *Fleet) Join(ctx context.Context, name, dir string, log hclog.Logger) (*Member, error) {
-	m := &Member{fleet: f, shelf: shelf(dir), log: log, toLoad: newBell(), toReport: newBell()}
-	id, err := m.shelf.identity()
+	m := &Member{fleet: f, rulesCache: rulesCache(dir), log: log, toLoad: newBell(), toReport: newBell()}
+	id, err := m.rulesCache.identity()
 	if err != nil {
 		return nil, fmt.Errorf("cannot keep the fleet's state: %w", err)
 	}
@@ -83,7 +83,7 @@ func (f *Fleet) Join(ctx context.Context, name, dir string, log hclog.Logger) (*
 		files, err = f.fetch(ctx, o.Rules)
 	}
 	if err == nil {
-		err = m.shelf.replace(files, func() error {
+		err = m.rulesCache.replace(files, func() error {
 			_, err := policy.Load(m.Rules())
 			return err
 		})
@@ -99,7 +99,7 @@ func (f *Fleet) Join(ctx context.Context, name, dir string, log hclog.Logger) (*
 }
 
 // Rules returns the folder of the rules in force.
-func (m *Member) Rules() string { return m.shelf.link() }
+func (m *Member) Rules() string { return m.rulesCache.link() }
 
 // Follow withholds every credential, tries once to catch up, and then goes on
 // in the background until Leave.
@@ -205,7 +205,7 @@ func (m *Member) keepLoading(ctx context.Context) {
 		}
 		files, err := m.fleet.fetch(ctx, wanted)
 		if err == nil {
-			err = m.shelf.replace(files, func() error {
+			err = m.rulesCache.replace(files, func() error {
 				_, err := m.host.Reload(ctx, wanted.Actor)
 				return err
 			})
@@ -252,8 +252,8 @@ func (m *Member) keepReporting(ctx context.Context) {
 func (m *Member) describe() Report {
 	about := m.host.Describe()
 	r := Report{Name: about.Name, Version: about.Version, Sandboxes: []string{}, Grace: api.Duration(m.fleet.grace)}
-	for _, box := range m.host.Sandboxes() {
-		r.Sandboxes = append(r.Sandboxes, box.ID)
+	for _, sb := range m.host.Sandboxes() {
+		r.Sandboxes = append(r.Sandboxes, sb.ID)
 	}
 	r.Sandboxes = r.Sandboxes[:min(len(r.Sandboxes), maxListed)]
 	m.mu.Lock()
@@ -308,4 +308,4 @@ func (m *Member) expire() {
 }
 
 // RulesDir is Member.Rules for the member that has joined with dir.
-func RulesDir(dir string) string { return shelf(dir).link() }
+func RulesDir(dir string) string { return rulesCache(dir).link() }

@@ -66,7 +66,7 @@ func (n *Node) adopt(ctx context.Context) error {
 			ev.Severity = api.SeverityHigh
 			n.Record(ev)
 		default:
-			defer n.tend(sb)
+			defer n.watchAdopted(sb)
 		}
 	}
 	if err := n.sweepStrays(entries); err != nil {
@@ -75,16 +75,16 @@ func (n *Node) adopt(ctx context.Context) error {
 	return nil
 }
 
-// tend watches a sandbox that has been adopted.
-func (n *Node) tend(sb *sandbox) {
+// watchAdopted watches a sandbox that has been adopted.
+func (n *Node) watchAdopted(sb *sandbox) {
 	n.awaitClients(sb)
 	n.background(func() { n.watch(sb) })
 	n.background(func() { n.settle(sb) })
 }
 
 func (n *Node) tryAdopt(ctx context.Context, sb *sandbox, policy *enforce.Entry) error {
-	sb.turn <- struct{}{}
-	defer func() { <-sb.turn }()
+	sb.lock <- struct{}{}
+	defer func() { <-sb.lock }()
 	if sb.ctx.Err() != nil {
 		return errorf(errLost, "it was removed")
 	}
@@ -107,7 +107,7 @@ func (n *Node) keepAdopting(sb *sandbox, policy *enforce.Entry) {
 		}
 		if err := n.tryAdopt(n.ctx, sb, policy); err == nil {
 			n.log.Info("a sandbox has been taken over after all", "sandbox", sb.id)
-			n.tend(sb)
+			n.watchAdopted(sb)
 			return
 		} else if errors.Is(err, errLost) {
 			n.discard(sb, err.Error())
@@ -158,7 +158,7 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.En
 // settle makes an adopted machine agree with its record, since Weir may have
 // stopped between changing the one and the other.
 func (n *Node) settle(sb *sandbox) {
-	err := n.withTurn(n.ctx, sb, func(ctx context.Context) error {
+	err := n.withLock(n.ctx, sb, func(ctx context.Context) error {
 		switch sb.record().State {
 		case api.StatePaused:
 			return sb.currentMachine().Pause(ctx)

@@ -171,7 +171,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 			sb.end(context.Cause(ctx))
 		}
 	})()
-	err := n.withTurn(ctx, sb, func(ctx context.Context) error {
+	err := n.withLock(ctx, sb, func(ctx context.Context) error {
 		if err := n.saveState(sb, api.StateStarting); err != nil {
 			return err
 		}

@@ -75,7 +75,7 @@ func (s shape) imageName() string {
 	return "none"
 }
 
-// followSyscalls starts the syscall log of a sandbox's machine. The caller holds the turn.
+// followSyscalls starts the syscall log of a sandbox's machine. The caller holds the sandbox's lock.
 func (n *Node) followSyscalls(sb *sandbox) {
 	if sb.record().Syscalls != api.SyscallsOff {
 		log := initclient.New(sb.currentMachine().Dial).FollowSyscalls(context.Background(), func(ev *api.Event) {

@@ -175,7 +175,7 @@ var errPaused = errors.New("paused")
 
 // use returns the sandbox's machine, running, and counts one more user of it.
 func (n *Node) use(ctx context.Context, sb *sandbox, actor string) (machine driver.Machine, err error) {
-	err = n.withTurn(ctx, sb, func(ctx context.Context) error {
+	err = n.withLock(ctx, sb, func(ctx context.Context) error {
 		switch sb.record().State {
 		case api.StatePaused:
 			return hint.With(errorf(ErrConflict, "sandbox %s is %w", sb.id, errPaused), "let it run with `weir resume %s`", sb.id)

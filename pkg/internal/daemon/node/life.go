@@ -32,7 +32,7 @@ func (n *Node) watch(sb *sandbox) {
 			}
 		}
 		if left, ok := n.untilIdle(sb); ok && left <= 0 {
-			n.doze(sb)
+			n.sleepIfIdle(sb)
 		} else if ok {
 			wait = min(wait, left)
 		}
@@ -68,8 +68,8 @@ func (n *Node) untilIdle(sb *sandbox) (time.Duration, bool) {
 	return rec.Idle - min(time.Since(lastUsed), n.gateways.IdleFor(n.ctx, sb.id)), true
 }
 
-func (n *Node) doze(sb *sandbox) {
-	err := n.withTurn(n.ctx, sb, func(ctx context.Context) error {
+func (n *Node) sleepIfIdle(sb *sandbox) {
+	err := n.withLock(n.ctx, sb, func(ctx context.Context) error {
 		if left, ok := n.untilIdle(sb); !ok || left > 0 {
 			return nil
 		}
@@ -121,7 +121,7 @@ func (n *Node) Pause(ctx context.Context, actor, id string) (api.Sandbox, error)
 			err = n.saveState(sb, api.StatePaused)
 		}
 		if err != nil {
-			return errors.Join(err, n.carryOn(sb))
+			return errors.Join(err, n.resumeAfterSave(sb))
 		}
 		n.audit(sb, actor, "pause", "")
 		return nil
@@ -180,7 +180,7 @@ func (n *Node) sleep(ctx context.Context, sb *sandbox, actor string) error {
 		err = n.saveState(sb, api.StateAsleep)
 	}
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(dir), n.carryOn(sb))
+		return errors.Join(err, os.RemoveAll(dir), n.resumeAfterSave(sb))
 	}
 	n.audit(sb, actor, "sleep", "")
 	return n.halt(sb)
@@ -199,9 +199,9 @@ func (n *Node) wake(ctx context.Context, sb *sandbox, actor string) error {
 	return os.RemoveAll(n.sleepDir(sb.id))
 }
 
-// carryOn lets a machine run again that was paused only to be saved. It has a
+// resumeAfterSave lets a machine run again that was paused only to be saved. It has a
 // deadline of its own, since the saving may have used up the caller's.
-func (n *Node) carryOn(sb *sandbox) error {
+func (n *Node) resumeAfterSave(sb *sandbox) error {
 	if sb.record().State != api.StateRunning || sb.ctx.Err() != nil {
 		return nil
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
+	"github.com/weirproject/weir/pkg/internal/daemon/rundir"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
@@ -212,12 +213,18 @@ func (n *Node) openState() (err error) {
 	if err := os.MkdirAll(n.dir, 0o700); err != nil {
 		return hint.With(fmt.Errorf("cannot make the state folder: %w", err), "choose another with --state")
 	}
-	n.sweepRuns()
+	rundir.EachAbandoned(n.dir, func(dir string) {
+		if err := n.sweepRun(dir); err != nil { // which must not keep this node from starting
+			n.log.Error("cannot clean up after an earlier run", "folder", dir, "error", err)
+		}
+	})
 	open := store.Open
 	if n.ephemeral {
-		if err := n.claimRun(); err != nil {
+		var release func() error
+		if n.dir, release, err = rundir.Claim(n.dir); err != nil {
 			return err
 		}
+		n.atClose(func() error { return errors.Join(n.sweepRun(n.dir), release()) })
 		open = store.OpenEphemeral
 	}
 	if n.db, err = open(n.dir); errors.Is(err, store.ErrLocked) {

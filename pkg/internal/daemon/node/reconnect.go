@@ -71,12 +71,12 @@ func (n *Node) awaitClients(sb *sandbox) {
 	}
 	sb.set(func() { sb.claimed = map[string]bool{} })
 	// Nothing may save the sandbox before its guest has said what runs in it.
-	sb.turn <- struct{}{}
+	sb.lock <- struct{}{}
 	go func() {
 		ctx, cancel := n.during(sb, api.MaxReconnect+api.ReconnectGrace) // a guest may lie
 		defer cancel()
 		done := sb.askCommands(ctx)
-		<-sb.turn
+		<-sb.lock
 		for !done && sleepFor(ctx, pollEvery) == nil {
 			done = sb.askCommands(ctx)
 		}

@@ -11,11 +11,11 @@ import (
 
 func TestTheLongestListOfRefusalsFitsAFrame(t *testing.T) {
 	var tap refusalTap
-	end := tap.collect("box")
+	end := tap.collect("sb")
 	for i := range 3 * api.MaxExecRefusals {
 		text := strconv.Itoa(i) + strings.Repeat("\x00", 10_000)
 		tap.Record(&api.Event{
-			Sandbox: "box", Kind: api.KindHTTP, Verdict: api.VerdictDeny, Reason: api.ReasonForeignCredential,
+			Sandbox: "sb", Kind: api.KindHTTP, Verdict: api.VerdictDeny, Reason: api.ReasonForeignCredential,
 			Rule: text, Detector: text, DstHost: text, Method: text, Path: text, Detail: text,
 		})
 	}

@@ -37,8 +37,8 @@ func (n *Node) discard(sb *sandbox, why string) {
 // destroy may be called at any point of a sandbox's life, and again.
 func (n *Node) destroy(sb *sandbox, actor, why string) error {
 	sb.end(fmt.Errorf("sandbox %s has ended: %s", sb.id, why))
-	sb.turn <- struct{}{}
-	defer func() { <-sb.turn }()
+	sb.lock <- struct{}{}
+	defer func() { <-sb.lock }()
 	if sb.gone {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 	return nil
 }
 
-// halt takes away a sandbox's way out, and then its machine. The caller holds the turn.
+// halt takes away a sandbox's way out, and then its machine. The caller holds the sandbox's lock.
 func (n *Node) halt(sb *sandbox) error {
 	machine, rec := sb.currentMachine(), sb.record()
 	sb.set(func() { sb.machine = nil })

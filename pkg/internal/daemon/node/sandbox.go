@@ -49,7 +49,7 @@ type shape struct {
 }
 
 // record is all that the next node needs to take a sandbox over. Its version
-// is that of the state file. What the rules know of it is the sandbox's.
+// is that of the state file. What the rules know of it is the gateway's.
 type record struct {
 	ID    string    `json:"id"`
 	State api.State `json:"state"`
@@ -66,15 +66,15 @@ type sandbox struct {
 	// ctx ends, with the reason, when the sandbox is to be removed.
 	ctx context.Context
 	end context.CancelCauseFunc
-	// turn is held for a whole change of state, which may take seconds.
-	turn chan struct{}
+	// lock is held for a whole change of state, which may take seconds.
+	lock chan struct{}
 	// changed tells the watcher to look again.
 	changed chan struct{}
-	gone    bool // guarded by turn
-	// told is what the guest has of its placeholders; guarded by turn.
+	gone    bool // guarded by lock
+	// told is what the guest has of its placeholders; guarded by lock.
 	told *api.GuestIdentity
 
-	// mu guards the rest. Only the holder of turn changes the first four.
+	// mu guards the rest. Only the holder of lock changes the first four.
 	mu       sync.Mutex
 	rec      record
 	machine  driver.Machine // nil unless running or paused
@@ -87,7 +87,7 @@ type sandbox struct {
 }
 
 func newSandbox(rec record) *sandbox {
-	sb := &sandbox{id: rec.ID, rec: rec, lastUsed: time.Now(), turn: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+	sb := &sandbox{id: rec.ID, rec: rec, lastUsed: time.Now(), lock: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
 	sb.ctx, sb.end = context.WithCancelCause(context.Background())
 	return sb
 }
@@ -136,7 +136,7 @@ func (sb *sandbox) set(change func()) {
 	}
 }
 
-// save changes the record, on disk first. The caller holds the turn.
+// save changes the record, on disk first. The caller holds the sandbox's lock.
 func (n *Node) save(sb *sandbox, change func(*record)) error {
 	rec := sb.record()
 	change(&rec)
@@ -179,17 +179,17 @@ func (n *Node) allSandboxes() []*sandbox {
 	return slices.Collect(maps.Values(n.sandboxes))
 }
 
-// withTurn runs one change of a sandbox's state, after those before it. The
+// withLock runs one change of a sandbox's state, after those before it. The
 // change's context ends with the sandbox or the node, but not with ctx: a client
 // that leaves must not leave a sandbox half changed.
-func (n *Node) withTurn(ctx context.Context, sb *sandbox, change func(context.Context) error) error {
+func (n *Node) withLock(ctx context.Context, sb *sandbox, change func(context.Context) error) error {
 	if err := n.enter(); err != nil {
 		return err
 	}
 	defer n.leave()
 	select {
-	case sb.turn <- struct{}{}:
-		defer func() { <-sb.turn }()
+	case sb.lock <- struct{}{}:
+		defer func() { <-sb.lock }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
@@ -208,11 +208,11 @@ func (n *Node) withTurn(ctx context.Context, sb *sandbox, change func(context.Co
 // changeTimeout bounds a start, a snapshot or a restore, even an emulated one.
 const changeTimeout = 10 * time.Minute
 
-// change is withTurn for the sandbox with that id. It returns what became of it.
+// change is withLock for the sandbox with that id. It returns what became of it.
 func (n *Node) change(ctx context.Context, id string, change func(context.Context, *sandbox) error) (api.Sandbox, error) {
 	sb, err := n.find(id)
 	if err == nil {
-		err = n.withTurn(ctx, sb, func(ctx context.Context) error { return change(ctx, sb) })
+		err = n.withLock(ctx, sb, func(ctx context.Context) error { return change(ctx, sb) })
 	}
 	if err != nil {
 		return api.Sandbox{}, err

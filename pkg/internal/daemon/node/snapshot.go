@@ -27,7 +27,7 @@ const (
 	MaxSnapshots = 1000
 )
 
-// snapshot is a stored snapshot. It has a sandbox of its own, which keeps the
+// snapshot is a stored snapshot. It has a policy record of its own, which keeps the
 // lineage's placeholders and budgets when every sandbox of it is gone.
 type snapshot struct {
 	About api.Snapshot `json:"about"`
@@ -124,7 +124,7 @@ func (n *Node) capture(ctx context.Context, id, snapshotID, feature string, keep
 		if err := cmp.Or(canSnapshot(sb.record().Driver, feature), sb.checkUnused()); err != nil {
 			return err
 		}
-		if err := errors.Join(n.saveMemory(ctx, sb, n.snapshotDir(snapshotID)), n.carryOn(sb)); err != nil {
+		if err := errors.Join(n.saveMemory(ctx, sb, n.snapshotDir(snapshotID)), n.resumeAfterSave(sb)); err != nil {
 			return err
 		}
 		return keep(ctx, sb)
@@ -142,7 +142,7 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 	}
 	s := &snapshot{About: api.Snapshot{ID: newID("snap"), Name: name, Sandbox: id, Created: time.Now().UTC()}}
 	n.mu.Lock()
-	err := n.roomFor(name)
+	err := n.checkSnapshotLimits(name)
 	n.mu.Unlock()
 	if err != nil {
 		return api.Snapshot{}, err
@@ -164,8 +164,8 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 	return s.About, err
 }
 
-// roomFor is called with n.mu held.
-func (n *Node) roomFor(name string) error {
+// checkSnapshotLimits is called with n.mu held.
+func (n *Node) checkSnapshotLimits(name string) error {
 	if len(n.snapshots) >= MaxSnapshots {
 		return errorf(ErrConflict, "there are %d snapshots already, which is the limit", MaxSnapshots)
 	}
@@ -178,7 +178,7 @@ func (n *Node) roomFor(name string) error {
 func (n *Node) keepSnapshot(s *snapshot) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if err := n.roomFor(s.About.Name); err != nil {
+	if err := n.checkSnapshotLimits(s.About.Name); err != nil {
 		return err
 	}
 	if err := n.db.Bucket(snapshotBucket).PutJSON(s.About.ID, s); err != nil {
@@ -219,7 +219,7 @@ func (n *Node) Snapshots() []api.Snapshot {
 	for _, s := range n.snapshots {
 		list = append(list, s.About)
 	}
-	slices.SortFunc(list, func(a, sb api.Snapshot) int { return a.Created.Compare(sb.Created) })
+	slices.SortFunc(list, func(a, b api.Snapshot) int { return a.Created.Compare(b.Created) })
 	return list
 }
 

@@ -24,7 +24,9 @@ const (
 	// MaxAccounts bounds the accounts of one node, and maxKey the name of each.
 	MaxAccounts = 1 << 18
 	maxKey      = 2048
-	saveEvery   = time.Second
+	// MaxPooled bounds those that a Pool keeps for it.
+	MaxPooled = 4096
+	saveEvery = time.Second
 )
 
 // Ref names an account, and gives its budget's terms.
@@ -104,11 +106,12 @@ type Ledger struct {
 
 	mu       sync.Mutex
 	accounts map[string]*account
+	pooled   map[string]bool
 }
 
 // Open reads the stored accounts. Pool, if not nil, keeps the shared ones.
 func Open(bucket *store.Bucket, pool Pool) (*Ledger, error) {
-	l := &Ledger{bucket: bucket, pool: pool, accounts: map[string]*account{}, stop: make(chan struct{}), stopped: make(chan struct{})}
+	l := &Ledger{bucket: bucket, pool: pool, accounts: map[string]*account{}, pooled: map[string]bool{}, stop: make(chan struct{}), stopped: make(chan struct{})}
 	err := bucket.Each(func(key string, value []byte) error {
 		a := &account{bucket: bucket, key: key}
 		if err := json.Unmarshal(value, &a.slots); err != nil {
@@ -159,11 +162,15 @@ func (l *Ledger) account(r Ref) (Account, error) {
 	if len(key) > maxKey || r.Limit < 0 || r.Limit >= mostSpent || r.Per < 0 {
 		return nil, errors.New("no rule can have such a budget")
 	}
-	if r.Shared && l.pool != nil {
-		return l.pool.Account(r.Owner, r.budget()), nil
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if r.Shared && l.pool != nil {
+		if !l.pooled[key] && len(l.pooled) >= MaxPooled {
+			return nil, fmt.Errorf("there are %d shared budgets, which is the limit", MaxPooled)
+		}
+		l.pooled[key] = true
+		return l.pool.Account(r.Owner, r.budget()), nil
+	}
 	if l.accounts[key] == nil {
 		if len(l.accounts) >= MaxAccounts {
 			return nil, fmt.Errorf("there are %d budget accounts, which is the limit", MaxAccounts)

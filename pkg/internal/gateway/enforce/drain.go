@@ -91,7 +91,7 @@ func (sb *Sandbox) forward(to Successor, from, rec record) error {
 	}
 	sb.changing.Unlock()
 	sb.registry.changing.RUnlock()
-	defer sb.lock()
+	defer func() { _ = sb.lock() }() // for the caller to unlock
 	return to.Apply(d)
 }
 

@@ -138,8 +138,3 @@ func (l *Leaves) Forget() { l.cache.Purge() }
 func (ca *CA) Leaf(name string) (*tls.Certificate, error) {
 	return ca.leaves.Leaf(ca.id, name, ca.Sign)
 }
-
-// Uncached is Leaf for a name that is not worth remembering.
-func (ca *CA) Uncached(name string) (*tls.Certificate, error) {
-	return ca.leaves.Uncached(name, ca.Sign)
-}

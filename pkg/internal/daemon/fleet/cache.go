@@ -9,18 +9,18 @@ import (
 	"strings"
 )
 
-// shelf is the folder in which a node keeps its copy of the rules:
+// rulesCache is the folder in which a node keeps its copy of the rules:
 //
 //	id      what tells this node from another of the same name
 //	rules   a link to the copy in force
 //	r1-*    the copies
-type shelf string
+type rulesCache string
 
 const copyPrefix = "r" + format + "-"
 
-func (s shelf) link() string { return filepath.Join(string(s), "rules") }
+func (s rulesCache) link() string { return filepath.Join(string(s), "rules") }
 
-func (s shelf) identity() (string, error) {
+func (s rulesCache) identity() (string, error) {
 	if err := os.MkdirAll(string(s), 0o700); err != nil {
 		return "", err
 	}
@@ -34,7 +34,7 @@ func (s shelf) identity() (string, error) {
 
 // replace points the link at new files for use to load. If that fails, it
 // points the link back.
-func (s shelf) replace(files bundle, use func() error) error {
+func (s rulesCache) replace(files bundle, use func() error) error {
 	old, _ := os.Readlink(s.link()) // there is none at first
 	name := copyPrefix + rand.Text()
 	err := files.write(filepath.Join(string(s), name))
@@ -56,7 +56,7 @@ func (s shelf) replace(files bundle, use func() error) error {
 	return err
 }
 
-func (s shelf) point(name string) error {
+func (s rulesCache) point(name string) error {
 	next := s.link() + ".new"
 	_ = os.Remove(next)
 	if err := os.Symlink(name, next); err != nil {
