@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
 
@@ -24,15 +25,7 @@ const (
 // A fieldEditor returns the new value for the string at a path in a document.
 type fieldEditor func(path []string, value string) string
 
-func mediaType(h http.Header) string {
-	kind, _, _ := strings.Cut(h.Get("Content-Type"), ";")
-	return strings.ToLower(strings.TrimSpace(kind))
-}
-
-func isJSON(mediaType string) bool {
-	return strings.HasSuffix(mediaType, "json") && !strings.HasSuffix(mediaType, "ndjson") ||
-		strings.HasPrefix(mediaType, "application/x-amz-json")
-}
+func mediaType(h http.Header) string { return media.Type(h.Get("Content-Type")) }
 
 // matching edits the fields that patterns name. A pattern is a path with dots,
 // in which * is any one key or index, and a leading ** any number of them.

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/weirproject/weir/pkg/internal/base/durable"
 )
 
 const (
@@ -28,11 +30,11 @@ func LoadKey(stateDir string) ([]byte, error) {
 	if key, err := readKey(path); !errors.Is(err, fs.ErrNotExist) {
 		return key, err
 	}
-	key := []byte(rand.Text() + rand.Text())
-	if err := writeKey(path, key); err != nil {
+	// Of two processes that race here, both go on with the winner's.
+	if err := durable.Create(path, []byte(rand.Text()+rand.Text())); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("making the key for minted secrets: %w", err)
 	}
-	return key, nil
+	return readKey(path)
 }
 
 func readKey(path string) ([]byte, error) {
@@ -41,25 +43,4 @@ func readKey(path string) ([]byte, error) {
 		err = fmt.Errorf("%s is too short for a key: it needs %d random bytes or more", path, minKeySize)
 	}
 	return key, err
-}
-
-// writeKey leaves either the whole key on disk, or no file.
-func writeKey(path string, key []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), keyFile+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(key)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Link(f.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -3,8 +3,7 @@ package broker
 import (
 	"bytes"
 	"cmp"
-	"compress/gzip"
-	"compress/zlib"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,12 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/andybalholm/brotli"
-
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -143,8 +141,12 @@ func editReply(resp *http.Response, edit fieldEditor) error {
 		return nil
 	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxMintReply+1))
-	if err == nil {
-		body, err = decompress(body, resp.Header.Get("Content-Encoding"), maxMintReply)
+	stack, unknown := coding.Of(resp.Header)
+	if err = cmp.Or(err, unknown); err == nil && len(body) <= maxMintReply {
+		body, err = stack.Decode(body, maxMintReply)
+	}
+	if len(body) > maxMintReply || errors.Is(err, coding.ErrTooLarge) {
+		err = fmt.Errorf("it is larger than %d KiB", maxMintReply>>10)
 	}
 	if err != nil {
 		return withheld(fmt.Errorf("it cannot be read: %w", err))
@@ -166,27 +168,4 @@ func setReplyBody(resp *http.Response, body []byte) {
 	for _, name := range []string{"Content-Encoding", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest", "X-Amz-Crc32"} {
 		resp.Header.Del(name)
 	}
-}
-
-func decompress(body []byte, encoding string, limit int) (plain []byte, err error) {
-	var source io.Reader = bytes.NewReader(body)
-	switch strings.ToLower(encoding) {
-	case "", "identity":
-		source, plain = nil, body
-	case "gzip":
-		source, err = gzip.NewReader(source)
-	case "deflate":
-		source, err = zlib.NewReader(source)
-	case "br":
-		source = brotli.NewReader(source)
-	default:
-		err = fmt.Errorf("its encoding is %.32q", encoding)
-	}
-	if err == nil && source != nil {
-		plain, err = io.ReadAll(io.LimitReader(source, int64(limit)+1))
-	}
-	if err == nil && len(plain) > limit {
-		err = fmt.Errorf("it is larger than %d KiB", limit>>10)
-	}
-	return plain, err
 }

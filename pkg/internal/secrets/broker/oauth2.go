@@ -13,6 +13,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
@@ -182,7 +183,7 @@ func plainTokenRequest(r *request.Request) error {
 	body, _ := r.Body.Buffered()
 	kind := mediaType(r.Header)
 	if len(body) == 0 || r.Header["Content-Encoding"] == nil && len(r.Header["Content-Type"]) == 1 &&
-		(kind == formType || isJSON(kind) && json.Valid(body)) {
+		(kind == formType || media.IsJSON(kind) && json.Valid(body)) {
 		return nil
 	}
 	return refusal.New(api.ReasonAmbiguous, "a token request has to be a form or JSON, and not compressed")

@@ -13,6 +13,8 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/wire/coding"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
 
@@ -47,9 +49,9 @@ func (u *Use) remember(resp *http.Response) error {
 		}
 	}
 	if resp.StatusCode/100 == 2 && resp.Body != nil && resp.ContentLength != 0 && resp.ContentLength <= maxTokenReply &&
-		isJSON(mediaType(resp.Header)) && (u.request.Method == http.MethodPost || soundsLikeLogin(u.request.Path)) {
+		media.IsJSON(mediaType(resp.Header)) && (u.request.Method == http.MethodPost || soundsLikeLogin(u.request.Path)) {
 		resp.Body = &tap{
-			ReadCloser: resp.Body, length: resp.ContentLength, encoding: resp.Header.Get("Content-Encoding"),
+			ReadCloser: resp.Body, length: resp.ContentLength, encoding: strings.Join(resp.Header["Content-Encoding"], ","),
 			found: func(token string) { seen.add(u.request.Host, token) },
 		}
 	}
@@ -67,13 +69,10 @@ func (u *Use) rememberCookie(line string) error {
 	name, value, _ := strings.Cut(pair, "=")
 	name, value = strings.TrimSpace(name), strings.Trim(value, ` "`)
 	scope := u.request.Host
-	for attribute := range strings.SplitSeq(strings.ToLower(attributes), ";") {
-		domain, ok := strings.CutPrefix(strings.TrimSpace(attribute), "domain=")
-		domain = strings.TrimPrefix(domain, ".")
-		if !ok || !strings.HasSuffix("."+u.request.Host, "."+domain) {
-			continue
-		}
-		if suffix, _ := publicsuffix.PublicSuffix(domain); suffix != domain {
+	// Only the attributes are parsed: net/http refuses values that clients send back, such as JSON.
+	if cookie, err := http.ParseSetCookie("name=;" + attributes); err == nil {
+		domain := strings.ToLower(strings.TrimPrefix(cookie.Domain, "."))
+		if suffix, _ := publicsuffix.PublicSuffix(domain); suffix != domain && strings.HasSuffix("."+u.request.Host, "."+domain) {
 			scope = "." + domain
 		}
 	}
@@ -156,7 +155,11 @@ func (t *tap) Read(p []byte) (int, error) {
 var tokenKeys = []string{"token", "key", "secret", "jwt"}
 
 func (t *tap) search() {
-	doc, err := decompress(t.seen, t.encoding, 4*maxTokenReply)
+	var doc []byte
+	stack, err := coding.Parse(t.encoding)
+	if err == nil {
+		doc, err = stack.Decode(t.seen, 4*maxTokenReply)
+	}
 	if err != nil {
 		return
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
@@ -74,7 +75,7 @@ func (s slot) fitsBody(r *request.Request) bool {
 	if s.kind == inForm {
 		return mediaType(r.Header) == formType
 	}
-	return isJSON(mediaType(r.Header))
+	return media.IsJSON(mediaType(r.Header))
 }
 
 // values returns what the slot holds, decoded. The caller has peeked at the

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -81,6 +82,20 @@ func TestLoadKey(t *testing.T) {
 		got, err := LoadKey(state)
 		same(t, "taking "+given, err == nil && string(got) == given, given != "short")
 	}
+}
+
+func TestRacingStartsAgreeOnAKey(t *testing.T) {
+	state := t.TempDir()
+	var keys [16]string
+	var starts sync.WaitGroup
+	for i := range keys {
+		starts.Go(func() { keys[i] = string(must(LoadKey(state))) })
+	}
+	starts.Wait()
+	for _, key := range keys {
+		same(t, "the key", key, string(must(LoadKey(state))))
+	}
+	same(t, "the number of files", len(must(os.ReadDir(state))), 1)
 }
 
 func TestMistakesInABlock(t *testing.T) {

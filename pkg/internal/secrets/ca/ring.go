@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/weirproject/weir/pkg/internal/base/durable"
 )
 
 const currentFile = "authority.pem"
@@ -23,7 +25,7 @@ func Open(dir string) (*CA, error) {
 		ca, err := New()
 		if err == nil {
 			// Of two processes that race here, both go on with the winner's.
-			err = store(path, ca, os.Link)
+			err = store(path, ca, durable.Create)
 		}
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, fmt.Errorf("certificate authority: %w", err)
@@ -44,28 +46,11 @@ func read(path string) (*CA, error) {
 	return ca, nil
 }
 
-// store writes an authority whole or not at all.
-func store(path string, ca *CA, place func(from, to string) error) error {
+func store(path string, ca *CA, write func(string, []byte) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	tmp, err := os.CreateTemp(filepath.Dir(path), ".authority-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(tmp.Name())
-	_, err = tmp.Write(ca.text)
-	if err := errors.Join(err, tmp.Sync(), tmp.Close()); err != nil {
-		return err
-	}
-	if err := place(tmp.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return write(path, ca.text)
 }
 
 // Ring holds the current authority, and the retired ones that somebody still
@@ -133,10 +118,10 @@ func (r *Ring) Rotate(next *CA) (err error) {
 	defer r.mu.Unlock()
 	if old := r.Current(); r.dir != "" {
 		if old.id != next.id {
-			err = store(filepath.Join(r.dir, retiredFile(old.id)), old, os.Rename)
+			err = store(filepath.Join(r.dir, retiredFile(old.id)), old, durable.Replace)
 		}
 		if err == nil {
-			err = store(filepath.Join(r.dir, currentFile), next, os.Rename)
+			err = store(filepath.Join(r.dir, currentFile), next, durable.Replace)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot store the certificate authority: %w", err)

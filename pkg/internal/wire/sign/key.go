@@ -77,26 +77,21 @@ func (k *Key) Throwaway() (string, error) {
 	return string(pem.EncodeToMemory(&pem.Block{Type: k.block, Bytes: der})), err
 }
 
-// An algorithm has a name in JOSE, in RFC 9421, or in both.
+// An algorithm is one of RFC 9421's.
 type algorithm struct {
-	jose, http string
-	family     string
-	hash       crypto.Hash
-	pss        bool
+	name   string
+	family string
+	hash   crypto.Hash
+	pss    bool
 }
 
 var algorithms = []algorithm{
-	{"RS256", "rsa-v1_5-sha256", "RSA", crypto.SHA256, false},
-	{"RS384", "", "RSA", crypto.SHA384, false},
-	{"RS512", "", "RSA", crypto.SHA512, false},
-	{"PS256", "", "RSA", crypto.SHA256, true},
-	{"PS384", "", "RSA", crypto.SHA384, true},
-	{"PS512", "rsa-pss-sha512", "RSA", crypto.SHA512, true},
-	{"ES256", "ecdsa-p256-sha256", "P-256", crypto.SHA256, false},
-	{"ES384", "ecdsa-p384-sha384", "P-384", crypto.SHA384, false},
-	{"ES512", "", "P-521", crypto.SHA512, false},
-	{"EdDSA", "ed25519", "Ed25519", 0, false},
-	{"HS256", "hmac-sha256", "HMAC", crypto.SHA256, false},
+	{"rsa-v1_5-sha256", "RSA", crypto.SHA256, false},
+	{"rsa-pss-sha512", "RSA", crypto.SHA512, true},
+	{"ecdsa-p256-sha256", "P-256", crypto.SHA256, false},
+	{"ecdsa-p384-sha384", "P-384", crypto.SHA384, false},
+	{"ed25519", "Ed25519", 0, false},
+	{"hmac-sha256", "HMAC", crypto.SHA256, false},
 }
 
 func (k *Key) family() string {

@@ -2,11 +2,12 @@ package sign
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dunglas/httpsfv"
 
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -21,8 +22,8 @@ type Message struct {
 	Components []string
 
 	label, input string
-	items        []string // the components as they are written
-	declared     string   // its alg parameter
+	items        []httpsfv.Item // the components with them
+	declared     string         // its alg parameter
 	signature    []byte
 	algorithm    algorithm
 }
@@ -30,17 +31,18 @@ type Message struct {
 // MessageAlgorithms returns the names that RFC 9421 registers.
 func MessageAlgorithms() (names []string) {
 	for _, a := range algorithms {
-		if a.http != "" {
-			names = append(names, a.http)
-		}
+		names = append(names, a.name)
 	}
 	return names
 }
 
 // ParseMessages returns a request's message signatures.
 func ParseMessages(r *request.Request) ([]*Message, error) {
+	if r.Header["Signature-Input"] == nil {
+		return nil, nil
+	}
 	inputs, err := dictionary(r, "Signature-Input")
-	if err != nil || len(inputs) == 0 {
+	if err != nil {
 		return nil, err
 	}
 	signatures, err := dictionary(r, "Signature")
@@ -48,12 +50,10 @@ func ParseMessages(r *request.Request) ([]*Message, error) {
 		return nil, err
 	}
 	var list []*Message
-	for _, input := range inputs {
-		m := &Message{label: input.key, input: input.value}
-		if i := slices.IndexFunc(signatures, func(s member) bool { return s.key == m.label }); i >= 0 {
-			m.signature = signatures[i].bytes()
-		}
-		if err := m.parseInput(); err != nil {
+	for _, label := range inputs.Names() {
+		m := &Message{label: label, signature: bytesOf(signatures, label)}
+		input, _ := inputs.Get(label)
+		if err := m.parseInput(input); err != nil {
 			return nil, err
 		}
 		list = append(list, m)
@@ -61,36 +61,33 @@ func ParseMessages(r *request.Request) ([]*Message, error) {
 	return list, nil
 }
 
-func (m *Message) parseInput() error {
-	parts := splitOutsideQuotes(m.input, ')')
-	inner, ok := strings.CutPrefix(parts[0], "(")
-	if !ok || len(parts) != 2 {
+func (m *Message) parseInput(member httpsfv.Member) (err error) {
+	input, ok := member.(httpsfv.InnerList)
+	if !ok {
 		return errors.New("the Signature-Input header is malformed")
 	}
-	for _, item := range splitOutsideQuotes(inner, ' ') {
-		if item == "" {
-			continue
+	seen := map[string]bool{}
+	for _, item := range input.Items {
+		name, isText := item.Value.(string)
+		written, err := httpsfv.Marshal(item)
+		if !isText || err != nil {
+			return errors.New("the Signature-Input header is malformed")
 		}
-		if slices.Contains(m.items, item) || len(m.items) == maxSignedHeaders {
+		if seen[written] || len(seen) == maxSignedHeaders {
 			return fmt.Errorf("a signature covers a component twice, or more than %d", maxSignedHeaders)
 		}
-		m.items = append(m.items, item)
-		m.Components = append(m.Components, unquote(splitOutsideQuotes(item, ';')[0]))
+		seen[written], m.Components = true, append(m.Components, name)
 	}
-	seen := map[string]bool{}
-	for _, parameter := range splitOutsideQuotes(parts[1], ';') {
-		name, value, _ := strings.Cut(strings.TrimSpace(parameter), "=")
-		switch {
-		case seen[name]:
-			return errors.New("a signature has a parameter twice")
-		case name == "keyid":
-			m.KeyID = unquote(value)
-		case name == "alg":
-			m.declared = unquote(value)
-		}
-		seen[name] = true
+	m.items, m.KeyID, m.declared = input.Items, parameter(input.Params, "keyid"), parameter(input.Params, "alg")
+	m.input, err = httpsfv.Marshal(input)
+	return err
+}
+
+func parameter(params *httpsfv.Params, name string) string {
+	if value, ok := params.Get(name); ok {
+		return fmt.Sprint(value)
 	}
-	return nil
+	return ""
 }
 
 // Verify checks the signature against key. If name is not empty, it is the only
@@ -101,8 +98,8 @@ func (m *Message) Verify(r *request.Request, key *Key, name string) error {
 		return err
 	}
 	for _, m.algorithm = range algorithms {
-		a := m.algorithm.http
-		if a != "" && cmp.Or(name, a) == a && cmp.Or(m.declared, a) == a && key.verify(m.algorithm, base, m.signature) {
+		a := m.algorithm.name
+		if cmp.Or(name, a) == a && cmp.Or(m.declared, a) == a && key.verify(m.algorithm, base, m.signature) {
 			return nil
 		}
 	}
@@ -119,40 +116,39 @@ func (m *Message) Sign(r *request.Request, key *Key) error {
 	if err != nil {
 		return err
 	}
-	members, err := dictionary(r, "Signature")
-	var fields []string
-	for _, s := range members {
-		if s.key == m.label {
-			s.value = ":" + base64.StdEncoding.EncodeToString(signature) + ":"
-		}
-		fields = append(fields, s.key+"="+s.value)
+	signatures, err := dictionary(r, "Signature")
+	if err != nil {
+		return err
 	}
-	r.Header.Set("Signature", strings.Join(fields, ", "))
+	signatures.Add(m.label, httpsfv.NewItem(signature))
+	header, err := httpsfv.Marshal(signatures)
+	r.Header.Set("Signature", header)
 	return err
 }
 
 func (m *Message) base(r *request.Request) (string, error) {
 	var b strings.Builder
 	for i, item := range m.items {
-		value, err := component(r, m.Components[i], splitOutsideQuotes(item, ';')[1:])
+		value, err := component(r, m.Components[i], item.Params)
 		if err != nil {
 			return "", err
 		}
-		b.WriteString(item + ": " + value + "\n")
+		written, _ := httpsfv.Marshal(item) // parseInput has tried it
+		b.WriteString(written + ": " + value + "\n")
 	}
 	return b.String() + `"@signature-params": ` + m.input, nil
 }
 
-func component(r *request.Request, name string, parameters []string) (string, error) {
-	if name == "@query-param" && len(parameters) == 1 && strings.HasPrefix(parameters[0], "name=") {
-		params, field := ParseParams(r.Query), unescape(unquote(parameters[0][len("name="):]))
+func component(r *request.Request, name string, parameters *httpsfv.Params) (string, error) {
+	if name == "@query-param" && slices.Equal(parameters.Names(), []string{"name"}) {
+		params, field := ParseParams(r.Query), unescape(parameter(parameters, "name"))
 		if params.Count(field) != 1 {
 			return "", fmt.Errorf("the signature covers the query's %.32q, which is not there exactly once", field)
 		}
 		return strings.NewReplacer("%2A", "*", "~", "%7E").Replace(escape(params.Get(field), false)), nil
 	}
-	if len(parameters) > 0 {
-		return "", Unsupported(fmt.Sprintf("the component parameter %.16q", parameters[0]))
+	if names := parameters.Names(); len(names) > 0 {
+		return "", Unsupported(fmt.Sprintf("the component parameter %.16q", names[0]))
 	}
 	scheme, port := "http", ":80"
 	if r.TLS {
@@ -179,57 +175,42 @@ func component(r *request.Request, name string, parameters []string) (string, er
 // (RFC 9530), by their names there.
 func ContentDigests(r *request.Request) (map[string][]byte, error) {
 	members, err := dictionary(r, "Content-Digest")
+	if err != nil {
+		return nil, err
+	}
 	digests := map[string][]byte{}
-	for _, m := range members {
-		if m.key == "sha-256" || m.key == "sha-512" {
-			digests[m.key] = m.bytes()
+	for _, name := range members.Names() {
+		if name == "sha-256" || name == "sha-512" {
+			digests[name] = bytesOf(members, name)
 		}
 	}
-	if err == nil && len(digests) == 0 {
-		err = Unsupported("a Content-Digest without sha-256 or sha-512")
+	if len(digests) == 0 {
+		return nil, Unsupported("a Content-Digest without sha-256 or sha-512")
 	}
-	return digests, err
+	return digests, nil
 }
 
-// A member is one entry of a structured dictionary (RFC 9651), still encoded.
-type member struct{ key, value string }
-
-func (m member) bytes() []byte {
-	decoded, _ := base64.StdEncoding.DecodeString(strings.Trim(m.value, ":")) // what is left then matches nothing
-	return decoded
+// bytesOf returns nil, which matches nothing, unless the member is a byte sequence.
+func bytesOf(d *httpsfv.Dictionary, name string) []byte {
+	member, _ := d.Get(name)
+	item, _ := member.(httpsfv.Item)
+	value, _ := item.Value.([]byte)
+	return value
 }
 
-func dictionary(r *request.Request, header string) (members []member, err error) {
-	if r.Header[header] == nil {
-		return nil, nil
-	}
-	for _, field := range splitOutsideQuotes(strings.Join(r.Header[header], ","), ',') {
-		key, value, ok := strings.Cut(strings.TrimSpace(field), "=")
-		if !ok || len(members) == maxMessageSignatures || slices.ContainsFunc(members, func(m member) bool { return m.key == key }) {
-			return nil, fmt.Errorf("the %s header is malformed, or has more than %d members", header, maxMessageSignatures)
-		}
-		members = append(members, member{key, value})
-	}
-	return members, nil
-}
+var blanks = strings.NewReplacer(" ", "", "\t", "")
 
-func splitOutsideQuotes(text string, separator byte) (parts []string) {
-	start, quoted := 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\' && quoted:
-			i++
-		case c == '"':
-			quoted = !quoted
-		case c == separator && !quoted:
-			parts, start = append(parts, text[start:i]), i+1
-		}
+// dictionary reads a structured dictionary (RFC 9651). Of a key that is given
+// twice the parser keeps the last value, and a server might keep the first. So
+// a header is refused unless writing it again gives the same text, blanks aside.
+func dictionary(r *request.Request, header string) (*httpsfv.Dictionary, error) {
+	var written string
+	d, err := httpsfv.UnmarshalDictionary(r.Header[header])
+	if err == nil {
+		written, err = httpsfv.Marshal(d)
 	}
-	return append(parts, text[start:])
-}
-
-var unescaper = strings.NewReplacer(`\"`, `"`, `\\`, `\`)
-
-func unquote(text string) string {
-	return unescaper.Replace(strings.TrimSuffix(strings.TrimPrefix(text, `"`), `"`))
+	if err != nil || len(d.Names()) > maxMessageSignatures || blanks.Replace(written) != blanks.Replace(strings.Join(r.Header[header], ",")) {
+		return nil, fmt.Errorf("the %s header is malformed, repeats a key, or has more than %d members", header, maxMessageSignatures)
+	}
+	return d, nil
 }

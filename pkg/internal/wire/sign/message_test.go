@@ -64,8 +64,34 @@ func TestEveryAlgorithmTellsAThrowawayFromItsKey(t *testing.T) {
 		for _, a := range algorithms {
 			signature, err := key.sign(a, "text")
 			if (err == nil) != (a.family == family) || key.verify(a, "text", signature) != (err == nil) || throwaway.verify(a, "text", signature) {
-				t.Errorf("%s with a key of %s: %v", a.jose, family, err)
+				t.Errorf("%s with a key of %s: %v", a.name, family, err)
 			}
+		}
+		signs := 0
+		for _, name := range jwtAlgorithms {
+			header := base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"` + name + `","x5t":"a"}`))
+			if text, err := ParseJWT(header + ".e30.AAAA").Sign(key); err == nil {
+				signs++
+				if token := ParseJWT(text); !token.Verify(key) || token.Verify(throwaway) || token.Header["x5t"] != "a" {
+					t.Errorf("%s with a key of %s gives %s", name, family, text)
+				}
+			}
+		}
+		if signs == 0 || signs > 1 && family != "RSA" {
+			t.Errorf("a key of %s signs tokens in %d ways", family, signs)
+		}
+	}
+}
+
+func TestAKeyGivenTwiceIsRefused(t *testing.T) {
+	for input, fine := range map[string]bool{
+		`a=("date");keyid="x",b=( "date" ); keyid="y"`: true,
+		`a=("date");keyid="x", a=("date");keyid="y"`:   false,
+		`a=("date");keyid="x";keyid="y"`:               false,
+		`a=("date" "date")`:                            false,
+	} {
+		if _, err := ParseMessages(parseRequest(rfcRequest + "Signature-Input:" + input)); (err == nil) != fine {
+			t.Errorf("%s: %v", input, err)
 		}
 	}
 }
@@ -89,7 +115,7 @@ func FuzzMessages(f *testing.F) {
 func FuzzJWT(f *testing.F) {
 	f.Add(`{"alg":"HS256"}`, `{"iss":"a","iss":1e400,"aud":["b"]}`)
 	f.Add(`{"alg":"none"}`, `null`)
-	key := SharedKey([]byte("key"))
+	key := SharedKey(make([]byte, 32))
 	f.Fuzz(func(t *testing.T, header, claims string) {
 		encode := base64.RawURLEncoding.EncodeToString
 		ParseJWT(header + claims)
@@ -99,6 +125,7 @@ func FuzzJWT(f *testing.F) {
 		} else if token.Verify(key) {
 			t.Fatal("it passes without the key")
 		}
+		token.Header = nil // the broker signs only a few fields, and others change how a token is verified
 		if text, err := token.Sign(key); err == nil && strings.HasPrefix(text, "ey") && len(text) <= maxJWT && !ParseJWT(text).Verify(key) {
 			t.Fatalf("%s does not verify", text)
 		}
