@@ -177,7 +177,7 @@ func limitCapabilities() error {
 // applyLandlock grants no path, and no signal or abstract socket outside the
 // process, as far as the kernel knows of each.
 func applyLandlock() error {
-	rules := landlock.MustConfig(landlock.V6.HandledAccessFS, landlock.V6.Scoped)
+	rules := landlock.Config{HandledAccessFS: landlock.V6.HandledAccessFS, Scoped: landlock.V6.Scoped}
 	return rules.BestEffort().Restrict()
 }
 

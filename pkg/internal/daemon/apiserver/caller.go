@@ -84,7 +84,7 @@ func bearer(r *http.Request) (string, error) {
 }
 
 func (s *Server) holderOf(ctx context.Context, digest token.Digest) (*caller, error) {
-	use, err := s.node.Tokens().Use(ctx, digest)
+	use, err := s.tokens.Use(ctx, digest)
 	if err != nil {
 		return nil, failure(http.StatusUnauthorized, "%v", err)
 	}

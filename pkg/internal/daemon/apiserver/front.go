@@ -187,7 +187,7 @@ func normalise(c *call, r route) (request frontCall, body []byte, err error) {
 		request.Path[match[1]] = c.r.PathValue(match[1])
 	}
 	if r.monitoring {
-		request.Accept = string(expfmt.Negotiate(c.r.Header))
+		request.Accept = string(expfmt.NegotiateAccept(c.r.Header, expfmt.DefaultAcceptedFormats()...))
 	}
 	request.Upgrade = r.status == http.StatusSwitchingProtocols && strings.EqualFold(c.r.Header.Get("Upgrade"), api.ExecProtocol)
 	if r.in == nil && r.inMedia == "" {

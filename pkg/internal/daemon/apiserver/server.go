@@ -23,6 +23,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
+	"github.com/weirproject/weir/pkg/internal/daemon/token"
 )
 
 const (
@@ -185,10 +186,11 @@ func problem(err error) *api.Error {
 
 // Server serves one node, on any number of listeners.
 type Server struct {
-	node *node.Node
-	log  hclog.Logger
-	mux  *http.ServeMux
-	stop context.CancelCauseFunc
+	tokens *token.Set
+	node   *node.Node
+	log    hclog.Logger
+	mux    *http.ServeMux
+	stop   context.CancelCauseFunc
 	// serve checks a call and carries it out. In the front, which has no node, it passes the call on.
 	serve func(*call, route) error
 	// front is nil unless this server has started one.
@@ -205,7 +207,7 @@ var errStopping = node.ErrStopping
 // New returns a server that does not listen yet.
 func New(n *node.Node, log hclog.Logger) *Server {
 	s := newServer(log, nil)
-	s.node, s.serve = n, s.admit
+	s.node, s.tokens, s.serve = n, n.Tokens().Set, s.admit
 	return s
 }
 

@@ -1,8 +1,15 @@
 package broker
 
 import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
 	"strings"
 	"testing"
+
+	"golang.org/x/crypto/ssh"
 )
 
 // forwarding is a Store whose writes go somewhere else as well, or instead.
@@ -50,4 +57,30 @@ func TestReopenLeavesOutOnlyWhatCannotBeHad(t *testing.T) {
 		t.Errorf("missing: %v", err)
 	}
 	same(t, "the other's key", (&guest{w, t, nil}).bearer("pay.test", g.env("PAY")), payKey)
+}
+
+func TestEveryTypeOutlivesARestartWithItsSourceDown(t *testing.T) {
+	_, private, _ := ed25519.GenerateKey(nil)
+	key := string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))}))
+	const shared = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0"
+	cases := map[string][2]string{
+		"aws":            {shared, "access_key_id = file(\"s\")\nsecret_access_key = file(\"s\")"},
+		"azure":          {shared, "account = \"a\"\nkey = file(\"s\")"},
+		"hmac":           {shared, "env = \"K\"\nsecret = file(\"s\")\nsignature = \"header:X\"\nmessage = request.body"},
+		"http_signature": {key, "env = \"K\"\nkey_id = \"k\"\nprivate_key = file(\"s\")"},
+		"jwt":            {key, "env = \"K\"\nissuer = \"i\"\nprivate_key = file(\"s\")"},
+		"oauth2":         {shared, "client_id = file(\"s\")\nclient_secret = file(\"s\")\ntoken_url = \"https://a.test/t\""},
+		"postgres":       {shared, "user = \"u\"\npassword = file(\"s\")"},
+		"ssh":            {key, "private_key = file(\"s\")\nhost_keys = [\"" + string(bytes.TrimSpace(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(private.Public()))))) + "\"]"},
+		"token":          {shared, "env = \"K\"\nsecret = file(\"s\")"},
+	}
+	for typ := range types {
+		t.Run(typ, func(t *testing.T) {
+			rules := "credential \"" + typ + "\" \"c\" {\nhosts = [\"a.test\"]\n" + cases[typ][1] + "\n}"
+			before := newGuest(t, rules, "s", cases[typ][0])
+			after := must(NewBroker(before.broker.store).Reopen(t.Context(), "first", must(decode(t, rules))))
+			same(t, "what is missing", after.Missing(), nil)
+			same(t, "the guest's side", fmt.Sprint(after.Env(), after.Files()), fmt.Sprint(before.Env(), before.Files()))
+		})
+	}
 }
