@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -282,4 +283,48 @@ func TestNoAPICallFailsDuringUpgrades(t *testing.T) {
 			t.Error(r)
 		}
 	}
+}
+
+func TestASupervisorKeepsItsHoldThroughAnUpgrade(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Rules(echoRules)
+	notices, err := net.ListenPacket("unixgram", l.Path("notify"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer notices.Close()
+	_ = notices.SetDeadline(time.Now().Add(lab.Patience))
+	hears := func(states ...string) {
+		t.Helper()
+		for _, state := range states {
+			buf := make([]byte, 200)
+			if n, _, err := notices.ReadFrom(buf); err != nil || !strings.HasPrefix(string(buf[:n]), state) {
+				t.Fatalf("the supervisor heard %q, %v, in place of %s", buf[:n], err, state)
+			}
+		}
+	}
+	// The daemon starts through a link, which is then pointed elsewhere.
+	link := func(to string) { l.Do(l.Host.Command("ln", "-sfn", to, l.Path("current"))).OK() }
+	link(filepath.Dir(lab.Binary(t, "weir")))
+	cmd := l.Host.Command("sh", "-c", `"$@" & echo $!; wait`, "sh", lab.Need(t, "setpriv"), "--pdeathsig", "TERM",
+		"current/weir", "serve", "--socket", l.Socket(), "--config", "weir.hcl", "--rules", "rules.hcl")
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+l.Path("notify"))
+	supervisor := l.Start(cmd)
+	hears("READY=1")
+	supervisor.WaitOutput("\n")
+	pid, _ := strconv.Atoi(strings.TrimSpace(supervisor.Stdout.String()))
+
+	l.Install(lab.Binary(t, "weir"))
+	link(filepath.Dir(l.Installed()))
+	l.Weir("upgrade").OK()
+	hears("RELOADING=1", "READY=1")
+	if running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); running != l.Installed() {
+		t.Fatalf("the daemon runs %s", running)
+	}
+	_ = syscall.Kill(pid, syscall.SIGHUP)
+	hears("RELOADING=1", "READY=1")
+	supervisor.Signal(syscall.SIGKILL)
+	hears("STOPPING=1")
+	l.Eventually("the daemon to end", func() bool { stat := lab.Stat(pid); return stat == nil || stat[3] == "Z" })
 }
