@@ -23,9 +23,6 @@ const adoptAgain = 3 * time.Second
 // adopt takes over what an earlier node left, and removes what it left half
 // made. A sandbox that cannot be taken over fails alone, and keeps all that it has.
 func (n *Node) adopt(ctx context.Context) error {
-	if err := n.loadSnapshots(); err != nil {
-		return err
-	}
 	err := n.db.Bucket(sandboxBucket).Each(func(id string, value []byte) error {
 		var rec record
 		err := json.Unmarshal(value, &rec)
@@ -118,7 +115,7 @@ func (n *Node) keepAdopting(sb *sandbox, policy *enforce.Entry) {
 
 func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.Entry) error {
 	rec := sb.record()
-	drv := n.drivers[rec.Driver]
+	drv := n.machines.drivers[rec.Driver]
 	switch {
 	case drv == nil:
 		return fmt.Errorf("this Weir has no driver %q", rec.Driver)
@@ -134,7 +131,7 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.En
 		return errors.New(policy.Problem)
 	case rec.State == api.StateAsleep:
 		// Weir may have stopped with the machine not yet gone, or half woken.
-		return n.halt(sb)
+		return n.machines.halt(sb)
 	}
 
 	machine, err := drv.Adopt(ctx, machineDir(n.dir, rec.Driver, sb.id))
@@ -148,10 +145,10 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.En
 	if port == nil {
 		return errorf(errLost, "its network is gone")
 	}
-	if err := n.plug(sb, port); err != nil {
+	if err := n.machines.plug(sb, port); err != nil {
 		return err
 	}
-	n.followSyscalls(sb)
+	n.machines.followSyscalls(sb)
 	return nil
 }
 
@@ -174,7 +171,7 @@ func (n *Node) settle(sb *sandbox) {
 
 // sweepStrays removes whatever belongs to no record.
 func (n *Node) sweepStrays(policies []enforce.Entry) error {
-	states := map[string]api.State{}
+	states, snapshots := map[string]api.State{}, n.snapshots.all()
 	for _, sb := range n.allSandboxes() {
 		states[sb.id] = sb.state()
 	}
@@ -182,12 +179,12 @@ func (n *Node) sweepStrays(policies []enforce.Entry) error {
 		return states[id] == api.StateRunning || states[id] == api.StatePaused || states[id] == api.StateFailed
 	}
 	errs := []error{
-		n.sweepMachines(n.dir, awake),
-		sweepDir(n.sleepDir(""), func(id string) bool { return states[id] == api.StateAsleep || states[id] == api.StateFailed }),
-		sweepDir(n.snapshotDir(""), func(id string) bool { return n.snapshots[id] != nil }),
+		n.machines.sweep(n.dir, awake),
+		sweepDir(n.machines.sleepDir(""), func(id string) bool { return states[id] == api.StateAsleep || states[id] == api.StateFailed }),
+		sweepDir(n.snapshots.dir(""), func(id string) bool { return snapshots[id] != nil }),
 	}
 	for _, e := range policies {
-		if states[e.ID] == "" && n.snapshots[e.ID] == nil {
+		if states[e.ID] == "" && snapshots[e.ID] == nil {
 			errs = append(errs, n.gateways.Remove(e.ID))
 		}
 	}

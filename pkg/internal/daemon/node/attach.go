@@ -66,7 +66,7 @@ func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err
 		if !link.port.Plugged() {
 			return notFound(id)
 		}
-		told, _, err := n.identity(ctx, sb)
+		told, _, err := n.machines.identity(ctx, sb)
 		if err != nil {
 			return err
 		}
@@ -76,24 +76,8 @@ func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err
 	return a, err
 }
 
-// bootAttached is boot for a sandbox that has a Link.
-func (n *Node) bootAttached(sb *sandbox, port *bridge.Port) (err error) {
-	if l := sb.record().Link; l.Tap != "" {
-		mac, _ := net.ParseMAC(l.MAC) // nil if none is given
-		err = port.BorrowTap(l.Tap, mac)
-	} else {
-		err = port.PlugNamespace(l.Namespace, cmp.Or(l.Interface, bridge.GuestInterface))
-	}
-	if err != nil {
-		return as(ErrInvalid, err)
-	}
-	machine := n.followPort(port)
-	sb.set(func() { sb.machine = machine })
-	return nil
-}
-
 // attachedDriver starts nothing. It is there to find such sandboxes again.
-type attachedDriver struct{ node *Node }
+type attachedDriver struct{ machines *machines }
 
 var errNotStarted = hint.With(errors.New("the driver attached starts no sandboxes"), "see `weir attach`")
 
@@ -113,11 +97,11 @@ func (attachedDriver) Restore(context.Context, driver.Spec, string) (driver.Mach
 
 // Adopt goes by the folder's name, which is the sandbox's id.
 func (d attachedDriver) Adopt(_ context.Context, dir string) (driver.Machine, error) {
-	port := d.node.bridge.Port(filepath.Base(dir))
+	port := d.machines.bridge.Port(filepath.Base(dir))
 	if port == nil {
 		return nil, driver.ErrGone
 	}
-	return d.node.followPort(port), nil
+	return followPort(d.machines.tasks, port), nil
 }
 
 // attachedMachine lasts as long as its port's device.
@@ -127,16 +111,16 @@ type attachedMachine struct {
 	end  context.CancelFunc
 }
 
-func (n *Node) followPort(port *bridge.Port) *attachedMachine {
+func followPort(t *tasks, port *bridge.Port) *attachedMachine {
 	m := &attachedMachine{port: port}
 	m.ctx, m.end = context.WithCancel(context.Background())
-	n.background(func() {
+	t.background(func() {
 		for port.Plugged() {
 			select {
 			case <-time.After(linkCheck):
 			case <-m.ctx.Done():
 				return
-			case <-n.ctx.Done():
+			case <-t.ctx.Done():
 				return
 			}
 		}

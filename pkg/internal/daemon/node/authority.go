@@ -52,7 +52,7 @@ func (n *Node) openAuthorities(own *ca.CA) (err error) {
 			for _, sb := range n.sandboxes {
 				users[sb.record().Authority]++
 			}
-			for _, s := range n.snapshots {
+			for _, s := range n.snapshots.all() {
 				users[s.Shape.Authority]++
 			}
 			return users

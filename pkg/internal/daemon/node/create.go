@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,7 +19,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
-	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
 
 // Tags go into every event, so they are few and short.
@@ -120,11 +118,11 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	for _, m := range spec.Mounts {
 		s.Mounts = append(s.Mounts, driver.Mount(m))
 	}
-	driver := n.drivers[s.Driver]
+	driver := n.machines.drivers[s.Driver]
 	if driver == nil {
-		return s, errorf(ErrInvalid, "there is no driver %q%s", s.Driver, hclfile.Suggest(s.Driver, slices.Sorted(maps.Keys(n.drivers))))
+		return s, errorf(ErrInvalid, "there is no driver %q%s", s.Driver, hclfile.Suggest(s.Driver, slices.Sorted(maps.Keys(n.machines.drivers))))
 	}
-	trial := n.machineSpec(record{ID: id, shape: s})
+	trial := n.machines.spec(record{ID: id, shape: s})
 	if err := trial.Validate(); err != nil {
 		return s, as(ErrInvalid, err)
 	}
@@ -136,7 +134,7 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	if err := driver.Check(ctx); err != nil {
 		return s, as(ErrConflict, err)
 	}
-	err := n.useImage(cmp.Or(spec.Image, n.cfg.Image), id, &s)
+	err := n.machines.useImage(cmp.Or(spec.Image, n.cfg.Image), id, &s)
 	return s, err
 }
 
@@ -178,7 +176,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		if err := n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent}); err != nil {
 			return err
 		}
-		if err := n.boot(ctx, sb, from.memory); err != nil {
+		if err := n.machines.boot(ctx, sb, from.memory); err != nil {
 			return err
 		}
 		return n.save(sb, func(r *record) {
@@ -212,99 +210,4 @@ func (n *Node) add(sb *sandbox) error {
 	sb.rec.Authority = cmp.Or(sb.rec.Authority, n.authorities.ring.Current().ID())
 	n.sandboxes[sb.id] = sb
 	return nil
-}
-
-func (n *Node) machineSpec(rec record) driver.Spec {
-	return driver.Spec{
-		ID: rec.ID, Dir: machineDir(n.dir, rec.Driver, rec.ID),
-		Image: rec.Image, Mounts: rec.Mounts, Limits: rec.Limits,
-		Private: []string{n.cfg.StateDir}, Persistent: !n.endsWithNode(rec),
-	}
-}
-
-// boot gives a sandbox a port and a machine: a new one, or the one that was
-// saved in the folder memory. After an error, the caller halts it.
-func (n *Node) boot(ctx context.Context, sb *sandbox, memory string) error {
-	rec := sb.record()
-	port, err := n.bridge.NewPort(sb.id, rec.Bandwidth)
-	if err != nil {
-		return err
-	}
-	if err := n.plug(sb, port); err != nil {
-		return err
-	}
-	if rec.Link != nil {
-		return n.bootAttached(sb, port)
-	}
-	spec, drv := n.machineSpec(rec), n.drivers[rec.Driver]
-	if spec.Network, err = n.networkOf(rec.Driver, port); err != nil {
-		return err
-	}
-
-	var machine driver.Machine
-	if memory == "" {
-		machine, err = drv.Start(ctx, spec)
-	} else {
-		machine, err = drv.Restore(ctx, spec, memory)
-	}
-	if err != nil {
-		return err
-	}
-	sb.set(func() { sb.machine, sb.lastUsed = machine, time.Now() })
-
-	id, syscalls, err := n.identity(ctx, sb)
-	if err != nil {
-		return err
-	}
-	if memory != "" {
-		err = initclient.New(machine.Dial).Refresh(ctx, id)
-	} else {
-		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
-		sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
-		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
-			CA: n.authorities.rootFor(sb), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
-			Syscalls: syscalls, Identity: id,
-		})
-	}
-	if err == nil {
-		sb.told = &id
-		port.AwaitLink()
-		n.followSyscalls(sb)
-	}
-	return err
-}
-
-// identity is what a guest is told about itself, and its syscall rules.
-// Placeholders come last, so that a stray --env cannot put a real key in the
-// place of one. The caller holds the sandbox's lock.
-func (n *Node) identity(ctx context.Context, sb *sandbox) (api.GuestIdentity, api.SyscallPolicy, error) {
-	sb.mu.Lock()
-	rec, network := sb.rec, sb.port.Guest()
-	sb.mu.Unlock()
-	setup, err := n.gateways.Identity(ctx, sb.id)
-	id := api.GuestIdentity{Hostname: sb.id, Network: &network, Env: slices.Concat(rec.ImageEnv, rec.Env, setup.Env), Files: setup.Files}
-	return id, setup.Syscalls, err
-}
-
-// refresh tells a running guest its placeholders and the time.
-func (n *Node) refresh(ctx context.Context, sb *sandbox) error {
-	sb.told = nil
-	return n.refreshIfStale(ctx, sb)
-}
-
-// refreshIfStale is refresh, if a change of policy or rules has brought other placeholders.
-// It leaves out the network, since setting that up again would disturb connections.
-func (n *Node) refreshIfStale(ctx context.Context, sb *sandbox) error {
-	if sb.record().Link != nil {
-		return nil // its owner asks with Attachment
-	}
-	id, _, err := n.identity(ctx, sb)
-	if err != nil || sb.told != nil && slices.Equal(id.Env, sb.told.Env) && reflect.DeepEqual(id.Files, sb.told.Files) {
-		return err
-	}
-	id.Hostname, id.Network, sb.told = "", nil, nil
-	if err = initclient.New(sb.currentMachine().Dial).Refresh(ctx, id); err == nil {
-		sb.told = &id
-	}
-	return err
 }

@@ -28,13 +28,13 @@ func Firecracker(cfg *config.Config) *firecracker.Driver {
 }
 
 // networkOf plugs a port in the way that a driver's machine meets it.
-func (n *Node) networkOf(drv string, port *bridge.Port) (driver.Network, error) {
+func (m *machines) networkOf(drv string, port *bridge.Port) (driver.Network, error) {
 	switch drivers.Capabilities(drv).Link {
 	case driver.Veth:
 		return driver.Network{Guest: port.Guest(), Plug: port.PlugVeth}, nil
 	case driver.Tap:
 		// The driver hands the tap on to its jail's user.
-		return driver.Network{Guest: port.Guest(), Namespace: n.bridge.NamespacePath(), Tap: port.Name}, port.PlugTap(0, 0)
+		return driver.Network{Guest: port.Guest(), Namespace: m.bridge.NamespacePath(), Tap: port.Name}, port.PlugTap(0, 0)
 	}
 	return driver.Network{}, fmt.Errorf("the %s driver does not say how its sandboxes meet the bridge", drv)
 }
@@ -49,8 +49,8 @@ func canSnapshot(drv, feature string) error {
 }
 
 // useImage fills in what the image says, for the sandbox with that id.
-func (n *Node) useImage(ref, id string, s *shape) error {
-	img, err := image.Open("").Use(ref, machineDir(n.dir, s.Driver, id))
+func (m *machines) useImage(ref, id string, s *shape) error {
+	img, err := image.Open("").Use(ref, machineDir(m.dir, s.Driver, id))
 	if err != nil {
 		return as(ErrInvalid, err)
 	}
@@ -76,11 +76,11 @@ func (s shape) imageName() string {
 }
 
 // followSyscalls starts the syscall log of a sandbox's machine. The caller holds the sandbox's lock.
-func (n *Node) followSyscalls(sb *sandbox) {
+func (m *machines) followSyscalls(sb *sandbox) {
 	if sb.record().Syscalls != api.SyscallsOff {
 		log := initclient.New(sb.currentMachine().Dial).FollowSyscalls(context.Background(), func(ev *api.Event) {
 			ev.Sandbox = sb.id
-			n.gateways.Log(ev)
+			m.gateways.Log(ev)
 		})
 		sb.set(func() { sb.syscalls = log })
 	}

@@ -184,7 +184,7 @@ func (n *Node) use(ctx context.Context, sb *sandbox, actor string) (machine driv
 				return err
 			}
 		}
-		if err := n.refreshIfStale(ctx, sb); err != nil {
+		if err := n.machines.refreshIfStale(ctx, sb); err != nil {
 			return sb.explain(ctx, err)
 		}
 		sb.set(func() { machine, sb.users = sb.machine, sb.users+1 })

@@ -52,7 +52,7 @@ func (n *Node) addGauges() {
 	m.Gauge("weir_sandboxes_limit", "The setting max_sandboxes.", func() float64 { return float64(n.cfg.MaxSandboxes) })
 	m.Gauge("weir_approvals_held", "Requests that wait for an approver.", func() float64 { return float64(n.gateways.CountHeld(n.ctx)) })
 	m.Gauge("weir_secrets_unavailable", "Credentials, sinks and webhooks whose secret could not be read since the start.",
-		func() float64 { return float64(n.missingSecrets.Load()) })
+		func() float64 { return float64(n.secrets.missing.Load()) })
 	m.Gauge("weir_gateways_draining", "Gateways that finish their connections after an upgrade.", func() float64 { return float64(n.gateways.Stats().Draining) })
 	m.Counter("weir_gateway_restarts_total", "Gateways that have died.", func() float64 { return float64(n.gateways.Stats().Restarts) })
 	m.Process("weir_gateway", func() (int, error) {

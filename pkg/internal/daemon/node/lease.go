@@ -15,8 +15,11 @@ type lease struct {
 	Reconnect time.Duration `json:"reconnect,omitempty"`
 }
 
+// endsWithNode says whether the client will not come back to the next node.
+func (l lease) endsWithNode() bool { return l.Leased && l.LeaseKey == "" }
+
 // endsWithNode says whether a sandbox ends when this node stops or dies.
-func (n *Node) endsWithNode(rec record) bool { return n.ephemeral || rec.Leased && rec.LeaseKey == "" }
+func (n *Node) endsWithNode(rec record) bool { return n.ephemeral || rec.endsWithNode() }
 
 // Lease starts a sandbox or finds it again, tells started, and returns when the sandbox
 // is gone. It removes the sandbox when ctx ends, unless it returns ErrStopping.

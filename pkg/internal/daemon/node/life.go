@@ -121,7 +121,7 @@ func (n *Node) Pause(ctx context.Context, actor, id string) (api.Sandbox, error)
 			err = n.saveState(sb, api.StatePaused)
 		}
 		if err != nil {
-			return errors.Join(err, n.resumeAfterSave(sb))
+			return errors.Join(err, n.machines.resumeAfterSave(sb))
 		}
 		n.audit(sb, actor, "pause", "")
 		return nil
@@ -143,7 +143,7 @@ func (n *Node) Resume(ctx context.Context, actor, id string) (api.Sandbox, error
 			}
 			sb.set(func() { sb.lastUsed = time.Now() })
 			n.audit(sb, actor, "resume", "")
-			return n.refresh(ctx, sb)
+			return n.machines.refresh(ctx, sb)
 		}
 		return nil
 	})
@@ -174,41 +174,27 @@ func (sb *sandbox) checkUnused() error {
 }
 
 func (n *Node) sleep(ctx context.Context, sb *sandbox, actor string) error {
-	dir := n.sleepDir(sb.id)
-	err := n.saveMemory(ctx, sb, dir)
+	dir := n.machines.sleepDir(sb.id)
+	err := n.machines.saveMemory(ctx, sb, dir)
 	if err == nil {
 		err = n.saveState(sb, api.StateAsleep)
 	}
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(dir), n.resumeAfterSave(sb))
+		return errors.Join(err, os.RemoveAll(dir), n.machines.resumeAfterSave(sb))
 	}
 	n.audit(sb, actor, "sleep", "")
-	return n.halt(sb)
+	return n.machines.halt(sb)
 }
 
 // wake keeps the saved memory until the sandbox runs, so that a failure loses nothing.
 func (n *Node) wake(ctx context.Context, sb *sandbox, actor string) error {
-	err := n.boot(ctx, sb, n.sleepDir(sb.id))
+	err := n.machines.boot(ctx, sb, n.machines.sleepDir(sb.id))
 	if err == nil {
 		err = n.saveState(sb, api.StateRunning)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("cannot wake sandbox %s: %w", sb.id, err), n.halt(sb))
+		return errors.Join(fmt.Errorf("cannot wake sandbox %s: %w", sb.id, err), n.machines.halt(sb))
 	}
 	n.audit(sb, actor, "wake", "")
-	return os.RemoveAll(n.sleepDir(sb.id))
-}
-
-// resumeAfterSave lets a machine run again that was paused only to be saved. It has a
-// deadline of its own, since the saving may have used up the caller's.
-func (n *Node) resumeAfterSave(sb *sandbox) error {
-	if sb.record().State != api.StateRunning || sb.ctx.Err() != nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(sb.ctx, recheck)
-	defer cancel()
-	if err := sb.currentMachine().Resume(ctx); err != nil {
-		return err
-	}
-	return n.refresh(ctx, sb)
+	return os.RemoveAll(n.machines.sleepDir(sb.id))
 }

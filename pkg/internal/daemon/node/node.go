@@ -29,7 +29,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/rundir"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
-	"github.com/weirproject/weir/pkg/internal/host/driver"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -66,8 +65,7 @@ type Node struct {
 	version   string
 	ephemeral bool
 	// dir holds this node's state. What nodes share lies in cfg.StateDir.
-	dir     string
-	drivers map[string]driver.Driver
+	dir string
 
 	db          *store.DB
 	flows       *flowlog.Log
@@ -79,21 +77,21 @@ type Node struct {
 	tokens      *token.Set
 	gateways    *gateways.Set
 	bridge      *bridge.Bridge
+	machines    *machines
+	snapshots   *snapshotStore
 	// member is nil for a node that stands alone.
 	member *fleet.Member
 
 	// staleRules is set while the rules on disk are ones that a reload refused.
-	staleRules     atomic.Bool
-	missingSecrets atomic.Int64
+	staleRules atomic.Bool
+	secrets    *secretWatch
 
 	// hasSuccessor makes Close leave the bridge and the fleet to another binary, and
 	// leaving, if set, collects the gateways for it.
 	hasSuccessor bool
 	leaving      *handover
 
-	// ctx ends when the node begins to close.
-	ctx  context.Context
-	stop context.CancelFunc
+	*tasks
 	// closers undo Open, last first.
 	closers []func() error
 	// reloading keeps rules that were read earlier from replacing later ones.
@@ -101,9 +99,6 @@ type Node struct {
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
-	snapshots map[string]*snapshot
-	// busy counts the operations and watchers that Close waits for.
-	busy sync.WaitGroup
 }
 
 // Open checks its input, and only then starts anything. It takes over the
@@ -147,11 +142,12 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	}
 	n := &Node{
 		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
-		drivers: Drivers(o.Config), meter: metrics.New(o.Version), hasSuccessor: o.Inherited != nil,
-		member: member, sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{},
+		tasks: newTasks(), meter: metrics.New(o.Version), hasSuccessor: o.Inherited != nil,
+		member: member, sandboxes: map[string]*sandbox{},
 	}
-	n.drivers[api.AttachedDriver] = attachedDriver{n}
-	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.secrets = &secretWatch{tasks: n.tasks, log: n.log, record: n.Record}
+	n.machines = &machines{stateDir: o.Config.StateDir, ephemeral: o.Ephemeral, drivers: Drivers(o.Config), tasks: n.tasks}
+	n.machines.drivers[api.AttachedDriver] = attachedDriver{n.machines}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, n.Close())
@@ -177,6 +173,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openTraffic(ctx, first, o, from); err != nil {
 		return nil, err
 	}
+	n.machines.dir, n.machines.bridge, n.machines.gateways, n.machines.authorities = n.dir, n.bridge, n.gateways, n.authorities
 	if err := n.adopt(ctx); err != nil {
 		return nil, err
 	}
@@ -194,7 +191,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	n.hasSuccessor = false
 	n.background(func() { heap.Tend(n.ctx) })
 	if restart {
-		n.watchSecrets(rules)
+		n.secrets.watch(n.cfg, n.gateways.Rules)
 	}
 	return n, nil
 }
@@ -214,7 +211,7 @@ func (n *Node) openState() (err error) {
 		return hint.With(fmt.Errorf("cannot make the state folder: %w", err), "choose another with --state")
 	}
 	rundir.EachAbandoned(n.dir, func(dir string) {
-		if err := n.sweepRun(dir); err != nil { // which must not keep this node from starting
+		if err := n.machines.sweepRun(dir); err != nil { // which must not keep this node from starting
 			n.log.Error("cannot clean up after an earlier run", "folder", dir, "error", err)
 		}
 	})
@@ -224,7 +221,7 @@ func (n *Node) openState() (err error) {
 		if n.dir, release, err = rundir.Claim(n.dir); err != nil {
 			return err
 		}
-		n.atClose(func() error { return errors.Join(n.sweepRun(n.dir), release()) })
+		n.atClose(func() error { return errors.Join(n.machines.sweepRun(n.dir), release()) })
 		open = store.OpenEphemeral
 	}
 	if n.db, err = open(n.dir); errors.Is(err, store.ErrLocked) {
@@ -233,6 +230,9 @@ func (n *Node) openState() (err error) {
 		return err
 	}
 	n.atClose(n.db.Close)
+	if n.snapshots, err = loadSnapshots(n.db.Bucket(snapshotBucket), n.dir, n.log); err != nil {
+		return err
+	}
 	n.tokens, err = token.Open(n.db.Bucket("tokens"))
 	return err
 }
@@ -260,10 +260,7 @@ func (n *Node) openFlowLog() (err error) {
 
 // Close stops the node. A daemon's sandboxes stay, with no way out.
 func (n *Node) Close() error {
-	n.mu.Lock()
 	n.stop()
-	n.mu.Unlock()
-	n.busy.Wait()
 	if n.closers == nil {
 		return nil
 	}
@@ -279,29 +276,6 @@ func (n *Node) Close() error {
 	}
 	n.closers = nil
 	return errors.Join(errs...)
-}
-
-// enter counts an operation that Close must wait for. The caller calls leave.
-func (n *Node) enter() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.ctx.Err() != nil {
-		return errClosing
-	}
-	n.busy.Add(1)
-	return nil
-}
-
-func (n *Node) leave() { n.busy.Done() }
-
-// background runs f, which must end with n.ctx, unless the node is closing.
-func (n *Node) background(f func()) {
-	if n.enter() == nil {
-		go func() {
-			defer n.leave()
-			f()
-		}()
-	}
 }
 
 // FlowLog returns the path of the flow log, or "" if there is none.

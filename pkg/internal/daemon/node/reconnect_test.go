@@ -35,7 +35,7 @@ func TestAnAdoptedSandboxIsInUseWhileACommandAwaitsItsClient(t *testing.T) {
 		"the guest keeps lying": func(*sandbox, *listingMachine) { time.Sleep(api.MaxReconnect) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			n, m, sb := &Node{ctx: t.Context()}, &listingMachine{}, newSandbox(record{State: api.StateRunning})
+			n, m, sb := &Node{tasks: &tasks{ctx: t.Context()}}, &listingMachine{}, newSandbox(record{State: api.StateRunning})
 			m.running.Store(&[]string{"a", "b"})
 			sb.machine = m
 			n.awaitClients(sb)

@@ -46,7 +46,7 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 	// A full disk must not stop a removal, which is how space is freed. A
 	// machine that is gone tells the next node as much.
 	_ = n.saveState(sb, stateRemoving)
-	if err := errors.Join(n.halt(sb), os.RemoveAll(n.sleepDir(sb.id))); err != nil {
+	if err := errors.Join(n.machines.halt(sb), os.RemoveAll(n.machines.sleepDir(sb.id))); err != nil {
 		return fmt.Errorf("cannot remove sandbox %s: %w", sb.id, err)
 	}
 	if started {
@@ -64,21 +64,4 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 	n.mu.Unlock()
 	n.authorities.prune()
 	return nil
-}
-
-// halt takes away a sandbox's way out, and then its machine. The caller holds the sandbox's lock.
-func (n *Node) halt(sb *sandbox) error {
-	machine, rec := sb.currentMachine(), sb.record()
-	sb.set(func() { sb.machine = nil })
-	err := n.unplug(sb)
-	sb.stopSyscalls()
-	if machine != nil {
-		return errors.Join(err, machine.Destroy())
-	}
-	for name, driver := range n.drivers {
-		if name == rec.Driver || rec.Driver == "" { // a record that cannot be read names none
-			err = errors.Join(err, driver.Sweep(machineDir(n.dir, name, sb.id)))
-		}
-	}
-	return err
 }

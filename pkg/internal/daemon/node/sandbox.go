@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -150,9 +149,6 @@ func (n *Node) save(sb *sandbox, change func(*record)) error {
 func (n *Node) saveState(sb *sandbox, state api.State) error {
 	return n.save(sb, func(r *record) { r.State = state })
 }
-
-// sleepDir holds a sleeping sandbox's memory.
-func (n *Node) sleepDir(id string) string { return filepath.Join(n.dir, "asleep", id) }
 
 func notFound(id string) error {
 	return hint.With(errorf(ErrNotFound, "there is no sandbox %q", id), "`weir ls` lists them; one that has expired is gone")

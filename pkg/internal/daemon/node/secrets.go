@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/export"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
@@ -65,40 +69,49 @@ func checkAllSecrets(ctx context.Context, o Options, rules *policy.Rules) error 
 	return CheckSecrets(ctx, rules)
 }
 
-// watchSecrets is for a restart, which must not depend on any source. It says which
+// secretWatch is for a restart, which must not depend on any source. It says which
 // secrets are missing, and when they are back.
-func (n *Node) watchSecrets(rules *policy.Rules) {
+type secretWatch struct {
+	*tasks
+	log     hclog.Logger
+	record  func(*api.Event)
+	missing atomic.Int64
+}
+
+// watch starts on the secrets of some settings, and of the rules in force.
+func (w *secretWatch) watch(cfg *config.Config, inForce func() *policy.Rules) {
+	rules := inForce()
 	watch := func(what string, check func(context.Context) error) {
-		n.background(func() { n.awaitSecret(what, check) })
+		w.background(func() { w.await(what, check) })
 	}
 	for _, c := range usedCredentials(rules) {
 		watch(fmt.Sprintf("credential %q", c.Name()), func(ctx context.Context) error {
-			if n.gateways.Rules() != rules {
+			if inForce() != rules {
 				return nil // a reload has read every secret
 			}
 			return checkCredentials(ctx, []broker.Credential{c})
 		})
 	}
-	for _, hook := range n.cfg.Webhooks {
+	for _, hook := range cfg.Webhooks {
 		watch("a webhook", hook.Check)
 	}
-	for _, sink := range n.cfg.Sinks {
+	for _, sink := range cfg.Sinks {
 		watch(fmt.Sprintf("sink %q", sink.Name), func(ctx context.Context) error { return export.CheckSecrets(ctx, []*export.Config{sink}) })
 	}
 }
 
-func (n *Node) awaitSecret(what string, check func(context.Context) error) {
-	ctx := source.WithPatience(n.ctx, secretPatience)
+func (w *secretWatch) await(what string, check func(context.Context) error) {
+	ctx := source.WithPatience(w.ctx, secretPatience)
 	err := check(ctx)
 	if err == nil || ctx.Err() != nil {
 		return
 	}
-	n.missingSecrets.Add(1)
-	defer n.missingSecrets.Add(-1)
-	n.log.Error("a secret cannot be read; what needs it fails until it can", "error", err)
+	w.missing.Add(1)
+	defer w.missing.Add(-1)
+	w.log.Error("a secret cannot be read; what needs it fails until it can", "error", err)
 	ev := failure(nil, selfActor, "credential.unavailable", err)
 	ev.Severity = api.SeverityHigh
-	n.Record(ev)
+	w.record(ev)
 	for pause := minSecretPause; err != nil; pause = min(2*pause, maxSecretPause) {
 		select {
 		case <-time.After(pause):
@@ -107,6 +120,6 @@ func (n *Node) awaitSecret(what string, check func(context.Context) error) {
 			return
 		}
 	}
-	n.log.Info("a secret can be read again", "for", what)
-	n.audit(nil, selfActor, "credential.available", what)
+	w.log.Info("a secret can be read again", "for", what)
+	w.record(controlEvent(nil, selfActor, "credential.available", what))
 }

@@ -3,16 +3,12 @@ package node
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,60 +16,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 )
-
-const (
-	snapshotBucket = "snapshots"
-	// MaxSnapshots bounds how many snapshots a node keeps.
-	MaxSnapshots = 1000
-)
-
-// snapshot is a stored snapshot. It has a policy record of its own, which keeps the
-// lineage's placeholders and budgets when every sandbox of it is gone.
-type snapshot struct {
-	About api.Snapshot `json:"about"`
-	Shape shape        `json:"shape"`
-
-	// inUse is held for reading while a sandbox starts from the snapshot.
-	inUse      sync.RWMutex
-	removed    bool
-	unreadable error
-}
-
-func (n *Node) snapshotDir(id string) string { return filepath.Join(n.dir, "snapshots", id) }
-
-func (n *Node) loadSnapshots() error {
-	return n.db.Bucket(snapshotBucket).Each(func(id string, value []byte) error {
-		s := &snapshot{}
-		if err := json.Unmarshal(value, s); err != nil {
-			// It keeps its files, and can be listed and removed.
-			s = &snapshot{About: api.Snapshot{ID: id}, unreadable: fmt.Errorf("the record of snapshot %s: %w", id, err)}
-			n.log.Error("a snapshot cannot be used", "error", s.unreadable)
-		}
-		n.snapshots[id] = s
-		return nil
-	})
-}
-
-// saveMemory fills dir with a sandbox's memory and scratch space, and returns
-// once they would survive a power cut. It leaves the machine paused.
-func (n *Node) saveMemory(ctx context.Context, sb *sandbox, dir string) error {
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
-		return err
-	}
-	var err error
-	if machine := sb.currentMachine(); machine != nil {
-		err = machine.Snapshot(ctx, dir)
-	} else {
-		err = linkTree(n.sleepDir(sb.id), dir)
-	}
-	if err == nil {
-		err = errors.Join(syncTree(dir), syncPath(filepath.Dir(dir)), syncPath(n.dir))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot save sandbox %s: %w", sb.id, err)
-	}
-	return nil
-}
 
 // linkTree copies at no cost, since a restore never changes a snapshot's files.
 func linkTree(from, to string) error {
@@ -124,13 +66,13 @@ func (n *Node) capture(ctx context.Context, id, snapshotID, feature string, keep
 		if err := cmp.Or(canSnapshot(sb.record().Driver, feature), sb.checkUnused()); err != nil {
 			return err
 		}
-		if err := errors.Join(n.saveMemory(ctx, sb, n.snapshotDir(snapshotID)), n.resumeAfterSave(sb)); err != nil {
+		if err := errors.Join(n.machines.saveMemory(ctx, sb, n.snapshots.dir(snapshotID)), n.machines.resumeAfterSave(sb)); err != nil {
 			return err
 		}
 		return keep(ctx, sb)
 	})
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(n.snapshotDir(snapshotID)))
+		return errors.Join(err, os.RemoveAll(n.snapshots.dir(snapshotID)))
 	}
 	return nil
 }
@@ -141,9 +83,7 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 		return api.Snapshot{}, errorf(ErrInvalid, "a snapshot's name is up to 63 letters, digits, and . _ / -, and does not begin with snap-")
 	}
 	s := &snapshot{About: api.Snapshot{ID: newID("snap"), Name: name, Sandbox: id, Created: time.Now().UTC()}}
-	n.mu.Lock()
-	err := n.checkSnapshotLimits(name)
-	n.mu.Unlock()
+	err := n.snapshots.check(name)
 	if err != nil {
 		return api.Snapshot{}, err
 	}
@@ -151,11 +91,11 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 		about := n.describe(sb)
 		s.Shape = sb.record().shape
 		s.About.Policy, s.About.Driver, s.About.Image = about.Policy, about.Driver, about.Image
-		s.About.Size = diskUsage(n.snapshotDir(s.About.ID))
+		s.About.Size = diskUsage(n.snapshots.dir(s.About.ID))
 		if err := n.gateways.Add(enforce.Spec{ID: s.About.ID, Parent: sb.id, Snapshot: true}); err != nil {
 			return err
 		}
-		if err := n.keepSnapshot(s); err != nil {
+		if err := n.snapshots.add(s); err != nil {
 			return errors.Join(err, n.gateways.Remove(s.About.ID))
 		}
 		n.audit(sb, actor, "snapshot", s.About.ID)
@@ -164,64 +104,8 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 	return s.About, err
 }
 
-// checkSnapshotLimits is called with n.mu held.
-func (n *Node) checkSnapshotLimits(name string) error {
-	if len(n.snapshots) >= MaxSnapshots {
-		return errorf(ErrConflict, "there are %d snapshots already, which is the limit", MaxSnapshots)
-	}
-	if n.snapshotNamed(name) != nil {
-		return errorf(ErrConflict, "there is a snapshot %q already", name)
-	}
-	return nil
-}
-
-func (n *Node) keepSnapshot(s *snapshot) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if err := n.checkSnapshotLimits(s.About.Name); err != nil {
-		return err
-	}
-	if err := n.db.Bucket(snapshotBucket).PutJSON(s.About.ID, s); err != nil {
-		return err
-	}
-	n.snapshots[s.About.ID] = s
-	return nil
-}
-
-// snapshotNamed takes a name or an id, and is called with n.mu held.
-func (n *Node) snapshotNamed(name string) *snapshot {
-	for id, s := range n.snapshots {
-		if name != "" && (id == name || s.About.Name == name) {
-			return s
-		}
-	}
-	return nil
-}
-
-func (n *Node) findSnapshot(name string) (*snapshot, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if s := n.snapshotNamed(name); s != nil {
-		return s, nil
-	}
-	return nil, noSnapshot(name)
-}
-
-func noSnapshot(name string) error {
-	return hint.With(errorf(ErrNotFound, "there is no snapshot %q", name), "`weir snapshot ls` lists them")
-}
-
 // Snapshots lists the snapshots, oldest first.
-func (n *Node) Snapshots() []api.Snapshot {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	list := []api.Snapshot{}
-	for _, s := range n.snapshots {
-		list = append(list, s.About)
-	}
-	slices.SortFunc(list, func(a, b api.Snapshot) int { return a.Created.Compare(b.Created) })
-	return list
-}
+func (n *Node) Snapshots() []api.Snapshot { return n.snapshots.list() }
 
 // RemoveSnapshot deletes a snapshot. The sandboxes that came from it run on.
 func (n *Node) RemoveSnapshot(actor, name string) error {
@@ -229,24 +113,16 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 		return err
 	}
 	defer n.leave()
-	s, err := n.findSnapshot(name)
+	s, err := n.snapshots.find(name)
 	if err != nil {
 		return err
 	}
 	s.inUse.Lock()
 	defer s.inUse.Unlock()
 	id := s.About.ID
-	// The files go first, so that this works on a full disk.
-	if err := os.RemoveAll(n.snapshotDir(id)); err != nil {
+	if err := n.snapshots.remove(s); err != nil {
 		return err
 	}
-	if err := n.db.Bucket(snapshotBucket).Delete(id); err != nil {
-		return err
-	}
-	s.removed = true
-	n.mu.Lock()
-	delete(n.snapshots, id)
-	n.mu.Unlock()
 	n.authorities.prune()
 	n.audit(nil, actor, "snapshot.remove", id)
 	return n.gateways.Remove(id)
@@ -269,7 +145,7 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 }
 
 func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, l lease) (*sandbox, error) {
-	s, err := n.findSnapshot(spec.From)
+	s, err := n.snapshots.find(spec.From)
 	if err != nil {
 		return nil, err
 	}
@@ -281,7 +157,7 @@ func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, 
 	if s.removed {
 		return nil, noSnapshot(spec.From)
 	}
-	return n.create(ctx, actor, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshotDir(s.About.ID), shape: s.Shape}, l)
+	return n.create(ctx, actor, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshots.dir(s.About.ID), shape: s.Shape}, l)
 }
 
 // Fork starts a copy of a sandbox beside it.
@@ -299,7 +175,7 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 	}
 	// With no record, the folder is swept at the next start if Weir is killed.
 	passing := newID("fork")
-	from.memory = n.snapshotDir(passing)
+	from.memory = n.snapshots.dir(passing)
 	if err := n.capture(ctx, id, passing, "forks", func(context.Context, *sandbox) error { return nil }); err != nil {
 		return api.Sandbox{}, err
 	}

@@ -114,21 +114,3 @@ func (b gatewayBridge) Listeners() (list []*os.File, err error) {
 	}
 	return list, nil
 }
-
-// plug makes a sandbox answer for the traffic from a port.
-func (n *Node) plug(sb *sandbox, port *bridge.Port) error {
-	sb.set(func() { sb.port = port })
-	return n.gateways.Bind(sb.id, port.Addr, sb.record().Authority)
-}
-
-// unplug ends a sandbox's traffic. The port goes first, since closing it logs
-// the last packets, for which the sandbox must still answer.
-func (n *Node) unplug(sb *sandbox) error {
-	sb.set(func() { sb.port = nil })
-	port := n.bridge.Port(sb.id) // one that could not be adopted has one too
-	if port == nil {
-		return nil
-	}
-	defer n.gateways.Unbind(sb.id)
-	return port.Close()
-}

@@ -1,0 +1,144 @@
+package node
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/store"
+)
+
+const (
+	snapshotBucket = "snapshots"
+	// MaxSnapshots bounds how many snapshots a node keeps.
+	MaxSnapshots = 1000
+)
+
+// snapshot is a stored snapshot. It has a policy record of its own, which keeps the
+// lineage's placeholders and budgets when every sandbox of it is gone.
+type snapshot struct {
+	About api.Snapshot `json:"about"`
+	Shape shape        `json:"shape"`
+
+	// inUse is held for reading while a sandbox starts from the snapshot.
+	inUse      sync.RWMutex
+	removed    bool
+	unreadable error
+}
+
+// snapshotStore keeps the records and the folders of a node's snapshots.
+type snapshotStore struct {
+	bucket *store.Bucket
+	root   string
+
+	mu   sync.Mutex
+	byID map[string]*snapshot
+}
+
+func loadSnapshots(bucket *store.Bucket, nodeDir string, log hclog.Logger) (*snapshotStore, error) {
+	st := &snapshotStore{bucket: bucket, root: filepath.Join(nodeDir, "snapshots"), byID: map[string]*snapshot{}}
+	return st, bucket.Each(func(id string, value []byte) error {
+		s := &snapshot{}
+		if err := json.Unmarshal(value, s); err != nil {
+			// It keeps its files, and can be listed and removed.
+			s = &snapshot{About: api.Snapshot{ID: id}, unreadable: fmt.Errorf("the record of snapshot %s: %w", id, err)}
+			log.Error("a snapshot cannot be used", "error", s.unreadable)
+		}
+		st.byID[id] = s
+		return nil
+	})
+}
+
+func (st *snapshotStore) dir(id string) string { return filepath.Join(st.root, id) }
+
+// check says why a snapshot of that name could not be added.
+func (st *snapshotStore) check(name string) error {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return st.checkLocked(name)
+}
+
+func (st *snapshotStore) checkLocked(name string) error {
+	if len(st.byID) >= MaxSnapshots {
+		return errorf(ErrConflict, "there are %d snapshots already, which is the limit", MaxSnapshots)
+	}
+	if st.namedLocked(name) != nil {
+		return errorf(ErrConflict, "there is a snapshot %q already", name)
+	}
+	return nil
+}
+
+func (st *snapshotStore) add(s *snapshot) error {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if err := st.checkLocked(s.About.Name); err != nil {
+		return err
+	}
+	if err := st.bucket.PutJSON(s.About.ID, s); err != nil {
+		return err
+	}
+	st.byID[s.About.ID] = s
+	return nil
+}
+
+// remove is called with s.inUse locked.
+func (st *snapshotStore) remove(s *snapshot) error {
+	// The files go first, so that this works on a full disk.
+	if err := os.RemoveAll(st.dir(s.About.ID)); err != nil {
+		return err
+	}
+	if err := st.bucket.Delete(s.About.ID); err != nil {
+		return err
+	}
+	s.removed = true
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	delete(st.byID, s.About.ID)
+	return nil
+}
+
+func (st *snapshotStore) namedLocked(name string) *snapshot {
+	for id, s := range st.byID {
+		if name != "" && (id == name || s.About.Name == name) {
+			return s
+		}
+	}
+	return nil
+}
+
+// find takes a name or an id.
+func (st *snapshotStore) find(name string) (*snapshot, error) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if s := st.namedLocked(name); s != nil {
+		return s, nil
+	}
+	return nil, noSnapshot(name)
+}
+
+func noSnapshot(name string) error {
+	return hint.With(errorf(ErrNotFound, "there is no snapshot %q", name), "`weir snapshot ls` lists them")
+}
+
+func (st *snapshotStore) all() map[string]*snapshot {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return maps.Clone(st.byID)
+}
+
+func (st *snapshotStore) list() []api.Snapshot {
+	list := []api.Snapshot{}
+	for _, s := range st.all() {
+		list = append(list, s.About)
+	}
+	slices.SortFunc(list, func(a, b api.Snapshot) int { return a.Created.Compare(b.Created) })
+	return list
+}
