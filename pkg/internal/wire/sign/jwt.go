@@ -1,28 +1,30 @@
 package sign
 
 import (
-	"bytes"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
-	"github.com/go-jose/go-jose/v4"
+	"github.com/golang-jwt/jwt/v5"
 )
 
 // maxJWT is the length of the longest token that is read.
 const maxJWT = 16 << 10
 
-var jwtAlgorithms = []jose.SignatureAlgorithm{
-	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA, jose.HS256,
-}
+var (
+	jwtAlgorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "HS256"}
+	// Some older clients pad their base64, and servers take it.
+	jwtParser = jwt.NewParser(jwt.WithPaddingAllowed(), jwt.WithJSONNumber(), jwt.WithoutClaimsValidation())
+)
 
 // JWT is a signed JSON Web Token.
 type JWT struct {
 	// Header and Claims hold numbers as json.Number.
 	Header, Claims map[string]any
 
-	signed *jose.JSONWebSignature
+	text   string
+	method jwt.SigningMethod
 }
 
 // ParseJWT returns nil if text is not a token with a known algorithm.
@@ -30,25 +32,12 @@ func ParseJWT(text string) *JWT {
 	if !strings.HasPrefix(text, "ey") || len(text) > maxJWT {
 		return nil
 	}
-	signed, err := jose.ParseSignedCompact(text, jwtAlgorithms)
-	if err != nil {
+	var claims jwt.MapClaims
+	token, _, err := jwtParser.ParseUnverified(text, &claims)
+	if err != nil || claims == nil || !slices.Contains(jwtAlgorithms, token.Method.Alg()) {
 		return nil
 	}
-	// The library's view of the header leaves out some fields, and rules must see all.
-	header, _ := base64.RawURLEncoding.DecodeString(text[:strings.IndexByte(text, '.')])
-	t := &JWT{Header: object(header), Claims: object(signed.UnsafePayloadWithoutVerification()), signed: signed}
-	if t.Header == nil || t.Claims == nil {
-		return nil
-	}
-	return t
-}
-
-func object(text []byte) (fields map[string]any) {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	if decoder.UseNumber(); decoder.Decode(&fields) != nil {
-		return nil
-	}
-	return fields
+	return &JWT{Header: token.Header, Claims: claims, text: text, method: token.Method}
 }
 
 // Verify reports whether key signed the token.
@@ -57,32 +46,23 @@ func (t *JWT) Verify(key *Key) bool {
 	if key.private != nil {
 		public = key.private.Public()
 	}
-	_, err := t.signed.Verify(public)
+	_, err := jwtParser.Parse(t.text, func(*jwt.Token) (any, error) { return public, nil })
 	return err == nil
 }
 
 // Sign returns a token of Header and Claims as they are now. It encodes them
 // anew, so that a key given twice cannot mean one thing here and another there.
 func (t *JWT) Sign(key *Key) (string, error) {
-	claims, err := json.Marshal(t.Claims)
-	if err != nil {
-		return "", err
-	}
-	signing := jose.SigningKey{Algorithm: jose.SignatureAlgorithm(t.signed.Signatures[0].Protected.Algorithm), Key: key.shared}
+	var private any = key.shared
 	if key.private != nil {
-		signing.Key = key.private
+		private = key.private
 	}
-	var options jose.SignerOptions
-	for name, value := range t.Header {
-		options.WithHeader(jose.HeaderKey(name), value)
-	}
-	signer, err := jose.NewSigner(signing, &options)
+	token := jwt.Token{Method: t.method, Header: map[string]any{}, Claims: jwt.MapClaims(t.Claims)}
+	maps.Copy(token.Header, t.Header)
+	token.Header["alg"] = t.method.Alg()
+	text, err := token.SignedString(private)
 	if err != nil {
-		return "", fmt.Errorf("its key is now %s, which cannot sign with %s", key.family(), signing.Algorithm)
+		return "", fmt.Errorf("its key is now %s, which cannot sign with %s", key.family(), t.method.Alg())
 	}
-	signed, err := signer.Sign(claims)
-	if err != nil {
-		return "", err
-	}
-	return signed.CompactSerialize()
+	return text, nil
 }

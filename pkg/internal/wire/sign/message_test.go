@@ -4,8 +4,10 @@ import (
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/elliptic"
+	"crypto/hmac"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/sha256"
 	"encoding/base64"
 	"strings"
 	"testing"
@@ -110,6 +112,17 @@ func FuzzMessages(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAPaddedJWTIsRead(t *testing.T) {
+	secret, encode := make([]byte, 32), base64.URLEncoding.EncodeToString
+	text := encode([]byte(`{"alg":"HS256"} `)) + "." + encode([]byte(`{"a":1}`))
+	mac := hmac.New(sha256.New, secret)
+	mac.Write([]byte(text))
+	token := ParseJWT(text + "." + encode(mac.Sum(nil)))
+	if token == nil || !token.Verify(SharedKey(secret)) || token.Verify(SharedKey([]byte("another key"))) {
+		t.Errorf("%s is read as %+v", text, token)
+	}
 }
 
 func FuzzJWT(f *testing.F) {
