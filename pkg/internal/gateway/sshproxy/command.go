@@ -125,10 +125,10 @@ func (c *command) carry(facts *git.Facts) error {
 		} else {
 			err = c.converse(f, stdin)
 		}
-		if _ = stdin.Close(); err != nil && !errors.Is(err, io.EOF) {
-			f.End(err)
+		if err != nil && !errors.Is(err, io.EOF) {
+			f.End(err) // first, or the forge's exit at the end of its input could pass for the cause
 		}
-		return nil
+		return stdin.Close()
 	})
 	_, _ = <-output, <-messages // the command's exit says how it went
 	err = session.Wait()
