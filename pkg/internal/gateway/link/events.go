@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/weirproject/weir/pkg/api"
 )
@@ -21,43 +22,82 @@ const (
 	// maxText and maxItems are just past what the flow log keeps, so that it still does the cutting.
 	maxText, maxItems = 8<<10 + 8, 256 + 1
 	// gather is how long events collect into one batch.
-	gather = 10 * time.Millisecond
+	gather = 25 * time.Millisecond
 	// maxQueued is how many bytes may wait. Past it, Add waits too.
 	maxQueued = 2 << 20
 )
 
-var tags, fieldByTag = func() ([]uint16, map[uint16]int) {
-	var tags []uint16
-	byTag := map[uint16]int{}
+// field says where one of an event's fields is. Reaching it through reflect.Value
+// would cost a request several percent.
+type field struct {
+	tag    uint16
+	kind   reflect.Kind
+	offset uintptr
+}
+
+var kinds = map[reflect.Type]reflect.Kind{
+	reflect.TypeFor[time.Time](): reflect.Struct, reflect.TypeFor[[]string](): reflect.Slice, reflect.TypeFor[map[string]string](): reflect.Map,
+}
+
+func tagOf(name string) uint16 { return uint16(crc32.ChecksumIEEE([]byte(name))) | 1 }
+
+var timeTag = tagOf("Time")
+
+// fields is in the order of the event's, and fieldByTag has an index into it plus one.
+var fields, fieldByTag = func() (list []field, byTag *[1 << 16]uint8) {
+	byTag = new([1 << 16]uint8)
 	for f := range reflect.TypeFor[api.Event]().Fields() {
-		tag := uint16(crc32.ChecksumIEEE([]byte(f.Name))) | 1
-		tags, byTag[tag] = append(tags, tag), len(tags)
+		kind := f.Type.Kind()
+		if kind == reflect.Struct || kind == reflect.Slice || kind == reflect.Map {
+			kind = kinds[f.Type] // any other type is left out, which a test finds
+		}
+		list = append(list, field{tagOf(f.Name), kind, f.Offset})
+		byTag[tagOf(f.Name)] = uint8(len(list))
 	}
-	return tags, byTag
+	return list, byTag
 }()
+
+// at returns a field of an event. T must be the type that its kind stands for.
+func at[T any](ev *api.Event, f field) *T { return (*T)(unsafe.Add(unsafe.Pointer(ev), f.offset)) }
 
 // AppendEvent adds an event to a batch.
 func AppendEvent(b []byte, ev *api.Event) []byte {
-	fields := reflect.ValueOf(ev).Elem()
-	for i, tag := range tags {
-		f := fields.Field(i)
-		if f.IsZero() {
-			continue
+	for _, f := range fields {
+		var number uint64
+		var items []byte
+		switch f.kind {
+		case reflect.String:
+			if s := *at[string](ev, f); s != "" {
+				b = appendText(binary.LittleEndian.AppendUint16(b, f.tag), s)
+			}
+		case reflect.Bool:
+			if *at[bool](ev, f) {
+				number = 1
+			}
+		case reflect.Uint16:
+			number = uint64(*at[uint16](ev, f))
+		case reflect.Int:
+			number = uint64(*at[int](ev, f))
+		case reflect.Int64, reflect.Uint64, reflect.Float64:
+			number = *at[uint64](ev, f)
+		case reflect.Struct:
+			if t := at[time.Time](ev, f); !t.IsZero() {
+				number = uint64(t.UnixNano())
+			}
+		case reflect.Slice:
+			list := *at[[]string](ev, f)
+			for _, s := range list[:min(len(list), maxItems)] {
+				items = appendText(items, s)
+			}
+		case reflect.Map:
+			for key, value := range *at[map[string]string](ev, f) {
+				items = appendText(appendText(items, key), value)
+			}
 		}
-		b = binary.LittleEndian.AppendUint16(b, tag)
-		switch {
-		case f.Kind() == reflect.String:
-			b = appendText(b, f.String())
-		case f.Kind() == reflect.Bool:
-			b = appendNumber(b, 1)
-		case f.CanInt():
-			b = appendNumber(b, uint64(f.Int()))
-		case f.CanUint():
-			b = appendNumber(b, f.Uint())
-		case f.CanFloat():
-			b = appendNumber(b, math.Float64bits(f.Float()))
-		default:
-			b = appendCompound(b, f.Addr().Interface())
+		if number != 0 {
+			b = appendNumber(b, f.tag, number)
+		} else if items != nil {
+			b = append(binary.AppendUvarint(binary.LittleEndian.AppendUint16(b, f.tag), uint64(len(items))), items...)
 		}
 	}
 	return append(b, 0, 0)
@@ -68,25 +108,8 @@ func appendText(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
 
-func appendNumber(b []byte, n uint64) []byte {
-	return binary.LittleEndian.AppendUint64(append(b, 8), n)
-}
-
-func appendCompound(b []byte, field any) []byte {
-	items := make([]byte, 0, 256)
-	switch v := field.(type) {
-	case *time.Time:
-		return appendNumber(b, uint64(v.UnixNano()))
-	case *[]string:
-		for _, s := range (*v)[:min(len(*v), maxItems)] {
-			items = appendText(items, s)
-		}
-	case *map[string]string:
-		for key, value := range *v {
-			items = appendText(appendText(items, key), value)
-		}
-	}
-	return append(binary.AppendUvarint(b, uint64(len(items))), items...)
+func appendNumber(b []byte, tag uint16, n uint64) []byte {
+	return binary.LittleEndian.AppendUint64(append(binary.LittleEndian.AppendUint16(b, tag), 8), n)
 }
 
 var errBatch = errors.New("a batch of events is malformed")
@@ -94,7 +117,6 @@ var errBatch = errors.New("a batch of events is malformed")
 // EachEvent calls take with every event of a batch. It reuses the event.
 func EachEvent(batch []byte, take func(*api.Event)) error {
 	ev := new(api.Event)
-	fields := reflect.ValueOf(ev).Elem()
 	for rest := string(batch); rest != ""; {
 		if len(rest) < 2 {
 			return errBatch
@@ -106,7 +128,7 @@ func EachEvent(batch []byte, take func(*api.Event)) error {
 			continue
 		}
 		value, after, ok := cutText(rest)
-		if i, known := fieldByTag[tag]; !ok || known && !setField(fields.Field(i), value) {
+		if i := fieldByTag[tag]; !ok || i > 0 && !setField(ev, fields[i-1], value) {
 			return errBatch
 		}
 		rest = after
@@ -122,52 +144,54 @@ func cutText(s string) (text, rest string, ok bool) {
 	return s[n : n+int(size)], s[n+int(size):], true
 }
 
-func setField(f reflect.Value, value string) (ok bool) {
-	switch f.Kind() {
+func setField(ev *api.Event, f field, value string) (ok bool) {
+	switch f.kind {
 	case reflect.String:
-		f.SetString(value)
+		*at[string](ev, f) = value
 		return true
-	case reflect.Slice, reflect.Map:
-		return setItems(f.Addr().Interface(), value)
+	case reflect.Slice:
+		*at[[]string](ev, f), ok = cutItems(value)
+		return ok
+	case reflect.Map:
+		items, ok := cutItems(value)
+		pairs := make(map[string]string, len(items)/2)
+		for ; len(items) >= 2; items = items[2:] {
+			pairs[items[0]] = items[1]
+		}
+		*at[map[string]string](ev, f) = pairs
+		return ok
 	}
 	if len(value) != 8 {
 		return false
 	}
-	switch n := binary.LittleEndian.Uint64([]byte(value)); {
-	case f.Kind() == reflect.Bool:
-		f.SetBool(n != 0)
-	case f.CanInt():
-		f.SetInt(int64(n))
-	case f.CanUint():
-		f.SetUint(n)
-	case f.CanFloat():
+	switch n := binary.LittleEndian.Uint64([]byte(value)); f.kind {
+	case reflect.Bool:
+		*at[bool](ev, f) = n != 0
+	case reflect.Uint16:
+		*at[uint16](ev, f) = uint16(n)
+	case reflect.Int:
+		*at[int](ev, f) = int(n)
+	case reflect.Int64, reflect.Uint64:
+		*at[uint64](ev, f) = n
+	case reflect.Float64:
 		x := math.Float64frombits(n)
-		f.SetFloat(x)
+		*at[float64](ev, f) = x
 		return !math.IsNaN(x) && !math.IsInf(x, 0) // JSON has neither
-	default:
-		*f.Addr().Interface().(*time.Time) = time.Unix(0, int64(n))
+	case reflect.Struct:
+		*at[time.Time](ev, f) = time.Unix(0, int64(n))
 	}
 	return true
 }
 
-func setItems(field any, value string) (ok bool) {
-	var items []string
+func cutItems(value string) (items []string, ok bool) {
 	for value != "" {
 		var item string
 		if item, value, ok = cutText(value); !ok || len(items) >= 2*maxItems {
-			return false
+			return nil, false
 		}
 		items = append(items, item)
 	}
-	switch v := field.(type) {
-	case *[]string:
-		*v = items
-	case *map[string]string:
-		for *v = map[string]string{}; len(items) >= 2; items = items[2:] {
-			(*v)[items[0]] = items[1]
-		}
-	}
-	return true
+	return items, true
 }
 
 // Queue gathers events into batches, and sends one at a time. It is safe for concurrent use.
@@ -195,15 +219,10 @@ func (q *Queue) Add(ev *api.Event) {
 		time.AfterFunc(gather, q.Flush)
 	}
 	if ev.Time.IsZero() {
-		q.pending = appendNumber(binary.LittleEndian.AppendUint16(q.pending, timeTag), uint64(time.Now().UnixNano()))
+		q.pending = appendNumber(q.pending, timeTag, uint64(time.Now().UnixNano()))
 	}
 	q.pending = AppendEvent(q.pending, ev)
 }
-
-var timeTag = func() uint16 {
-	f, _ := reflect.TypeFor[api.Event]().FieldByName("Time")
-	return tags[f.Index[0]]
-}()
 
 // Flush returns when all that was added before it has been sent.
 func (q *Queue) Flush() {
