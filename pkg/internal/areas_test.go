@@ -24,8 +24,6 @@ var mayImport = map[string][]string{
 	"dev":     {"cli", "host", "base"},
 }
 
-var exceptions = []string{}
-
 func TestEachAreaImportsOnlyThoseBelowIt(t *testing.T) {
 	const root = "github.com/weirproject/weir/pkg/internal/"
 	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...").Output()
@@ -44,7 +42,7 @@ func TestEachAreaImportsOnlyThoseBelowIt(t *testing.T) {
 			}
 			checked++
 			within := func(folder string) bool { return strings.HasPrefix(to+"/", folder+"/") }
-			if !within(area) && !slices.ContainsFunc(mayImport[area], within) && !slices.Contains(exceptions, from+" "+to) {
+			if !within(area) && !slices.ContainsFunc(mayImport[area], within) {
 				t.Errorf("%s may not import %s", from, to)
 			}
 		}

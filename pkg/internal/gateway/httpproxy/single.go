@@ -53,7 +53,7 @@ func (s *single) Read(p []byte) (int, error) {
 }
 
 // Write lets a reply's head wait a moment for its body. The library writes the
-// two apart, and a write is the dearest part of a small exchange.
+// two apart, and a write is the most expensive part of a small exchange.
 func (s *single) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
