@@ -2,9 +2,12 @@ package conformance
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -76,8 +79,19 @@ func runAgent(args []string) {
 	os.Exit(agentStatus)
 }
 
+// untimed is a lookup's socket without Go's five seconds, which an emulated host
+// can take from its guest. A query that is lost then hangs, and no retry hides it.
+type untimed struct{ *net.UDPConn }
+
+func (untimed) SetDeadline(time.Time) error { return nil }
+
+var agentDialer = net.Dialer{Resolver: &net.Resolver{PreferGo: true, Dial: func(_ context.Context, _, server string) (net.Conn, error) {
+	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(server)))
+	return untimed{c}, err
+}}}
+
 func agentClient(kind string) *http.Client {
-	t := &http.Transport{Protocols: new(http.Protocols), DisableKeepAlives: kind == "fresh"}
+	t := &http.Transport{Protocols: new(http.Protocols), DisableKeepAlives: kind == "fresh", DialContext: agentDialer.DialContext}
 	t.Protocols.SetHTTP1(kind != "2")
 	t.Protocols.SetHTTP2(kind == "2")
 	return &http.Client{Transport: t}

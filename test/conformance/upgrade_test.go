@@ -169,7 +169,7 @@ func tenUpgrades(t *testing.T, w *upgradeWorld) {
 		name := fmt.Sprint("short", i)
 		a.begin(name, 1+i%2)
 		before := w.daemon.Gateways()
-		w.upgrade()
+		w.upgrade("--deadline", "1h") // on an emulated host, ten upgrades outlast the default
 		if now := w.daemon.Gateways(); len(now) < 2 || slices.Contains(before, now[len(now)-1]) {
 			t.Fatalf("the gateways were %v, and are %v", before, now)
 		}
