@@ -264,8 +264,9 @@ func (x *exchange) finish(err error) {
 	if x.meter != nil {
 		x.meter.close()
 	}
-	if x.endpoint.API != llm.None {
-		f.Note(func(ev *api.Event) { ev.Model = cmp.Or(ev.Model, x.model()) })
+	if x.endpoint.API != llm.None && (!x.sent || x.endpoint.Free) { // or else the meter has noted it
+		model := x.model()
+		f.Note(func(ev *api.Event) { ev.Model = cmp.Or(model, ev.Model) })
 	}
 	if cause := f.Err(); err != nil && cause != nil {
 		err = cause

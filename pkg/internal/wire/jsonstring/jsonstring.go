@@ -23,7 +23,8 @@ type String struct {
 	Objects []int
 }
 
-// All yields the strings of a valid document, in one pass. Each is good until the next.
+// All yields the strings of a document, in one pass. Each is good until the next.
+// It does not validate: of a broken document it yields some strings, and stops.
 func All(doc []byte) iter.Seq[*String] {
 	return func(yield func(*String) bool) {
 		var s String
@@ -34,11 +35,16 @@ func All(doc []byte) iter.Seq[*String] {
 				s.Objects, lengths = append(s.Objects, i), append(lengths, len(s.Path))
 			case '}':
 				last := len(lengths) - 1
+				if last < 0 {
+					return
+				}
 				s.Path, s.Objects, lengths = s.Path[:lengths[last]], s.Objects[:last], lengths[:last]
 			case '"':
 				s.From, s.To = i+1, closingQuote(doc, i+1)
-				i = s.To
-				if s.Key = bytes.HasPrefix(bytes.TrimLeft(doc[i+1:], " \t\r\n"), []byte(":")); s.Key {
+				if i = s.To; i < 0 {
+					return
+				}
+				if s.Key = len(lengths) > 0 && bytes.HasPrefix(bytes.TrimLeft(doc[i+1:], " \t\r\n"), []byte(":")); s.Key {
 					s.Path = s.Path[:lengths[len(lengths)-1]]
 				}
 				if !yield(&s) {
@@ -57,8 +63,14 @@ func All(doc []byte) iter.Seq[*String] {
 
 func closingQuote(doc []byte, from int) int {
 	for ; ; from++ {
-		from += bytes.IndexByte(doc[from:], '"')
-		if before := doc[:from]; (len(before)-len(bytes.TrimRight(before, `\`)))%2 == 0 {
+		next := bytes.IndexByte(doc[from:], '"')
+		if next < 0 {
+			return -1
+		}
+		if from += next; doc[from-1] != '\\' {
+			return from
+		}
+		if before := doc[:from]; before[from-2] == '\\' && (len(before)-len(bytes.TrimRight(before, `\`)))%2 == 0 {
 			return from
 		}
 	}

@@ -24,8 +24,14 @@ func TestPaths(t *testing.T) {
 // FuzzAll compares the strings with those that encoding/json reads.
 func FuzzAll(f *testing.F) {
 	f.Add([]byte(`{"a\"":["\ud83d\ude00\ud83d\n\u00e9\/", {"":"\\\\"}, 1]}`))
+	f.Add([]byte(`"a":}"\"`))
 	f.Fuzz(func(t *testing.T, doc []byte) {
 		if !json.Valid(doc) || !utf8.Valid(doc) {
+			for s := range All(doc) {
+				if doc[s.To] != '"' {
+					t.Fatalf("a string ends at %d", s.To)
+				}
+			}
 			return
 		}
 		var got, want []string

@@ -63,3 +63,13 @@ func TestDescribe(t *testing.T) {
 		}
 	}
 }
+
+func TestModelOf(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"input":[{"model":"inner","text":"\"model\":\\"}],"model":"m\u002d1"}`: "m-1", `{"model":7}`: "", `{"input":"cut`: "",
+	} {
+		if got := ModelOf([]byte(body)); got != want {
+			t.Errorf("%s: %q", body, got)
+		}
+	}
+}

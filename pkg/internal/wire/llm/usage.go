@@ -121,12 +121,24 @@ func (r *Reply) ReadHeader(h http.Header) {
 	}
 }
 
+// fields is the top of a document, so that each of many paths need not search all of it.
+type fields map[string]gjson.Result
+
+// Get returns the value at a path.
+func (f fields) Get(path string) gjson.Result {
+	key, rest, deeper := strings.Cut(path, ".")
+	if value := f[key]; !deeper || !value.Exists() {
+		return value
+	}
+	return f[key].Get(rest)
+}
+
 // Read takes in one event's document.
 func (r *Reply) Read(doc []byte) {
 	if !json.Valid(doc) {
 		return
 	}
-	event := gjson.ParseBytes(doc)
+	event := fields(gjson.ParseBytes(doc).Map())
 	kind := event.Get("type").Str
 	r.readText(doc)
 	for _, path := range usagePaths {
@@ -164,7 +176,7 @@ var callPaths = []string{
 	"output.message.content.#.toolUse.name", "start.toolUse.name", "contentBlockStart.start.toolUse.name",
 }
 
-func (r *Reply) readCalls(event gjson.Result, kind string) {
+func (r *Reply) readCalls(event fields, kind string) {
 	if strings.HasSuffix(kind, "delta") {
 		return
 	}
@@ -202,7 +214,15 @@ func (r *Reply) call(tool string) {
 }
 
 // ModelOf returns the model that a request names, at less cost than Describe.
-func ModelOf(body []byte) string { return name(gjson.GetBytes(body, "model").Str) }
+func ModelOf(body []byte) string {
+	// gjson would take longer to skip a prompt than the scanner takes to search it.
+	for s := range jsonstring.All(body) {
+		if !s.Key && string(s.Path) == "model" {
+			return name(gjson.ParseBytes(body[s.From-1 : s.To+1]).Str)
+		}
+	}
+	return ""
+}
 
 // name returns a bounded copy, which keeps no document in memory.
 func name(s string) string { return strings.Clone(s[:min(len(s), maxName)]) }
