@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/internal/wire/jsonstring"
 	"github.com/weirproject/weir/pkg/internal/wire/media"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
@@ -111,13 +112,7 @@ func editJSON(doc []byte, edit fieldEditor) (edited []byte, changed bool) {
 	return s.result()
 }
 
-func quoteJSON(text string) []byte {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
-	return bytes.TrimSpace(out.Bytes())
-}
+func quoteJSON(text string) []byte { return []byte(`"` + jsonstring.Escape(text) + `"`) }
 
 // editXML edits the text of elements.
 func editXML(doc []byte, edit fieldEditor) (edited []byte, ok bool) {
