@@ -62,6 +62,8 @@ type Config struct {
 	State      store.Backend
 	Budgets    budget.Keeper
 	Flows      FlowLog
+	// AllSecrets is link.Setup's.
+	AllSecrets bool
 	// Admit, if not nil, refuses a sandbox for whose records a sink has no room.
 	Admit func(sandbox string) *refusal.Error
 	// Held is told of each held request. It must not block.
@@ -158,7 +160,7 @@ func (s *Set) connect(c *Child) error {
 
 func (s *Set) start(ctx context.Context, c *Child) error {
 	setup := link.Setup{
-		Version: link.Version, SealingKey: s.cfg.SealingKey, Resolvers: s.cfg.Resolvers, Status: s.status(),
+		Version: link.Version, SealingKey: s.cfg.SealingKey, Resolvers: s.cfg.Resolvers, AllSecrets: s.cfg.AllSecrets, Status: s.status(),
 		LogLevel: s.cfg.Log.GetLevel().String(), MaxProcs: runtime.GOMAXPROCS(0), GOGC: os.Getenv("GOGC"), MemoryLimit: debug.SetMemoryLimit(-1),
 	}
 	s.mu.Lock()

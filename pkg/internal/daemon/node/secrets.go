@@ -28,20 +28,7 @@ const (
 // CheckSecrets reads every secret that a policy's credentials need, and
 // reports each that is missing.
 func CheckSecrets(ctx context.Context, rules *policy.Rules) error {
-	return checkCredentials(ctx, usedCredentials(rules))
-}
-
-func usedCredentials(rules *policy.Rules) (used []broker.Credential) {
-	seen := map[string]bool{}
-	for _, name := range rules.Names() {
-		p, _ := rules.Policy(name) // the name is the rules' own
-		for _, c := range p.Credentials {
-			if !seen[c.Name()] {
-				seen[c.Name()], used = true, append(used, c)
-			}
-		}
-	}
-	return used
+	return checkCredentials(ctx, rules.UsedCredentials())
 }
 
 func checkCredentials(ctx context.Context, credentials []broker.Credential) (err error) {
@@ -84,7 +71,7 @@ func (w *secretWatch) watch(cfg *config.Config, inForce func() *policy.Rules) {
 	watch := func(what string, check func(context.Context) error) {
 		w.background(func() { w.await(what, check) })
 	}
-	for _, c := range usedCredentials(rules) {
+	for _, c := range rules.UsedCredentials() {
 		watch(fmt.Sprintf("credential %q", c.Name()), func(ctx context.Context) error {
 			if inForce() != rules {
 				return nil // a reload has read every secret

@@ -22,7 +22,7 @@ const budgetBucket = "budgets"
 func (n *Node) openGateways(rules *policy.Rules) (err error) {
 	cfg := gateways.Config{
 		Log: n.log, Rules: rules, SealingKey: []byte(rand.Text()), Resolvers: resolvers(n.cfg), State: n.db, Flows: &n.refusals,
-		Sign: n.authorities.sign,
+		Sign: n.authorities.sign, AllSecrets: !n.ephemeral,
 	}
 	if !n.ephemeral {
 		if cfg.SealingKey, err = broker.LoadKey(n.dir); err != nil {

@@ -64,9 +64,11 @@ type cachedScrubber struct {
 
 // Scrubber replaces every secret that the node holds by what this sandbox knows
 // it as. Ask for it after credentials were applied, which may read a new one.
-func (sb *Sandbox) Scrubber() *scan.Scrubber {
+func (f *Flow) Scrubber() *scan.Scrubber { return f.sandbox.scrubber() }
+
+func (sb *Sandbox) scrubber() *scan.Scrubber {
 	broker, wallet := sb.registry.cfg.Broker, sb.view.Load().Wallet
-	if s := sb.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
+	if s := sb.lineage.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
 		return s.Scrubber
 	}
 	secrets, version := broker.Held()
@@ -75,8 +77,8 @@ func (sb *Sandbox) Scrubber() *scan.Scrubber {
 		pairs[i] = scan.Pair{Name: s.Name, Secret: s.Secret, StandIn: wallet.StandIn(s)}
 	}
 	s := &cachedScrubber{scan.NewScrubber(pairs), wallet, version}
-	s.Latest = sb.Scrubber
-	sb.scrubber.Store(s)
+	s.Latest = sb.scrubber
+	sb.lineage.scrubber.Store(s)
 	return s.Scrubber
 }
 

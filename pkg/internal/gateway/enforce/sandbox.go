@@ -32,7 +32,6 @@ type Sandbox struct {
 	registry *Registry
 	lineage  *lineage
 	view     atomic.Pointer[View]
-	scrubber atomic.Pointer[cachedScrubber]
 	// throttleEvents spaces the events which say that new connections are being delayed.
 	throttleEvents *rate.Limiter
 	folder         folder

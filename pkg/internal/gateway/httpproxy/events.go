@@ -51,9 +51,8 @@ func (x *exchange) readEvents(resp *http.Response) error {
 	}
 	if e.decoded != nil || e.restorer != nil {
 		resp.ContentLength = -1
-		for _, name := range []string{"Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest", "X-Amz-Crc32"} {
-			delete(resp.Header, name)
-		}
+		delete(resp.Header, "Content-Length")
+		coding.DropDigests(resp.Header)
 	}
 	resp.Body = e
 	return nil

@@ -228,7 +228,7 @@ func (x *exchange) Sent(n int, err error) error {
 // Interim passes on a reply such as 103 Early Hints.
 func (x *exchange) Interim(status int, header http.Header) {
 	dropHopByHop(header)
-	x.conn.sandbox.Scrubber().Header(header, x.flow.Scrubbed)
+	x.flow.Scrubber().Header(header, x.flow.Scrubbed)
 	x.client.interim(status, header)
 }
 

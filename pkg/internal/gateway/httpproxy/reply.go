@@ -41,7 +41,7 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 			}
 		}
 	}
-	scrubber, hit := x.conn.sandbox.Scrubber(), f.Scrubbed
+	scrubber, hit := f.Scrubber(), f.Scrubbed
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
 	} else if err := scrubber.Reply(resp, hit); err != nil {

@@ -149,7 +149,7 @@ func (x *exchange) messagesIn(server io.Reader, guest io.Writer) (closed bool, e
 		}
 		closed = closed || kind == websocket.Close
 		for _, message := range ready {
-			if _, err := guest.Write(websocket.Frame(kind, x.conn.sandbox.Scrubber().Bytes(message, f.Scrubbed), false)); err != nil {
+			if _, err := guest.Write(websocket.Frame(kind, f.Scrubber().Bytes(message, f.Scrubbed), false)); err != nil {
 				return err
 			}
 		}

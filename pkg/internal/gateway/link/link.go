@@ -127,6 +127,8 @@ type Setup struct {
 	Bindings   []Binding
 	Withheld   Withheld
 	Status     Status
+	// AllSecrets has the secrets of every policy read, and not only of those that a sandbox has.
+	AllSecrets bool
 	// The rest stands in for the environment.
 	LogLevel    string
 	MaxProcs    int

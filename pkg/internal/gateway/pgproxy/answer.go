@@ -80,7 +80,7 @@ func (s *session) streamAnswer(size int) error {
 	}
 	s.torn = true
 	_, _ = s.guest.w.Write(head)
-	body := s.sandbox.Scrubber().Reader(io.LimitReader(s.server.r, int64(size-headerLen)), s.flow.Scrubbed)
+	body := s.flow.Scrubber().Reader(io.LimitReader(s.server.r, int64(size-headerLen)), s.flow.Scrubbed)
 	if _, err := io.CopyN(s.guest.w, body, int64(size-headerLen)); err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (s *session) streamAnswer(size int) error {
 	return err
 }
 
-func (s *session) scrub(b []byte) []byte { return s.sandbox.Scrubber().Bytes(b, s.flow.Scrubbed) }
+func (s *session) scrub(b []byte) []byte { return s.flow.Scrubber().Bytes(b, s.flow.Scrubbed) }
 
 // noteSetting follows what the server reports of its settings.
 func (s *session) noteSetting(name, value string) error {

@@ -134,6 +134,7 @@ func (g *gateway) start(ctx context.Context, s link.Setup) error {
 		_ = g.bind(b) // a sandbox that is missing passes nothing
 	}
 	go g.retrySecrets()
+	go g.registry.WatchSecrets(s.AllSecrets)
 	return nil
 }
 

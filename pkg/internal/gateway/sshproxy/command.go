@@ -114,7 +114,7 @@ func (c *command) carry(facts *git.Facts) error {
 
 	answer := func(to io.Writer, from io.Reader) <-chan error {
 		return f.Go(func() error {
-			_, err := io.Copy(counted{to, f.Received}, c.sandbox.Scrubber().Reader(from, f.Scrubbed))
+			_, err := io.Copy(counted{to, f.Received}, f.Scrubber().Reader(from, f.Scrubbed))
 			return err
 		})
 	}

@@ -165,7 +165,6 @@ func setReplyBody(resp *http.Response, body []byte) {
 	resp.Body = replacedBody{bytes.NewReader(body), resp.Body}
 	resp.ContentLength = int64(len(body))
 	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
-	for _, name := range []string{"Content-Encoding", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest", "X-Amz-Crc32"} {
-		resp.Header.Del(name)
-	}
+	resp.Header.Del("Content-Encoding")
+	coding.DropDigests(resp.Header)
 }

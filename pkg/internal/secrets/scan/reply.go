@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
@@ -18,9 +17,6 @@ import (
 // Trailers are left to the caller. Its errors, and those of the body that are
 // not the origin's, are refusals.
 func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
-	if s.idle() {
-		return nil
-	}
 	s.Header(r.Header, hit)
 	if r.Body == nil || r.Body == http.NoBody || r.Header.Get("Content-Length") == "0" {
 		return nil
@@ -29,6 +25,10 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 		// Object stores repeat what the uploader said, and some say these.
 		return slices.Contains([]string{"aws-chunked", "utf-8", "utf8", "none", "binary", "base64"}, name)
 	})
+	if len(list) > 0 && s.idle() && !isEvents(r) {
+		r.Body = whileIdle{r.Body, s}
+		return nil
+	}
 	if len(list) > maxLayers || slices.ContainsFunc(list, func(name string) bool { return decoderFor(name) == nil }) {
 		return refusal.New(api.ReasonUnscannable, "the reply has a content encoding that Weir cannot check for real secrets")
 	}
@@ -50,9 +50,6 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 
 // Reader scrubs a stream that is not encoded, and keeps its length.
 func (s *Scrubber) Reader(r io.Reader, hit func(name string)) io.Reader {
-	if s.idle() {
-		return r
-	}
 	return &filtered{in: &inflow{r: io.NopCloser(r)}, filter: &plain{s: s, hit: hit}}
 }
 
@@ -75,8 +72,8 @@ func setLength(r *http.Response, n int64) {
 // clean, or can stop it in time. A stream is decompressed, scrubbed, and
 // compressed again.
 func (s *Scrubber) compressed(r *http.Response, in *inflow, list []string, hit func(string)) error {
-	sized, events := r.ContentLength > 0, strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream")
-	if r.ContentLength <= maxWholeReply && !events && in.gather(sized) {
+	sized := r.ContentLength > 0
+	if r.ContentLength <= maxWholeReply && !isEvents(r) && in.gather(sized) {
 		w := newWatched(s, list, nil)
 		_, err := w.filter(in.ahead, true)
 		w.stop()
@@ -89,9 +86,7 @@ func (s *Scrubber) compressed(r *http.Response, in *inflow, list []string, hit f
 		return nil
 	}
 	setLength(r, -1)
-	for _, digest := range []string{"Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
-		r.Header.Del(digest)
-	}
+	coding.DropDigests(r.Header)
 	r.Body = &filtered{in: in, filter: newRecoded(s, list, hit)}
 	return nil
 }
@@ -123,7 +118,6 @@ func (p *plain) filter(b []byte, last bool) ([]byte, error) {
 		p.joined = append(append(p.joined[:0], p.tail...), b...)
 		b = p.joined
 	}
-	p.s = p.s.latest()
 	clean := p.s.scrub(b, !last, p.hit)
 	out := b[min(p.sent, clean):clean]
 	p.tail, p.sent = append(p.tail[:0], b[clean:]...), max(0, p.sent-clean)
@@ -131,7 +125,7 @@ func (p *plain) filter(b []byte, last bool) ([]byte, error) {
 }
 
 // brief reports whether the tail is so short that any text may end in it.
-func (p *plain) brief() bool { return p.sent < len(p.tail) && len(p.tail) <= gramSize }
+func (p *plain) brief() bool { return p.sent < len(p.tail) && isBrief(p.tail) }
 
 // release passes on the tail. If it does begin a secret, the rest is scrubbed.
 func (p *plain) release() []byte {
@@ -201,7 +195,6 @@ func (f *framed) unpack() error {
 	if len(f.message) > frameHeader && f.read(bytes.NewReader(f.message[frameHeader:]), &content) != nil {
 		return errMessage
 	}
-	f.s = f.s.latest()
 	if !f.s.holds(content.b) {
 		f.out = append(f.out, f.message...)
 		return nil

@@ -45,16 +45,16 @@ func NewScrubber(pairs []Pair) *Scrubber {
 	return s
 }
 
-func (s *Scrubber) idle() bool { return s == nil || s.needles.byGram == nil }
+func (s *Scrubber) idle() bool { return s.latest().needles.byGram == nil }
 
 func (s *Scrubber) latest() *Scrubber {
 	if s.Latest != nil {
-		if next := s.Latest(); !next.idle() {
-			return next
-		}
+		return s.Latest()
 	}
 	return s
 }
+
+func isBrief(tail []byte) bool { return len(tail) <= gramSize }
 
 // Header scrubs the values of headers or trailers.
 func (s *Scrubber) Header(h http.Header, hit func(name string)) {
@@ -83,13 +83,16 @@ func (s *Scrubber) holds(b []byte) bool {
 	if s.idle() || len(b) < MinHeld {
 		return false
 	}
-	n, _, _ := s.find(b, 0, false)
+	n, _, _ := s.latest().find(b, 0, false)
 	return n != nil
 }
 
 // scrub rewrites b. If more may follow, it returns where a tail starts that
 // could be the beginning of a secret, and otherwise len(b).
 func (s *Scrubber) scrub(b []byte, open bool, hit func(string)) (clean int) {
+	if s = s.latest(); s.idle() {
+		return len(b)
+	}
 	for from := 0; ; {
 		n, at, size := s.find(b, from, open)
 		if n == nil {
