@@ -174,17 +174,17 @@ func TestApproversAreToldAndTheirTokenOnlyApproves(t *testing.T) {
 	const key = "a key for signing notices"
 	l.Setenv("HOOK_SECRET", "whsec_"+base64.StdEncoding.EncodeToString([]byte(key)))
 	var failures atomic.Int32
-	receiver := l.Origin("93.184.1.200", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	receiver := l.Origin("203.0.113.200", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/json" && failures.Add(1) == 1 {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))
 	l.Settings(`webhook "ours" {
-	  url    = "https://93.184.1.200/json"
+	  url    = "https://203.0.113.200/json"
 	  secret = env("HOOK_SECRET")
 	}
 	webhook "chat" {
-	  url    = "https://93.184.1.200/slack"
+	  url    = "https://203.0.113.200/slack"
 	  format = "slack"
 	}`)
 	box := l.Serve().Create("--policy", "p")

@@ -262,6 +262,7 @@ func TestAClientCertificateStaysOnTheHost(t *testing.T) {
 	bank, other := l.Origin("bank.example.com", nil, demand), l.Origin("other.example.com", nil, demand)
 	s := credentialLab(l, fmt.Sprintf(`upstream "bank" {
 		hosts       = ["bank.example.com"]
+		networks    = ["`+lab.OriginNetwork+`"]
 		client_cert = file(%q)
 		client_key  = file(%q)
 	}`, cert, key)).Create()

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -17,6 +18,30 @@ import (
 )
 
 // Promise 3.
+// The public addresses appear only in answers: nothing is sent to them.
+func TestOnlyAPublicAddressIsToldToTheGuest(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	public, own := netip.MustParseAddr("11.0.0.1"), netip.MustParseAddr("11.0.0.2")
+	l.Host.Add(own)
+	l.DNS.Set("public.example.com", public)
+	l.DNS.Set("own.example.com", own)
+	l.Address("opened.example.com")
+	l.Address("inner.example.com", lab.Private)
+	l.Rules(`policy "p" {
+  allow "all" { hosts = ["*.example.com"] }
+}`)
+	s, standIns := l.Serve().Create(), netip.MustParsePrefix("198.18.0.0/16")
+	if got, err := s.Lookup(t.Context(), "public.example.com"); got != public {
+		t.Errorf("a public host is at %v (%v)", got, err)
+	}
+	for _, name := range []string{"own", "opened", "inner"} {
+		if got, err := s.Lookup(t.Context(), name+".example.com"); !standIns.Contains(got) {
+			t.Errorf("%s is at %v (%v)", name, got, err)
+		}
+	}
+}
+
 func TestARefusedNameIsNeverLookedUp(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -45,7 +70,7 @@ func TestARefusedNameIsNeverLookedUp(t *testing.T) {
 	}
 
 	// The control. Only the name leaves: not its case, nor what else the query held.
-	if got := s.Exec(`dig +short +subnet=10.9.8.0/24 +ednsopt=65001:c0ffee +cdflag @10.1.2.3 ApI.ExAmPlE.cOm`).OK(); got != allowed.Address.String() {
+	if got := s.Exec(`dig +short +subnet=10.9.8.0/24 +ednsopt=65001:c0ffee +cdflag @10.1.2.3 ApI.ExAmPlE.cOm`).OK(); !strings.HasPrefix(got, "198.18.") {
 		t.Errorf("got %q", got)
 	}
 	for _, q := range l.DNS.Queries() {

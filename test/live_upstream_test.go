@@ -19,7 +19,7 @@ import (
 func innerRules(networks, more string) string {
 	return `upstream "inner" {
 	  hosts    = ["*.corp.example"]
-	  networks = ["` + networks + `"]
+	  networks = ["` + networks + `", "` + lab.OriginNetwork + `"]
 	}
 	policy "p" {
 	  allow "web" { hosts = ["*.corp.example"] }

@@ -50,7 +50,7 @@ func serveReleases(l *lab.Lab) (sum string) {
 	}
 	files["v2.0.0/firecracker-v2.0.0-x86_64.tgz"][20] ^= 1
 	files["v4.0.0/firecracker-v4.0.0-x86_64.tgz.sha256.txt"] = []byte("<html>")
-	l.Origin("93.184.9.9", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	l.Origin("203.0.113.209", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if file, ok := strings.CutPrefix(r.URL.Path, "/releases/download/"); ok {
 			http.Redirect(w, r, "/assets/"+file, http.StatusFound)
 		} else if content, ok := files[strings.TrimPrefix(r.URL.Path, "/assets/")]; ok {
@@ -92,7 +92,7 @@ func TestSetupOfAHost(t *testing.T) {
 	l.Setenv("WEIR_KERNEL", l.Write("vmlinux", "\x7fELF"))
 	l.Settings(fmt.Sprintf("image = %q", ref))
 	setup := func(scheme string, flags ...string) lab.Result {
-		return l.Weir(append([]string{"setup", "--config", "weir.hcl", "--bin", "bin", "--releases", scheme + "://93.184.9.9/releases"}, flags...)...)
+		return l.Weir(append([]string{"setup", "--config", "weir.hcl", "--bin", "bin", "--releases", scheme + "://203.0.113.209/releases"}, flags...)...)
 	}
 	installed := func() {
 		t.Helper()

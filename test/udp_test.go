@@ -43,7 +43,7 @@ func TestUDPRules(t *testing.T) {
 	l := lab.New(t)
 	echo := l.UDP("echo.example.com", 7)
 	shut := l.Internet.ListenPacket(netip.AddrPortFrom(echo.Address, 8).String())
-	literal := l.UDP("93.184.1.200", 7)
+	literal := l.UDP("203.0.113.200", 7)
 	l.UDP("inner.example.com", 7, lab.Private)
 	l.Origin("api.example.com", nil)
 	l.Rules(`
@@ -51,7 +51,7 @@ policy "p" {
   allow "api" { hosts = ["api.example.com"] }
   allow "echo" {
     protocol = "udp"
-    hosts    = ["echo.example.com", "inner.example.com", "93.184.1.200"]
+    hosts    = ["echo.example.com", "inner.example.com", "203.0.113.200"]
     ports    = [7, 8, 9, 853]
   }
   deny "eight" { ports = [8] }
@@ -100,11 +100,11 @@ policy "none" {}`)
 func TestUDPFlowsAndBytesAreLimited(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
-	echo := l.UDP("93.184.1.200", 7)
+	echo := l.UDP("203.0.113.200", 7)
 	l.Rules(`policy "p" {
   allow "echo" {
     protocol = "udp"
-    hosts    = ["93.184.1.200"]
+    hosts    = ["203.0.113.200"]
     ports    = [7]
   }
   inspect { max_transfer = "1KiB" }
@@ -113,13 +113,13 @@ func TestUDPFlowsAndBytesAreLimited(t *testing.T) {
 	s, other := d.Create(), d.Create()
 	for i := range 257 {
 		time.Sleep(10 * time.Millisecond) // the queue takes 100 new flows a second
-		if err := echoDatagram(dialDatagrams(t, s, "93.184.1.200:7"), "a"); (err == nil) != (i < 256) {
+		if err := echoDatagram(dialDatagrams(t, s, "203.0.113.200:7"), "a"); (err == nil) != (i < 256) {
 			t.Fatalf("flow %d: %v", i, err)
 		}
 	}
 	l.WaitFlow(api.Event{Sandbox: s.ID, Protocol: "udp", Reason: api.ReasonLimit})
 
-	flow := dialDatagrams(t, other, "93.184.1.200:7")
+	flow := dialDatagrams(t, other, "203.0.113.200:7")
 	if err := echoDatagram(flow, strings.Repeat("b", 1000)); err != nil {
 		t.Fatal(err)
 	}

@@ -48,6 +48,22 @@ policy "p" {
 	s.Exec("curl -fsS http://opened.example.com/").OK()
 }
 
+// The lab's own upstream block is all that opens its origins.
+func TestADocumentationRangeIsShutUntilItIsOpened(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	origin := l.Origin("api.example.com", nil)
+	l.Write("rules.hcl", apiOnly)
+	s := l.Serve().Create()
+	refusedFor(t, s.Fetch("GET", "https://api.example.com/", ""), api.ReasonPrivateAddress)
+	if origin.Connections() > 0 {
+		t.Error("the origin was dialled")
+	}
+	l.Rules(apiOnly)
+	l.Weir("rules", "reload").OK()
+	wantPassed(t, s.Fetch("GET", "https://api.example.com/", ""))
+}
+
 func TestAnOriginWithOnlyIPv6(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -111,6 +127,7 @@ func TestMutualTLSWithAKeyThatWeirHolds(t *testing.T) {
 	l.Rules(fmt.Sprintf(`
 upstream "held" {
   hosts       = ["held.example.com"]
+  networks    = ["`+lab.OriginNetwork+`"]
   client_cert = file(%q)
   client_key  = file(%q)
 }

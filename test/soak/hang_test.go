@@ -143,7 +143,7 @@ func TestASecretSourceThatHangs(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	origin, hang := l.Origin("api.example.com", nil), newStall(t)
-	vault := l.Origin("93.184.2.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	vault := l.Origin("203.0.113.201", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		hang.wait()
 		fmt.Fprintf(w, `{"data": {"key": %q}}`, apiKey)
 	}))
@@ -193,7 +193,7 @@ func TestACollectorThatHangs(t *testing.T) {
 	hang := newStall(t)
 	var mu sync.Mutex
 	arrived := map[uint64]bool{}
-	collector := l.Origin("93.184.2.1", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	collector := l.Origin("203.0.113.201", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		hang.wait()
 		mu.Lock()
 		defer mu.Unlock()

@@ -97,9 +97,9 @@ func (a abuse) start(target, speed string) {
 
 // pester misbehaves until its rounds are spent or its standard input ends.
 func pester(name, speed string) int {
-	// Only a lab has this name, so that the pest has no target anywhere else.
+	// The target is a stand-in, which only the sandbox's own Weir answers for.
 	addrs, err := net.LookupHost(pestHost)
-	if err != nil || !strings.HasPrefix(addrs[0], "93.184.1.") {
+	if err != nil || !strings.HasPrefix(addrs[0], "198.18.") {
 		fmt.Println("not in a lab:", addrs, err)
 		return 1
 	}

@@ -4,11 +4,13 @@
 // Each Lab is two network namespaces of its own, joined by one link and to
 // nothing else, so tests run in parallel and no packet can leave:
 //
-//	Host (93.184.0.2)                 Internet (93.184.0.1)
-//	weir and its sandboxes  <------>  DNS server   93.184.0.53
-//	                                  origins      93.184.1.x, or 10.20.1.x if Private
+//	Host (198.51.100.2)               Internet (198.51.100.1)
+//	weir and its sandboxes  <------>  DNS server   198.51.100.53
+//	                                  origins      203.0.113.x, or 10.20.1.x if Private
 //
-// The addresses look public because Weir dials no others. Weir's system roots
+// The addresses are from the ranges for documentation, which belong to nobody.
+// Weir dials those only if an upstream block opens them, so Rules adds one for
+// the origins, and guests know the origins by stand-ins. Weir's system roots
 // are the lab's CA. A test reads:
 //
 //	l := lab.New(t)
@@ -205,8 +207,20 @@ func (l *Lab) Write(name, text string) string {
 	return path
 }
 
-// Rules writes rules.hcl, which Run and Serve use.
-func (l *Lab) Rules(text string) string { return l.Write("rules.hcl", text+"\n") }
+// openOrigins is the block that lets Weir dial the origins, Private ones excepted.
+// A host that a test's own upstream block covers needs OriginNetwork in that block.
+const openOrigins = `
+upstream "lab" {
+  hosts    = ["**"]
+  networks = ["` + OriginNetwork + `", "` + originNetwork6 + `"]
+}
+`
+
+// Rules writes rules.hcl, which Run and Serve use: text, and then an upstream
+// block for "**" that opens the origins' networks.
+func (l *Lab) Rules(text string) string {
+	return l.Write("rules.hcl", strings.Replace(text, openOrigins, "", 1)+"\n"+openOrigins)
+}
 
 // Settings writes weir.hcl: the lab's resolver and state folder, then text.
 func (l *Lab) Settings(text string) string {

@@ -16,16 +16,21 @@ import (
 // The fixed addresses of every lab.
 var (
 	// HostAddress is the address of the machine that Weir runs on.
-	HostAddress = netip.MustParseAddr("93.184.0.2")
-	DNSAddress  = netip.MustParseAddr("93.184.0.53")
+	HostAddress = netip.MustParseAddr("198.51.100.2")
+	DNSAddress  = netip.MustParseAddr("198.51.100.53")
 
-	routerAddress  = netip.MustParseAddr("93.184.0.1")
-	hostAddress6   = netip.MustParseAddr("2a00:1ab::2")
-	routerAddress6 = netip.MustParseAddr("2a00:1ab::1")
+	routerAddress  = netip.MustParseAddr("198.51.100.1")
+	hostAddress6   = netip.MustParseAddr("2001:db8::2")
+	routerAddress6 = netip.MustParseAddr("2001:db8::1")
 )
 
-// PrivateNetwork holds the addresses of Private origins, for an upstream block.
-const PrivateNetwork = "10.20.0.0/16"
+const (
+	// OriginNetwork holds the origins' addresses. Those from .200 on are left for tests to choose.
+	OriginNetwork  = "203.0.113.0/24"
+	originNetwork6 = "2001:db8:1::/64"
+	// PrivateNetwork holds the addresses of Private origins, for an upstream block.
+	PrivateNetwork = "10.20.0.0/16"
+)
 
 // Network is a network namespace.
 type Network struct {
@@ -105,7 +110,8 @@ func (l *Lab) connect() {
 func (l *Lab) NewHost(number byte) (n *Network, address netip.Addr, connect func(bool)) {
 	l.T.Helper()
 	n, name := l.NewNetwork(), fmt.Sprint("host", number)
-	router, address := netip.AddrFrom4([4]byte{93, 184, 100 + number, 1}), netip.AddrFrom4([4]byte{93, 184, 100 + number, 2})
+	router := netip.AddrFrom4([4]byte{198, 51, 100, 129 + 4*number})
+	address = router.Next()
 	l.check(n.Do(func() error {
 		err := netlink.LinkAdd(&netlink.Veth{
 			LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500, TxQLen: -1}, PeerName: name, PeerNamespace: netlink.NsFd(l.Internet.file.Fd()),

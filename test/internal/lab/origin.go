@@ -28,7 +28,7 @@ type placement struct {
 var (
 	// Private puts an origin in PrivateNetwork.
 	Private Option = func(p *placement) { p.private = true }
-	// IPv6 gives it a public IPv6 address and no other.
+	// IPv6 gives it an IPv6 address and no other.
 	IPv6 Option = func(p *placement) { p.v6 = true }
 	// HTTP1 and HTTP2 have it speak only that version.
 	HTTP1 Option = func(p *placement) { p.http1 = true }
@@ -62,17 +62,19 @@ func (l *Lab) place(name string, options []Option) placement {
 		option(&p)
 	}
 	l.mu.Lock()
-	high, low := byte(1+l.addresses/250), byte(1+l.addresses%250)
 	l.addresses++
+	number := l.addresses
 	l.mu.Unlock()
 	switch {
 	case p.address.IsValid():
+	case number >= 200:
+		l.T.Fatal("the lab is out of addresses: let one origin serve a wildcard")
 	case p.v6:
-		p.address = netip.AddrFrom16([16]byte{0x2a, 0, 0x01, 0xab, 14: high, 15: low})
+		p.address = netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0, 1, 15: byte(number)})
 	case p.private:
-		p.address = netip.AddrFrom4([4]byte{10, 20, high, low})
+		p.address = netip.AddrFrom4([4]byte{10, 20, 1, byte(number)})
 	default:
-		p.address = netip.AddrFrom4([4]byte{93, 184, high, low})
+		p.address = netip.AddrFrom4([4]byte{203, 0, 113, byte(number)})
 	}
 	l.Internet.Add(p.address)
 	if err != nil {

@@ -115,21 +115,22 @@ func listen(t *testing.T, address string, serve func(net.Conn)) uint16 {
 	return uint16(l.Addr().(*net.TCPAddr).Port)
 }
 
+// The public addresses here are only classified: nothing is sent to them.
 func TestPublic(t *testing.T) {
 	lo := must(netlink.LinkByName("lo"))
-	must(0, netlink.AddrAdd(lo, must(netlink.ParseAddr("93.184.0.2/32"))))
+	must(0, netlink.AddrAdd(lo, must(netlink.ParseAddr("11.0.0.2/32"))))
 	for _, address := range strings.Fields(`
 		0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.100.100.200 127.0.0.1 127.255.255.254 168.63.129.16 169.254.169.254
 		172.16.0.1 172.31.255.255 192.0.0.192 192.0.2.1 192.168.1.1 198.18.0.1 198.19.0.1 198.51.100.1 203.0.113.1
 		224.0.0.1 240.0.0.1 255.255.255.255 :: ::1 ::7f00:1 ::ffff:10.0.0.1 ::ffff:0:a00:1 64:ff9b::a9fe:a9fe 64:ff9b:1::1
 		100::1 2001::1 2001:db8::1 2002:7f00:1::1 2002:a00:1::1 3fff::1 5f00::1 fc00::1 fd00:ec2::254 fe80::1 fe80::1%lo
-		fec0::1 ff02::1 93.184.0.2 ::ffff:93.184.0.2 64:ff9b::5db8:2 2002:5db8:2::1`) {
+		fec0::1 ff02::1 11.0.0.2 ::ffff:11.0.0.2 64:ff9b::b00:2 2002:b00:2::1`) {
 		if Public(netip.MustParseAddr(address)) {
 			t.Errorf("%s passes for public", address)
 		}
 	}
-	for _, address := range strings.Fields(`93.184.0.3 9.255.255.255 11.0.0.0 100.128.0.0 172.32.0.0 198.20.0.0 223.255.255.255
-		2a00:1ab::1 ::ffff:93.184.0.3 64:ff9b::5db8:3 2002:5db8:3::1`) {
+	for _, address := range strings.Fields(`11.0.0.3 9.255.255.255 11.0.0.0 100.128.0.0 172.32.0.0 198.20.0.0 223.255.255.255
+		2400::1 ::ffff:11.0.0.3 64:ff9b::b00:3 2002:b00:3::1`) {
 		if why := objection(netip.MustParseAddr(address), nil); why != "" {
 			t.Errorf("%s passes for %s", address, why)
 		}
@@ -180,9 +181,9 @@ func TestDialFallsBack(t *testing.T) {
 }
 
 func TestLookup(t *testing.T) {
-	lines := []string{"www.test. CNAME edge.test.", "edge.test. A 93.184.0.7", "stranger.test. A 10.0.0.1", "six.test. AAAA 2a00:1ab::7", "text.test. TXT hi"}
+	lines := []string{"www.test. CNAME edge.test.", "edge.test. A 203.0.113.7", "stranger.test. A 10.0.0.1", "six.test. AAAA 2001:db8::7", "text.test. TXT hi"}
 	for i := range 100 {
-		lines = append(lines, fmt.Sprint("big.test. A 93.184.1.", i))
+		lines = append(lines, fmt.Sprint("big.test. A 198.51.100.", i))
 	}
 	z := newZone(t, lines...)
 	d := dialer("127.0.0.54:1", z.address) // the first is down
@@ -190,7 +191,7 @@ func TestLookup(t *testing.T) {
 	var all sync.WaitGroup
 	for range 20 {
 		all.Go(func() {
-			if addrs, _, err := d.Lookup(t.Context(), "www.test"); fmt.Sprint(addrs) != "[93.184.0.7]" {
+			if addrs, _, err := d.Lookup(t.Context(), "www.test"); fmt.Sprint(addrs) != "[203.0.113.7]" {
 				t.Errorf("got %v, %v", addrs, err)
 			}
 		})

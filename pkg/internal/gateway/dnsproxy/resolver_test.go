@@ -97,14 +97,14 @@ func (w *world) take() (events []api.Event, asked string) {
 
 func (w *world) Lookup(_ context.Context, host string) ([]netip.Addr, time.Duration, error) {
 	w.note(host)
-	address := map[string]string{"inner.ok": "10.0.0.1", "six.ok": "2a00:1ab::1"}[host]
+	address := map[string]string{"inner.ok": "10.0.0.1", "six.ok": "2001:db8::1"}[host]
 	switch host {
 	case "gone.ok":
 		return nil, 0, dial.ErrNoSuchHost
 	case "down.ok":
 		return nil, 0, errors.New("no name server answered")
 	}
-	return []netip.Addr{netip.MustParseAddr(cmp.Or(address, "93.184.0.7")), netip.MustParseAddr("127.0.0.1")}, time.Hour, nil
+	return []netip.Addr{netip.MustParseAddr(cmp.Or(address, "11.0.0.7")), netip.MustParseAddr("127.0.0.1")}, time.Hour, nil
 }
 
 func (w *world) Records(_ context.Context, host string, _ uint16) (records []dns.RR, ttl time.Duration, err error) {
@@ -146,7 +146,7 @@ func TestAnswers(t *testing.T) {
 			reason api.Reason
 			asked  string
 		}{
-			{"WwW.Ok", dns.TypeA, "NOERROR 93.184.0.7", "", "www.ok"},
+			{"WwW.Ok", dns.TypeA, "NOERROR 11.0.0.7", "", "www.ok"},
 			{"www.ok", dns.TypeAAAA, "NOERROR", "", ""},
 			{"www.ok", dns.TypeTXT, "NOERROR", "", ""},
 			{"www.ok", dns.TypeANY, "NOERROR", "", ""},
@@ -167,7 +167,7 @@ func TestAnswers(t *testing.T) {
 			{`a\000\027.ok`, dns.TypeA, "NXDOMAIN", api.ReasonProtocol, ""},
 			{"10.0.0.1", dns.TypeA, "NXDOMAIN", api.ReasonProtocol, ""},
 			{strings.Repeat("x", 50) + ".ok", dns.TypeA, "NOERROR =" + strings.Repeat("x", 50) + ".ok", api.ReasonDNSTunnel, ""},
-			{"www.ok", dns.TypeA, "NOERROR 93.184.0.7", "", "www.ok"},
+			{"www.ok", dns.TypeA, "NOERROR 11.0.0.7", "", "www.ok"},
 		} {
 			reply := ask(network, server, new(dns.Msg).SetQuestion(c.name+".", c.qtype).SetEdns0(4096, true))
 			got := dns.RcodeToString[reply.Rcode]

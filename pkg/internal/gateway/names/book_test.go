@@ -30,7 +30,7 @@ func TestStandInsAreUniqueAndBounded(t *testing.T) {
 }
 
 func TestARealAddressIsOnlyAHint(t *testing.T) {
-	b, addr := New(), netip.MustParseAddr("93.184.216.34")
+	b, addr := New(), netip.MustParseAddr("203.0.113.34")
 	b.Answered("a.example", []netip.Addr{addr})
 	if _, ok := b.Name(addr); ok || b.Hint(addr) != "a.example" {
 		t.Errorf("Name: %v, Hint: %q", ok, b.Hint(addr))
@@ -115,9 +115,9 @@ func TestOrdinaryNamesPass(t *testing.T) {
 }
 
 func TestAHintInUseOutlastsAFloodOfOthers(t *testing.T) {
-	b, used, unused := New(), netip.MustParseAddr("93.184.1.1"), netip.MustParseAddr("93.184.1.2")
+	b, used, unused := New(), netip.MustParseAddr("203.0.113.1"), netip.MustParseAddr("203.0.113.2")
 	b.Answered("used.example", []netip.Addr{used, unused})
-	for i, addr := 0, netip.MustParseAddr("93.185.0.0"); i < 2*MaxHints; i, addr = i+1, addr.Next() {
+	for i, addr := 0, netip.MustParseAddr("10.0.0.0"); i < 2*MaxHints; i, addr = i+1, addr.Next() {
 		b.Answered("other.example", []netip.Addr{addr})
 		if b.Hint(used) != "used.example" {
 			t.Fatalf("it was forgotten after %d others", i)
