@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// A microVM's disks are, in order: the image, the scratch layer, and one for
-// each mount. The kernel's command line tells weir-init where the mounts go.
+// A microVM's disks are, in order: the image, the scratch layer, one for each
+// mount, and the writable disks. The kernel's command line tells weir-init where the mounts go.
 const (
 	// MountedFile is the name, on its disk, of a file that is mounted by itself.
 	MountedFile = "file"

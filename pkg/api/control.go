@@ -66,6 +66,9 @@ type SandboxSpec struct {
 	// limits and syscalls are then the snapshot's, and must be left out.
 	From   string  `json:"from,omitempty"`
 	Mounts []Mount `json:"mounts,omitempty"`
+	// Workspace and Volumes are writable, and outlive the sandbox.
+	Workspace *WorkspaceSpec `json:"workspace,omitempty"`
+	Volumes   []VolumeMount  `json:"volumes,omitempty"`
 	// Env holds K=V pairs.
 	Env  []string          `json:"env,omitempty"`
 	Tags map[string]string `json:"tags,omitempty"`
@@ -120,6 +123,9 @@ type Sandbox struct {
 	Address string            `json:"address,omitempty"`
 	Mounts  []Mount           `json:"mounts,omitempty"`
 	Tags    map[string]string `json:"tags,omitempty"`
+	// Workspace is the id of its workspace, if it has one.
+	Workspace string        `json:"workspace,omitempty"`
+	Volumes   []VolumeMount `json:"volumes,omitempty"`
 	// Entrypoint and Cmd are the image's. Exec does not apply them.
 	Entrypoint []string `json:"entrypoint,omitempty"`
 	Cmd        []string `json:"cmd,omitempty"`
@@ -155,7 +161,7 @@ type Extension struct {
 	FromNow bool `json:"from_now,omitempty"`
 }
 
-// Snapshot is a sandbox's memory and scratch space, on disk.
+// Snapshot is a sandbox's memory, scratch space and workspace, on disk.
 type Snapshot struct {
 	ID      string    `json:"id"`
 	Name    string    `json:"name,omitempty"`

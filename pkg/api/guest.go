@@ -124,6 +124,7 @@ type GuestConfig struct {
 	Processes int           `json:"processes,omitempty"`
 	Syscalls  SyscallPolicy `json:"syscalls"`
 	Identity  GuestIdentity `json:"identity"`
+	Disks     GuestDisks    `json:"disks,omitzero"`
 }
 
 // GuestIdentity is what may change while a guest lives. A field that is left

@@ -19,6 +19,8 @@ type GuestRoot struct {
 	Links    map[string]string `json:"links,omitempty"`
 	Layers   []GuestLayer      `json:"layers"`
 	Listener int               `json:"listener"`
+	// Disks are detached mounts of the writable disks.
+	Disks []int `json:"disks,omitempty"`
 	// A command joins its control groups by writing 0 to each of Cgroups.
 	Cgroups []int `json:"cgroups,omitempty"`
 	// OOM is a file with an oom_kill counter.

@@ -47,6 +47,7 @@ type Config struct {
 	TTL           time.Duration
 	MaxSandboxes  int
 	VM            VM
+	Disks         Disks
 
 	// UpgradeDeadline is how long open streams may go on after an upgrade.
 	UpgradeDeadline time.Duration
@@ -78,7 +79,7 @@ func Default() *Config {
 	return &Config{
 		Rules: DefaultRules, StateDir: cmp.Or(os.Getenv("WEIR_STATE"), DefaultStateDir), Socket: api.DefaultSocket,
 		LogLevel: "info", Node: cmp.Or(host, "weir"),
-		Driver: drivers.Default, TTL: api.DefaultTTL, MaxSandboxes: 1000,
+		Driver: drivers.Default, TTL: api.DefaultTTL, MaxSandboxes: 1000, Disks: defaultDisks,
 		UpgradeDeadline: api.DefaultUpgradeDeadline,
 	}
 }
@@ -122,6 +123,7 @@ func Parse(path string, text []byte) (*Config, error) {
 var sections = []func(*Config, *hclfile.Reader){
 	(*Config).decodeNode,
 	(*Config).decodeSandboxes,
+	(*Config).decodeDisks,
 	(*Config).decodeAPI,
 	(*Config).decodeMonitoring,
 	(*Config).decodeCA,
