@@ -95,21 +95,14 @@ func (f *Flow) commit() error {
 // it as one that never left.
 func (f Admitted) Refund() { f.reached.Store(false) }
 
-// flowSize is about what an open flow takes of memory.
-const flowSize = 4 << 10
-
-// CountAsMemory has the flow count against the sandbox's memory in place of
-// MaxFlows. It is for the many parts of one message, which pass together.
-func (f Admitted) CountAsMemory() error {
+// CountAsMemory has the flow count only against the sandbox's memory, and not
+// against MaxFlows. It is for the many parts of one message, which pass together.
+func (f Admitted) CountAsMemory() {
 	sb := f.sandbox
-	if err := sb.Reserve(flowSize); err != nil {
-		return err
-	}
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	f.asMemory = true
 	sb.flowsAsMemory++
-	return nil
 }
 
 // goLive brings the decision up to date, and has every later change judge the flow.

@@ -104,7 +104,7 @@ func (sb *Sandbox) newFlow(ctx context.Context, parent *Flow, q *policy.Query, e
 	f.ctx, f.cancel = context.WithCancelCause(ctx)
 	f.event.ID, f.event.Verdict = flowid.New(), api.VerdictAllow
 	sb.MarkActive(f.start)
-	f.body.Slot = sb.Slot(f.ctx)
+	f.body = sb.Body(f.ctx)
 	if q.HTTP != nil {
 		q.HTTP.Body.SetQuota(&f.body)
 	}
@@ -121,6 +121,9 @@ func (f *Flow) judge() error {
 	sb.mu.Unlock()
 	if full {
 		return refusal.New(api.ReasonLimit, "the sandbox has %d requests under way, which is the limit", MaxFlows)
+	}
+	if err := f.Memory().Take(f.size()); err != nil {
+		return err
 	}
 	if err := sb.logged(); err != nil {
 		return err
@@ -265,6 +268,7 @@ func (f *Flow) Close(err error) *refusal.Error {
 		err = cause
 	}
 	f.cancel(nil)
+	defer f.body.End()
 	f.judging.Lock()
 	f.live = false
 	f.judging.Unlock()
@@ -295,7 +299,6 @@ func (f *Flow) Close(err error) *refusal.Error {
 	delete(sb.flows, f)
 	if f.asMemory {
 		sb.flowsAsMemory--
-		sb.Release(flowSize)
 	}
 	sb.active = time.Now()
 	sb.mu.Unlock()

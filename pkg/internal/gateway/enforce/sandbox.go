@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 )
@@ -45,7 +46,7 @@ type Sandbox struct {
 	// flow either sees a change or is seen by it.
 	mu    sync.Mutex
 	addr  netip.Addr
-	conns map[io.Closer]struct{}
+	conns map[io.Closer]*memory.Lease
 	flows map[*Flow]struct{}
 	// flowsAsMemory is how many of them do not count against MaxFlows.
 	flowsAsMemory int
@@ -58,7 +59,7 @@ func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
 		ID: id, registry: r, lineage: l, active: time.Now(),
 		Quota: quota.New(id, &r.activity, MaxConnections), throttleEvents: rate.NewLimiter(1, 1),
 		folder: folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
-		conns:  map[io.Closer]struct{}{}, flows: map[*Flow]struct{}{},
+		conns:  map[io.Closer]*memory.Lease{}, flows: map[*Flow]struct{}{},
 	}
 }
 
@@ -115,7 +116,11 @@ func (sb *Sandbox) Connect(conn io.Closer) (pause time.Duration, err error) {
 	case err != nil:
 		return 0, err
 	}
-	sb.conns[conn] = struct{}{}
+	lease := new(sb.Account().Lease())
+	if err := lease.TakeFirst(connectionSize); err != nil {
+		return 0, err
+	}
+	sb.conns[conn] = lease
 	return max(pause, sb.ChargeConnection()), nil
 }
 
@@ -123,6 +128,7 @@ func (sb *Sandbox) Connect(conn io.Closer) (pause time.Duration, err error) {
 func (sb *Sandbox) Disconnect(conn io.Closer) {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
+	sb.conns[conn].Close()
 	delete(sb.conns, conn)
 }
 

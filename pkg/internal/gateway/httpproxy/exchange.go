@@ -94,6 +94,7 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
 	f, err := c.sandbox.Open(context.Background(), &x.query, ev)
 	x.flow = f
+	f.KeepMemory() // while a refusal waits for the client
 	defer f.DropBody()
 	if err == nil {
 		client.watch(x.left)
@@ -149,6 +150,9 @@ func (x *exchange) admit() (err error) {
 // forward makes the request that leaves, and sends it.
 func (x *exchange) forward() (*origin.Reply, error) {
 	f, out := x.admitted, x.request
+	if err := f.Memory().Take(exchangeSize + sizeOfHeader(out.Header)); err != nil {
+		return nil, err
+	}
 	out.Header = out.Header.Clone()
 	if _, whole := out.Body.Buffered(); !whole {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
@@ -172,7 +176,16 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		call.Target += "?" + out.Query
 	}
 	call.Via = x.conn.sandbox.Upstream(out.Host)
-	return x.conn.share.pool.Do(f.Context(), call)
+	reply, err := x.conn.share.pool.Do(f.Context(), call)
+	if err != nil {
+		return nil, err
+	}
+	// The request has had its effect, so a head of ordinary size is never refused.
+	if err := f.Memory().Take(max(0, sizeOfHeader(reply.Header)-usualHeadSize)); err != nil {
+		_ = reply.Body.Close()
+		return nil, err
+	}
+	return reply, nil
 }
 
 // Dial makes a connection for the sandbox's pool.

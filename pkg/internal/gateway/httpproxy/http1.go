@@ -30,6 +30,8 @@ const (
 )
 
 func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
+	lease := c.sandbox.Account().Lease()
+	defer lease.Close()
 	for {
 		client := &client1{conn: c, stream: stream, in: in}
 		req, body, err := http1.ReadRequest(in, c.share.largeHeads)
@@ -42,12 +44,18 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 			}
 			return
 		}
+		size := sizeOfRequest(req)
+		if err := lease.TakeFirst(size); err != nil {
+			c.refuse(err) // an answer would hold the request for as long as the client does not read it
+			return
+		}
 		client.req, client.body, client.closing = req, body, req.Close
 		client.expects = req.ProtoMinor > 0 && strings.EqualFold(req.Header.Get("Expect"), "100-continue")
 		c.exchange(client, req, client)
 		if !client.finish() {
 			return
 		}
+		lease.Give(size)
 
 		_ = c.raw.SetReadDeadline(time.Now().Add(parkAfter))
 		if _, err := in.Peek(1); err != nil {

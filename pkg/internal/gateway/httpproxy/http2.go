@@ -20,9 +20,9 @@ import (
 const (
 	// MaxStreams is how many requests one HTTP/2 connection may carry at once.
 	MaxStreams = 250
-	// A sandbox's first connections may each send a wide window of bodies ahead of
-	// Weir's reading, and the others a narrow one.
-	wideConnections, wideWindow, narrowWindow = 64, 1 << 20, 64 << 10
+	// A connection may send a wide window of bodies ahead of Weir's reading while
+	// memory is plentiful, and otherwise a narrow one.
+	wideWindow, narrowWindow = 1 << 20, 64 << 10
 )
 
 // serveHTTP2 runs the standard library's server on one connection, so that what
@@ -33,11 +33,11 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 		return
 	}
 	_ = c.raw.SetReadDeadline(time.Time{})
-	window := wideWindow
-	if c.share.http2.Add(1) > wideConnections {
-		window = narrowWindow
+	window, err := c.receiveWindow()
+	if err != nil {
+		c.refuse(err)
+		return
 	}
-	defer c.share.http2.Add(-1)
 	var handlers sync.RWMutex
 	var complained sync.Once
 	listener := newSingle(stream, in)
@@ -47,6 +47,16 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				return
 			}
 			defer handlers.RUnlock()
+			lease := c.sandbox.Account().Lease()
+			defer lease.Close()
+			if err := lease.TakeFirst(sizeOfRequest(req)); err != nil {
+				// An answer would hold the stream for as long as the client does not read it.
+				complained.Do(func() { c.log(err) })
+				if _, err := c.sandbox.Throttle(1); err != nil {
+					_ = c.Close()
+				}
+				panic(http.ErrAbortHandler)
+			}
 			growStack(0)
 			client := &client2{w: w, req: req, body: upload2{w: w, req: req}}
 			if !client.gone() {

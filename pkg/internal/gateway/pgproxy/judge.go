@@ -206,7 +206,7 @@ func (s *session) admit(p *prepared, m message, shown func() string) (flows []en
 			f, err = s.admitOne(judged, unscanned)
 		}
 		if err == nil && i >= maxCounted {
-			err = f.CountAsMemory()
+			f.CountAsMemory()
 		}
 		if err == nil && i == len(p.statements)-1 {
 			err = f.Send(len(m))

@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 const (
@@ -61,6 +63,9 @@ func (c *cpuQuota) wait(now time.Time) time.Duration {
 
 // Activity knows when each of the last two sandboxes to do so opened a flow.
 type Activity struct {
+	// Memory is the node's pool.
+	Memory memory.Pool
+
 	mu               sync.Mutex
 	last             string
 	lastAt, beforeAt time.Time

@@ -3,26 +3,24 @@
 package quota
 
 import (
-	"sync/atomic"
+	"context"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
-
-// MaxBuffered is how many bytes of one sandbox's bodies and messages may be in memory.
-const MaxBuffered = 256 << 20
 
 // Quota is one sandbox's share. It is safe for concurrent use.
 type Quota struct {
 	id       string
 	activity *Activity
 	// slots is the semaphore for expensive work.
-	slots    chan struct{}
-	cpu      cpuQuota
-	buffered atomic.Int64
+	slots   chan struct{}
+	cpu     cpuQuota
+	account *memory.Account
+	// reserved has what Reserve has counted.
+	reserved memory.Lease
 
 	connections, refusals *rate.Limiter
 }
@@ -30,43 +28,59 @@ type Quota struct {
 // New returns the quota of a sandbox, which may open burst connections at once.
 // The sandboxes of one gateway share activity.
 func New(sandbox string, activity *Activity, burst int) *Quota {
+	account := activity.Memory.NewAccount()
 	return &Quota{
+		account: account, reserved: account.Lease(),
 		id: sandbox, activity: activity, slots: make(chan struct{}, slotsPerSandbox),
 		connections: rate.NewLimiter(ConnectionsPerSecond, burst),
 		refusals:    rate.NewLimiter(LimitRefusalsPerSecond, LimitRefusalsPerSecond),
 	}
 }
 
-// Reserve counts bytes that are about to be kept in memory, or refuses them.
-func (q *Quota) Reserve(n int64) error {
-	if q.buffered.Add(n) > MaxBuffered {
-		q.buffered.Add(-n)
-		return refusal.New(api.ReasonLimit, "the sandbox has %d MiB of requests waiting to be checked, which is the limit; send fewer at once", MaxBuffered>>20)
-	}
-	q.spend(time.Now(), time.Duration(n)*byteCost)
-	return nil
-}
+// Account returns the sandbox's part of the node's memory.
+func (q *Quota) Account() *memory.Account { return q.account }
+
+// Reserve counts bytes that are about to be read into memory, or refuses them.
+func (q *Quota) Reserve(n int64) error { return q.reserve(&q.reserved, int(n)) }
 
 // Release undoes Reserve.
-func (q *Quota) Release(n int64) { q.buffered.Add(-n) }
+func (q *Quota) Release(n int64) { q.reserved.Give(int(n)) }
 
-// Body is what one request's body draws on. It implements request.Quota.
-type Body struct {
-	Slot
-	reserved int64
-}
-
-// Reserve counts n bytes until Free, or refuses them.
-func (b *Body) Reserve(n int) error {
-	err := b.quota.Reserve(int64(n))
+func (q *Quota) reserve(lease *memory.Lease, n int) error {
+	err := lease.Take(n)
 	if err == nil {
-		b.reserved += int64(n)
+		q.spend(time.Now(), time.Duration(n)*byteCost)
 	}
 	return err
 }
 
-// Free says that the body is no longer in memory.
-func (b *Body) Free() {
-	b.quota.Release(b.reserved)
-	b.reserved = 0
+// Body is what one flow and its body draw on. It implements request.Quota.
+type Body struct {
+	Slot
+	lease memory.Lease
+	kept  bool
 }
+
+// Body returns one that holds nothing yet. Waiting for its slot ends with ctx.
+func (q *Quota) Body(ctx context.Context) Body {
+	return Body{Slot: q.Slot(ctx), lease: q.account.Lease()}
+}
+
+// Lease returns the memory that Free gives back.
+func (b *Body) Lease() *memory.Lease { return &b.lease }
+
+// Reserve counts n bytes that are about to be read into memory, or refuses them.
+func (b *Body) Reserve(n int) error { return b.quota.reserve(&b.lease, n) }
+
+// Keep says that the body stays in memory after its flow's end.
+func (b *Body) Keep() { b.kept = true }
+
+// End is Free, unless Keep has been called.
+func (b *Body) End() {
+	if !b.kept {
+		b.Free()
+	}
+}
+
+// Free says that the body is no longer in memory.
+func (b *Body) Free() { b.lease.Close() }
