@@ -83,6 +83,9 @@ const (
 	GuestUnpack = "weir-init:unpack"
 	// GuestLook prints a GuestView.
 	GuestLook = "weir-init:look"
+	// GuestExport writes the guest's root as a tar stream. It alone has a right
+	// that the workload may lack: run as root, it reads every user's files.
+	GuestExport = "weir-init:export"
 )
 
 // GuestUID is the user and group id of a workload that names no user.
@@ -124,7 +127,9 @@ type GuestConfig struct {
 	Processes int           `json:"processes,omitempty"`
 	Syscalls  SyscallPolicy `json:"syscalls"`
 	Identity  GuestIdentity `json:"identity"`
-	Disks     GuestDisks    `json:"disks,omitzero"`
+	// Sudo lets User become root with the command sudo.
+	Sudo  bool       `json:"sudo,omitempty"`
+	Disks GuestDisks `json:"disks,omitzero"`
 }
 
 // GuestIdentity is what may change while a guest lives. A field that is left

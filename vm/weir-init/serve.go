@@ -27,6 +27,8 @@ type guest struct {
 	env     []string
 	askPass bool // whether api.GuestAskPass has been written
 	calls   *callPolicy
+	// written has the paths of the files that Weir wrote for this sandbox alone.
+	written []string
 }
 
 func (g *guest) serve(accept func() (io.ReadWriteCloser, error)) error {

@@ -74,6 +74,7 @@ func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
 func (l *loader) policy(b *hclfile.Reader) *Policy {
 	p := l.compose(b.Name(), l.ruleset(b))
 	p.labelBudget, p.Syscalls = labelBudget(b, DefaultLabelBudget), syscalls(b.Block("syscalls"))
+	p.ForbidsSudo = !b.Bool("sudo", true)
 	if own := l.inspect(b); own != nil {
 		p.Inspect, p.setsSecrets = own.applyTo(p.Inspect), own.Secrets != ""
 	}

@@ -87,6 +87,8 @@ type Policy struct {
 	Inspect     Inspect
 	Reactions   []*Reaction
 	Syscalls    api.SyscallPolicy
+	// ForbidsSudo says that the policy is for no sandbox that was made with --sudo.
+	ForbidsSudo bool
 
 	rules       []*Rule // in the order of their rank
 	index       index

@@ -121,7 +121,7 @@ func (h *Host) kernel(ctx context.Context) (string, error) {
 	}
 	init, err := driver.FindInit()
 	if err == nil {
-		_, err = k.Prepare(ctx, init)
+		_, err = k.Prepare(ctx, init, false)
 	}
 	return k.File + note, err
 }

@@ -36,7 +36,7 @@ type machines struct {
 func (m *machines) spec(rec record) driver.Spec {
 	return driver.Spec{
 		ID: rec.ID, Dir: machineDir(m.dir, rec.Driver, rec.ID),
-		Image: rec.Image, Mounts: rec.Mounts, Limits: rec.Limits,
+		Image: rec.Image, Mounts: rec.Mounts, Limits: rec.Limits, Sudo: rec.Sudo,
 		Private: []string{m.stateDir}, Persistent: !m.ephemeral && !rec.endsWithNode(),
 	}
 }
@@ -82,7 +82,7 @@ func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 		sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
 		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
 			CA: m.authorities.rootFor(sb), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
-			Syscalls: syscalls, Identity: id,
+			Syscalls: syscalls, Identity: id, Sudo: rec.Sudo,
 		})
 	}
 	if err == nil {

@@ -33,6 +33,9 @@ type shape struct {
 	User      string          `json:"user,omitempty"`
 	Dir       string          `json:"dir,omitempty"`
 	Syscalls  api.SyscallMode `json:"syscalls,omitempty"`
+	Sudo      bool            `json:"sudo,omitempty"`
+	// ImageLabels are those of the sandbox that the image was committed from.
+	ImageLabels []string `json:"image_labels,omitempty"`
 	// ImageEnv, Entrypoint and Cmd are the image's own.
 	ImageEnv   []string          `json:"image_env,omitempty"`
 	Entrypoint []string          `json:"entrypoint,omitempty"`

@@ -68,7 +68,7 @@ func initramfs(file, init string, names ...string) error {
 }
 
 // warm does at full speed what would take minutes under emulation. It returns
-// the kernel, the root disk and the initramfs.
+// the kernel, the root disk and the initramfs without and with --sudo.
 func warm(ctx context.Context) ([]string, error) {
 	k, err := guestkernel.Find("")
 	if err != nil {
@@ -78,12 +78,16 @@ func warm(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	boot, err := k.Prepare(ctx, init)
+	boot, err := k.Prepare(ctx, init, false)
+	if err != nil {
+		return nil, err
+	}
+	sudo, err := k.Prepare(ctx, init, true)
 	if err != nil {
 		return nil, err
 	}
 	base, err := image.BaseDisk(ctx)
-	return []string{boot.ELF, base, boot.Initramfs}, err
+	return []string{boot.ELF, base, boot.Initramfs, sudo.Initramfs}, err
 }
 
 func bare(ctx context.Context, dir, init string) error {

@@ -182,6 +182,9 @@ func (sb *Sandbox) SetPolicy(ctx context.Context, actor, name string) error {
 		}
 		rec := sb.view.Load().record
 		rec.Policy = name
+		if err := checkSudo(rec, terms.Policy); err != nil {
+			return err
+		}
 		err := sb.registry.store(sb.ID, rec)
 		if err == nil {
 			sb.enforce(rec, terms)

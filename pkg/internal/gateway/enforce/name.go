@@ -20,8 +20,8 @@ func (sb *Sandbox) StandIn(host string) netip.Addr { return sb.lineage.standIn(h
 // name in the guest's spelling.
 func (sb *Sandbox) JudgeName(host, asked string) (policy.Reach, *policy.Upstream, error) {
 	v := sb.View()
-	if v.record.CutOff {
-		return policy.Reach{}, nil, errCutOff
+	if refused := v.refusesAll(); refused != nil {
+		return policy.Reach{}, nil, refused
 	}
 	if err := sb.logged(); err != nil {
 		return policy.Reach{}, nil, err

@@ -119,11 +119,14 @@ type Spec struct {
 	// Snapshot makes a sandbox that sends nothing, and is given its parent's later
 	// labels and revocations, so that a restore cannot roll them back.
 	Snapshot bool
+	// Labels are those of the data that the sandbox starts with, beside its parent's.
+	Labels []string
+	Sudo   bool
 }
 
 // Add makes a sandbox. It reads the secrets that its policy needs.
 func (r *Registry) Add(ctx context.Context, spec Spec) (*Sandbox, error) {
-	rec := record{Policy: spec.Policy, Lineage: spec.ID, Tags: spec.Tags}
+	rec := record{Policy: spec.Policy, Lineage: spec.ID, Tags: spec.Tags, Labels: with(nil, spec.Labels...), Sudo: spec.Sudo}
 	var parent *Sandbox
 	if spec.Parent != "" {
 		var err error
@@ -148,7 +151,10 @@ func (r *Registry) Add(ctx context.Context, spec Spec) (*Sandbox, error) {
 				return noSandbox(parent.ID)
 			}
 			from := parent.view.Load().record
-			rec.Labels, rec.Revoked, rec.CutOff = from.Labels, with(from.Revoked, r.revoked...), from.CutOff
+			rec.Labels, rec.Revoked, rec.CutOff = with(from.Labels, spec.Labels...), with(from.Revoked, r.revoked...), from.CutOff
+		}
+		if err := checkSudo(rec, terms.Policy); err != nil {
+			return err
 		}
 		if err = r.store(spec.ID, rec); err == nil {
 			sb, err = r.install(spec.ID, rec, terms)

@@ -102,10 +102,30 @@ func standingPolicy(rules *policy.Rules, name string) (_ *policy.Policy, err err
 
 var errCutOff = refusal.New(api.ReasonCutOff, "this sandbox has been cut off from the network; only an operator can undo that")
 
+var errSudo = refusal.New(api.ReasonCutOff, "this sandbox was made with --sudo, which its policy now forbids; only an operator can give it another")
+
+// refusesAll says why the sandbox may send nothing, or returns nil.
+func (v *View) refusesAll() *refusal.Error {
+	switch {
+	case v.record.CutOff:
+		return errCutOff
+	case v.record.Sudo && v.Policy.ForbidsSudo:
+		return errSudo // the rules have changed under it
+	}
+	return nil
+}
+
+func checkSudo(rec record, p *policy.Policy) error {
+	if rec.Sudo && p.ForbidsSudo {
+		return invalid("the policy %q forbids --sudo, and a sandbox that has it keeps it, as do its forks and snapshots", p.Name)
+	}
+	return nil
+}
+
 // decide is the policy's decision, with what else refuses a query outright.
 func (v *View) decide(s *policy.Sandbox, q *policy.Query) policy.Decision {
-	if v.record.CutOff {
-		return policy.Decision{Refusal: errCutOff}
+	if refused := v.refusesAll(); refused != nil {
+		return policy.Decision{Refusal: refused}
 	}
 	return v.Policy.Decide(s, q)
 }

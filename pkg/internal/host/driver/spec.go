@@ -37,6 +37,8 @@ type Spec struct {
 	// Private are folders of the host, like Weir's state, that the guest must
 	// find empty wherever a mount or the image holds them. Dir is always one.
 	Private []string `json:"private,omitempty"`
+	// Sudo asks for a kernel that can run containers, where the guest has its own.
+	Sudo bool `json:"sudo,omitempty"`
 	// Persistent lets the machine outlive the process that started it.
 	Persistent bool `json:"persistent,omitempty"`
 }
@@ -47,6 +49,8 @@ type Image struct {
 	// Disk is an erofs file. Dir is an unpacked tree, for the namespace driver.
 	Disk string `json:"disk,omitempty"`
 	Dir  string `json:"dir,omitempty"`
+	// Packages is an erofs file with the package database that HostImage lacks.
+	Packages string `json:"packages,omitempty"`
 }
 
 // Mount shows a file or folder of the host to the guest, read-only.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/weirproject/weir/pkg/internal/host/diskcache"
 )
@@ -16,14 +18,26 @@ var GuestModules = []string{
 	"crc32c_generic?", "erofs", "overlay", "vmgenid?",
 }
 
+// containerModules are what container engines use for their networks and
+// storage. A guest has no other modules, and none is loaded on demand.
+var containerModules = strings.Fields(`
+	veth? bridge? br_netfilter? tun? loop? fuse? binfmt_misc?
+	nf_tables? nft_compat? nft_chain_nat? nft_ct? nft_nat? nft_masq? nft_fib_inet? nf_conntrack_netlink?
+	iptable_filter? iptable_nat? iptable_raw? ipt_REJECT? ip_set_hash_net? xt_set?
+	xt_addrtype? xt_comment? xt_conntrack? xt_mark? xt_MASQUERADE? xt_multiport? xt_nat? xt_tcpudp?`)
+
 // Boot is what a VMM needs to start a guest.
 type Boot struct {
 	ELF, Initramfs string
 }
 
-// Prepare returns the files that boot this kernel into the program init. They
-// are made once and kept in the cache.
-func (k *Kernel) Prepare(ctx context.Context, init string) (Boot, error) {
+// Prepare returns the files that boot this kernel into the program init, with
+// or without what containers need. They are made once and kept in the cache.
+func (k *Kernel) Prepare(ctx context.Context, init string, containers bool) (Boot, error) {
+	modules := GuestModules
+	if containers {
+		modules = slices.Concat(modules, containerModules)
+	}
 	dir := filepath.Join(diskcache.Dir(), "kernels")
 	kernelStamp, err := diskcache.Stamp(k.File)
 	if err != nil {
@@ -35,12 +49,12 @@ func (k *Kernel) Prepare(ctx context.Context, init string) (Boot, error) {
 	}
 	boot := Boot{
 		ELF:       filepath.Join(dir, "vmlinux-"+diskcache.Key(kernelStamp)),
-		Initramfs: filepath.Join(dir, "initramfs-"+diskcache.Key(kernelStamp, initStamp, fmt.Sprint(GuestModules))),
+		Initramfs: filepath.Join(dir, "initramfs-"+diskcache.Key(kernelStamp, initStamp, fmt.Sprint(modules))),
 	}
 	if err := diskcache.Fill(ctx, boot.ELF, k.writeELF); err != nil {
 		return Boot{}, err
 	}
-	err = diskcache.Fill(ctx, boot.Initramfs, func(path string) error { return k.writeInitramfs(path, init) })
+	err = diskcache.Fill(ctx, boot.Initramfs, func(path string) error { return k.writeInitramfs(path, init, modules) })
 	return boot, err
 }
 
@@ -56,8 +70,8 @@ func (k *Kernel) writeELF(path string) error {
 	return os.WriteFile(path, elf, 0o444)
 }
 
-func (k *Kernel) writeInitramfs(path, init string) error {
-	modules, err := k.Load(GuestModules...)
+func (k *Kernel) writeInitramfs(path, init string, names []string) error {
+	modules, err := k.Load(names...)
 	if err != nil {
 		return err
 	}

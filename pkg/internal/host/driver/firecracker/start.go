@@ -161,7 +161,7 @@ func (p *parts) writeScratch(ctx context.Context, path string, size int64) error
 
 // boot starts a kernel, and returns when ready does.
 func (p *parts) boot(ctx context.Context, spec driver.Spec, s shape, guest *plan, ready func(context.Context, *machine) error) (*machine, error) {
-	files, err := p.kernel.Prepare(ctx, p.init)
+	files, err := p.kernel.Prepare(ctx, p.init, spec.Sudo)
 	if err != nil {
 		return nil, err
 	}

@@ -61,12 +61,15 @@ func (l *layers) addImage(image driver.Image) error {
 	if image.Dir != "" {
 		return l.addTree(image.Dir, "/", true)
 	}
-	if image.Disk != "" {
-		mount, err := mountDisk(image.Disk)
-		if err == nil {
-			l.plan.Layers = append(l.plan.Layers, api.GuestLayer{Mount: l.files.add(mount), Target: "/", Dir: true, Image: true})
+	if disk := cmp.Or(image.Disk, image.Packages); disk != "" {
+		mount, err := mountDisk(disk)
+		if err != nil {
+			return err
 		}
-		return err
+		l.plan.Layers = append(l.plan.Layers, api.GuestLayer{Mount: l.files.add(mount), Target: "/", Dir: true, Image: true})
+		if image.Disk != "" {
+			return nil
+		}
 	}
 	l.plan.Links = map[string]string{}
 	private := l.private
