@@ -15,7 +15,7 @@ import (
 )
 
 // bootVM takes a microVM from its initramfs into its root, and listens for the host.
-func bootVM() (accept func() (io.ReadWriteCloser, error), err error) {
+func (g *guest) bootVM() (accept func() (io.ReadWriteCloser, error), err error) {
 	for kind, dir := range map[string]string{"devtmpfs": "/dev", "proc": "/proc"} {
 		if err := mountAt(dir, kind, kind, 0, ""); err != nil {
 			return nil, err
@@ -56,6 +56,15 @@ func bootVM() (accept func() (io.ReadWriteCloser, error), err error) {
 	for i, mount := range mounts {
 		if err := mountDisk(root, diskDevice(2+i), mount); err != nil {
 			return nil, fmt.Errorf("mount %s: %w", mount.Target, err)
+		}
+	}
+	for word := range strings.FieldsSeq(string(commandLine)) {
+		if word == api.BootDisk {
+			d, err := openDisk(diskDevice(2 + len(mounts) + len(g.disks)))
+			if err != nil {
+				return nil, err
+			}
+			g.disks = append(g.disks, d)
 		}
 	}
 	// An initramfs cannot be pivoted from.

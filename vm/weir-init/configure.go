@@ -38,6 +38,9 @@ func (g *guest) configure(c *api.GuestConfig) error {
 	if g.user, err = findAccount(c.User); err != nil {
 		return err
 	}
+	if err := g.mountDisks(c); err != nil {
+		return err
+	}
 	for _, dir := range []string{g.user.Home, c.Dir} {
 		if err := makeDir(dir, g.user); err != nil {
 			return err
@@ -77,6 +80,9 @@ func (g *guest) refresh(id *api.GuestIdentity) error {
 		// Only a fork, or a sandbox from a snapshot, is given another name.
 		g.config.Identity.Hostname = id.Hostname
 		g.commands.hangUpAll()
+	}
+	if err := g.notePlaced(id.Files); err != nil {
+		return err
 	}
 	return g.assume(id)
 }

@@ -60,7 +60,7 @@ func run() error {
 		accept, err = g.bootInNamespaces()
 	} else {
 		g.ownKernel = true
-		accept, err = bootVM()
+		accept, err = g.bootVM()
 	}
 	if err != nil {
 		return err

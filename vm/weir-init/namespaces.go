@@ -46,6 +46,9 @@ func (g *guest) enter(plan *api.GuestRoot) (net.Listener, error) {
 	for _, fd := range plan.Cgroups {
 		g.cgroups = append(g.cgroups, os.NewFile(uintptr(fd), "cgroup"))
 	}
+	for _, fd := range plan.Disks {
+		g.disks = append(g.disks, &disk{mount: fd})
+	}
 	if plan.OOM != 0 {
 		g.oom = os.NewFile(uintptr(plan.OOM), "oom")
 	}

@@ -22,6 +22,7 @@ type guest struct {
 	mu      sync.Mutex
 	cgroups []*os.File
 	oom     *os.File
+	disks   []*disk
 	config  *api.GuestConfig // nil until the host has configured the guest
 	user    account
 	env     []string
@@ -62,6 +63,8 @@ func (g *guest) handle(conn io.ReadWriteCloser) {
 		err = g.configure(req.Config)
 	case req.Op == api.GuestRefresh && req.Identity != nil:
 		err = g.refresh(req.Identity)
+	case req.Op == api.GuestFlush || req.Op == api.GuestFreeze || req.Op == api.GuestThaw:
+		err = g.onDisks(req.Op)
 	case req.Op == api.GuestSyscalls:
 		g.log.stream(conn, req.After)
 		return

@@ -24,7 +24,8 @@ type Driver interface {
 	// the start. After an error, nothing is left but Spec.Dir itself.
 	Start(ctx context.Context, spec Spec) (Machine, error)
 	// Restore is Start from a folder that Machine.Snapshot filled, which it
-	// leaves unchanged. The spec may have another ID, Dir and Network.
+	// leaves unchanged. The spec may have another ID, Dir and Network. Its Disks
+	// must hold what the machine's did then.
 	Restore(ctx context.Context, spec Spec, snapshot string) (Machine, error)
 	// Adopt finds the machine that an earlier process started in dir. It
 	// returns ErrGone if that no longer runs.
@@ -37,6 +38,7 @@ type Driver interface {
 // Capabilities says what a driver can do and what it needs, so that nothing goes by its name.
 type Capabilities struct {
 	// VM says that a machine has its own kernel, and that Machine.PID is a jailed VMM.
+	// It gets Spec.Disks as devices. For any other machine, the host mounts them.
 	VM bool
 	// Snapshots says that a machine can be saved and restored, and so fork and sleep.
 	Snapshots bool

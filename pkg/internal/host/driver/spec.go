@@ -29,11 +29,14 @@ const HostImage = "host"
 type Spec struct {
 	ID string `json:"id"`
 	// Dir is the driver's own folder for this machine. The driver makes it.
-	Dir     string  `json:"dir"`
-	Image   Image   `json:"image"`
-	Mounts  []Mount `json:"mounts,omitempty"`
-	Limits  Limits  `json:"limits"`
-	Network Network `json:"network"`
+	Dir    string  `json:"dir"`
+	Image  Image   `json:"image"`
+	Mounts []Mount `json:"mounts,omitempty"`
+	// Disks are files with an ext4 file system, which the guest writes to and
+	// which outlive it. They lie on the same file system as Dir.
+	Disks   []string `json:"disks,omitempty"`
+	Limits  Limits   `json:"limits"`
+	Network Network  `json:"network"`
 	// Private are folders of the host, like Weir's state, that the guest must
 	// find empty wherever a mount or the image holds them. Dir is always one.
 	Private []string `json:"private,omitempty"`
@@ -93,6 +96,8 @@ func (s *Spec) Validate() error {
 		return fmt.Errorf("a sandbox needs at least %d MiB of memory", MinMemory>>20)
 	case l.Scratch != 0 && l.Scratch < MinScratch:
 		return fmt.Errorf("a sandbox needs at least %d MiB of scratch space", MinScratch>>20)
+	case len(s.Disks) > 0 && len(s.Mounts)+len(s.Disks) > MaxMounts:
+		return fmt.Errorf("%d mounts, volumes and workspaces are past the limit of %d", len(s.Mounts)+len(s.Disks), MaxMounts)
 	case len(s.Mounts) > MaxMounts:
 		return fmt.Errorf("%d mounts are past the limit of %d", len(s.Mounts), MaxMounts)
 	}
@@ -108,14 +113,22 @@ func (s *Spec) Validate() error {
 	return nil
 }
 
+// CheckTarget refuses an absolute path that nothing may be mounted at.
+func CheckTarget(target string) error {
+	target = path.Clean(target)
+	top, _, _ := strings.Cut(target[1:], "/")
+	if target == "/etc" || slices.Contains([]string{"", "proc", "sys", "dev", api.WorkspaceDisk[1:]}, top) {
+		return fmt.Errorf("the sandbox needs %s for itself", target)
+	}
+	return nil
+}
+
 func (m Mount) validate() error {
 	if !filepath.IsAbs(m.Source) || !path.IsAbs(m.Target) {
 		return errors.New("both paths must be absolute")
 	}
-	target := path.Clean(m.Target)
-	top, _, _ := strings.Cut(target[1:], "/")
-	if target == "/etc" || slices.Contains([]string{"", "proc", "sys", "dev"}, top) {
-		return fmt.Errorf("the sandbox needs %s for itself", target)
+	if err := CheckTarget(m.Target); err != nil {
+		return err
 	}
 	info, err := os.Stat(m.Source)
 	if err != nil {

@@ -60,6 +60,8 @@ type shape struct {
 	Network bool  `json:"network"`
 	// Disks are the read-only disks in the jail's root.
 	Disks []string `json:"disks"`
+	// Writable counts the workspace and the volumes.
+	Writable int `json:"writable,omitempty"`
 }
 
 // jail is the place in which one VMM runs.
@@ -126,6 +128,14 @@ func (j *jail) share(file, name string) error { return linkOrCopy(file, j.path(n
 func (j *jail) clone(file, name string) error {
 	if _, err := copyFile(file, j.path(name), 0o600); err != nil {
 		return err
+	}
+	return os.Chown(j.path(name), j.uid, j.uid)
+}
+
+// lend lets the VMM write to a file that outlives it.
+func (j *jail) lend(file, name string) error {
+	if err := os.Link(file, j.path(name)); err != nil {
+		return hint.With(err, "keep Weir's state folder on one file system")
 	}
 	return os.Chown(j.path(name), j.uid, j.uid)
 }

@@ -136,6 +136,9 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, snapshot string)
 	if record.Network != (spec.Network.Tap != "") {
 		return nil, errors.New("a microVM cannot gain or lose its network interface in a restore")
 	}
+	if record.Writable != len(spec.Disks) {
+		return nil, errors.New("a microVM cannot gain or lose a workspace or a volume in a restore")
+	}
 	shared := map[string]string{}
 	for _, name := range append([]string{stateFile, memoryFile}, record.Disks...) {
 		shared[name] = filepath.Join(snapshot, name)

@@ -33,6 +33,8 @@ const (
 	// KernelArgs make a panic end the VMM, and skip hardware that is not there.
 	KernelArgs = "console=ttyS0 quiet reboot=k panic=-1 pci=off swiotlb=noforce cryptomgr.notests " +
 		"i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd i8042.nokbd"
+	// writebackArgs have a guest write a page to its disk within three seconds, not thirty-five.
+	writebackArgs = " sysctl.vm.dirty_expire_centisecs=200 sysctl.vm.dirty_writeback_centisecs=100"
 	// maxKernelArgs leaves room, in the kernel's 2048 bytes, for what Firecracker adds.
 	maxKernelArgs = 1400
 	guestCID      = 3
@@ -71,7 +73,7 @@ func shapeOf(spec driver.Spec) (shape, error) {
 	s := shape{
 		CPUs:    cmp.Or(spec.Limits.CPUs, DefaultCPUs),
 		Memory:  cmp.Or(spec.Limits.Memory, DefaultMemory) &^ (1<<20 - 1),
-		Network: spec.Network.Tap != "",
+		Network: spec.Network.Tap != "", Writable: len(spec.Disks),
 	}
 	switch {
 	case s.CPUs > MaxCPUs:
@@ -103,8 +105,11 @@ func (p *parts) plan(ctx context.Context, spec driver.Spec) (*plan, error) {
 		}
 		guest.mount(disk, api.BootMount{Target: mount.Target, Folder: info.IsDir()})
 	}
-	if len(guest.disks)-1 > MaxMounts {
-		return nil, fmt.Errorf("a microVM has at most %d mounts, of which the image takes %d", MaxMounts, len(guest.disks)-1-len(mounts))
+	if len(guest.disks)-1+len(spec.Disks) > MaxMounts {
+		return nil, fmt.Errorf("a microVM has at most %d mounts, volumes and workspaces, of which the image takes %d", MaxMounts, len(guest.disks)-1-len(mounts))
+	}
+	if len(spec.Disks) > 0 {
+		guest.args += writebackArgs + strings.Repeat(" "+api.BootDisk, len(spec.Disks))
 	}
 	if len(guest.args) > maxKernelArgs {
 		return nil, fmt.Errorf("the mounts' targets are too long: together they may take about %d bytes", maxKernelArgs-len(KernelArgs))
@@ -179,6 +184,11 @@ func (p *parts) boot(ctx context.Context, spec driver.Spec, s shape, guest *plan
 			config.Drives = append(config.Drives, drive(scratchFile, false))
 		}
 	}
+	for i := range spec.Disks {
+		d := drive(writableFile(i), false)
+		d.CacheType = new(models.DriveCacheTypeWriteback) // by default, a guest's flush does nothing
+		config.Drives = append(config.Drives, d)
+	}
 	if s.Network {
 		config.NetworkInterfaces = sdk.NetworkInterfaces{{
 			StaticConfiguration: &sdk.StaticNetworkConfiguration{HostDevName: spec.Network.Tap, MacAddress: spec.Network.Guest.MAC},
@@ -196,6 +206,8 @@ func (p *parts) boot(ctx context.Context, spec driver.Spec, s shape, guest *plan
 	}
 	return m, nil
 }
+
+func writableFile(i int) string { return fmt.Sprint("writable", i) }
 
 func drive(name string, readOnly bool) models.Drive {
 	return models.Drive{DriveID: &name, PathOnHost: &name, IsReadOnly: &readOnly, IsRootDevice: new(false)}
@@ -228,6 +240,11 @@ func (p *parts) run(ctx context.Context, spec driver.Spec, s shape, shared map[s
 	}
 	if scratch != "" {
 		if err := j.clone(scratch, scratchFile); err != nil {
+			return nil, err
+		}
+	}
+	for i, file := range spec.Disks {
+		if err := j.lend(file, writableFile(i)); err != nil {
 			return nil, err
 		}
 	}

@@ -124,6 +124,13 @@ func (m *machine) start(ctx context.Context, spec driver.Spec) (err error) {
 	if err := openRoot(spec, plan, &files); err != nil {
 		return err
 	}
+	for _, path := range spec.Disks {
+		mount, err := mountWritable(path)
+		if err != nil {
+			return err
+		}
+		plan.Disks = append(plan.Disks, files.add(mount))
+	}
 	listener, err := listen(m.dir)
 	if err != nil {
 		return fmt.Errorf("listen in %s: %w", m.dir, err)
