@@ -18,6 +18,7 @@ type Link struct {
 // AttachSpec asks for an Attachment.
 type AttachSpec struct {
 	Link
+	Name   string            `json:"name,omitempty"`
 	Policy string            `json:"policy,omitempty"`
 	Tags   map[string]string `json:"tags,omitempty"`
 	// TTL is zero for as long as the namespace or the tap lasts.

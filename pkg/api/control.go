@@ -59,6 +59,8 @@ type Node struct {
 
 // SandboxSpec asks for a sandbox. Every field has a default.
 type SandboxSpec struct {
+	// Name works wherever the id does. No two sandboxes have one name at a time.
+	Name   string `json:"name,omitempty"`
 	Policy string `json:"policy,omitempty"`
 	Driver string `json:"driver,omitempty"`
 	Image  string `json:"image,omitempty"`
@@ -114,6 +116,7 @@ const (
 // Sandbox describes a sandbox. It holds no secret.
 type Sandbox struct {
 	ID    string `json:"id"`
+	Name  string `json:"name,omitempty"`
 	State State  `json:"state"`
 	// Problem says why the sandbox has failed, or why its policy cannot be described.
 	Problem string            `json:"problem,omitempty"`

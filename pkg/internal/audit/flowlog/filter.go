@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
@@ -62,7 +63,7 @@ func (f *Filter) Match(ev *api.Event) bool {
 		in(w.Reasons, string(ev.Reason)) && in(w.Rules, ev.Rule) &&
 		(f.hosts == nil || f.hosts.Match(ev.DstHost) || f.hosts.Match(ev.DstIP)) &&
 		slices.Index(api.Severities, ev.Severity) >= slices.Index(api.Severities, api.Severity(w.Severity)) &&
-		(w.ID == "" || w.ID == ev.ID || w.ID == ev.Flow) && !ev.Time.Before(w.Since)
+		(strings.HasPrefix(ev.ID, w.ID) || strings.HasPrefix(ev.Flow, w.ID)) && !ev.Time.Before(w.Since)
 }
 
 // Check reports what is wrong with a query.

@@ -36,6 +36,7 @@ With an ID, print the same again for a sandbox that is attached already.`,
 	f.StringVar(&spec.Interface, "interface", "", "the `name` of the interface that it gets (default eth0)")
 	f.StringVar(&spec.Tap, "tap", "", "the `name` of a tap that a VMM has open")
 	f.StringVar(&spec.MAC, "mac", "", "the MAC `address` of the VM behind the tap (default: Weir chooses)")
+	f.StringVar(&spec.Name, "name", "", "a `name` that works in place of the id")
 	f.StringVar(&spec.Policy, "policy", "", "the policy's `name` (default: the only one)")
 	f.Var(tagFlag(&spec.Tags), "tag", "tag the sandbox, for rules and the flow log (repeatable)")
 	f.Var(durationFlag(&spec.TTL), "ttl", "detach after this long (default: never)")

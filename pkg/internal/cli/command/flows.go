@@ -37,7 +37,7 @@ func newFlows() *cobra.Command {
 	f.BoolVarP(&q.Follow, "follow", "f", false, "wait for new events")
 	f.IntVarP(&q.Last, "last", "n", 0, "only the last `N` of the events so far")
 	f.Uint64Var(&q.After, "after", 0, "only events after this `seq`")
-	f.StringSliceVar(&q.Sandboxes, "sandbox", nil, "only of the sandbox with this `id`")
+	f.StringSliceVar(&q.Sandboxes, "sandbox", nil, "only of the sandbox with this `id` or name")
 	f.StringSliceVar(&q.Kinds, "kind", nil, "only of this `kind`: dns, http, sql, finding…")
 	f.StringSliceVar(&q.Verdicts, "verdict", nil, "only with this `verdict`: allow, deny, hold, flag or error")
 	f.StringSliceVar(&q.Reasons, "reason", nil, "only with this `reason`")
@@ -77,7 +77,7 @@ func parseSince(text string) (time.Time, error) {
 	return at, nil
 }
 
-func selectFlows(cmd *cobra.Command, path string, q api.FlowQuery, each func(api.Event, []byte) error) error {
+func selectFlows(cmd *cobra.Command, path string, q api.FlowQuery, each func(api.Event, []byte) error) (err error) {
 	if path == "" {
 		c, err := connect(cmd)
 		if err != nil {
@@ -88,6 +88,11 @@ func selectFlows(cmd *cobra.Command, path string, q api.FlowQuery, each func(api
 	}
 	if _, err := flowlog.Head(path); err != nil {
 		return err
+	}
+	for i, text := range q.Sandboxes {
+		if q.Sandboxes[i], err = flowlog.FindSandbox(cmd.Context(), path, text); err != nil {
+			return err
+		}
 	}
 	return flowlog.Select(cmd.Context(), path, q, func(line []byte) error {
 		var ev api.Event

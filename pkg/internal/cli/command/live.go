@@ -116,7 +116,7 @@ func newGrant() *cobra.Command {
 	removeEach := remove.RunE
 	remove.RunE = func(cmd *cobra.Command, args []string) error {
 		// The other commands begin with the sandbox, so this one may too.
-		if len(args) > 1 && strings.HasPrefix(args[0], "sb-") {
+		if len(args) > 1 && isSandbox(cmd, args[0]) {
 			args = args[1:]
 		}
 		return removeEach(cmd, args)
@@ -134,6 +134,13 @@ func newGrant() *cobra.Command {
 			func(g api.Grant) []string {
 				return []string{g.ID, g.Sandbox, describeGrant(g), usesOf(g), until(g.Expires), g.Actor}
 			}))
+}
+
+func isSandbox(cmd *cobra.Command, text string) bool {
+	return strings.HasPrefix(text, "sb-") || withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		_, err := c.Sandbox(cmd.Context(), text)
+		return err
+	})(cmd, nil) == nil
 }
 
 // sandboxBudget is a budget in a listing that may cover many sandboxes.

@@ -13,6 +13,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/lookup"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/policy/learn"
 )
@@ -137,14 +138,16 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 
 func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) (*explanation, error) {
 	var last, flow *api.Event
+	search := lookup.Search{Kind: "flow", Text: id}
 	err := readFlowLog(cmd, f.log, func(ev *api.Event) {
-		if ev.ID == id {
+		if search.Add(ev.ID, "") && (last == nil || last.ID != id || ev.ID == id) {
 			last = ev
 		} else if last != nil && last.Flow != "" && ev.ID == last.Flow {
 			flow = ev
 		}
 	})
-	if err != nil {
+	_, ambiguous := search.ID()
+	if err = cmp.Or(err, ambiguous); err != nil {
 		return nil, err
 	}
 	if last == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/lookup"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/policy/learn"
 )
@@ -55,22 +56,33 @@ deny, an approver or inspection stopped is left out. LOG may be - for standard i
 		Example: `  weir rules learn flows.jsonl > proposed.hcl`,
 		Args:    cobra.ExactArgs(1),
 	}
-	sandbox := cmd.Flags().String("sandbox", "", "learn only from the sandbox with this `ID`")
+	sandbox := cmd.Flags().String("sandbox", "", "learn only from the sandbox with this `ID` or name")
 	only := cmd.Flags().String("policy", "", "learn only from flows under this policy")
 	name := cmd.Flags().String("name", "learned", "the proposed policy's name")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *name == "" || len(*name) > policy.MaxName || printable(*name) != *name {
 			return usagef("a name has 1 to %d printable characters", policy.MaxName)
 		}
-		var proposal learn.Proposal
+		// The log may be a pipe, so each sandbox that could be meant gets a proposal in one pass.
+		search, proposals := lookup.Search{Kind: "sandbox", Text: *sandbox}, map[string]*learn.Proposal{"": {}}
 		err := readFlowLog(cmd, args[0], func(ev *api.Event) {
-			if cmp.Or(*sandbox, ev.Sandbox) == ev.Sandbox && cmp.Or(*only, ev.Policy) == ev.Policy {
-				proposal.Add(ev)
+			if search.Add(ev.Sandbox, flowlog.SandboxName(ev)) && proposals[ev.Sandbox] == nil {
+				proposals[ev.Sandbox] = &learn.Proposal{}
+			}
+			if *sandbox == "" {
+				ev.Sandbox = ""
+			} else if ev.Sandbox == "" {
+				return
+			}
+			if p := proposals[ev.Sandbox]; p != nil && cmp.Or(*only, ev.Policy) == ev.Policy {
+				p.Add(ev)
 			}
 		})
-		if err != nil {
+		id, ambiguous := search.ID()
+		if err = cmp.Or(err, ambiguous); err != nil {
 			return err
 		}
+		proposal := proposals[id]
 		if proposal.Empty() {
 			return hint.With(errors.New("the log has no flow to learn from"), "run the agent with `weir run --log FILE` first")
 		}

@@ -56,9 +56,9 @@ func newLs() *cobra.Command {
 		func(cmd *cobra.Command, c *client.Client, _ []string) ([]api.Sandbox, error) {
 			return c.Sandboxes(cmd.Context())
 		},
-		[]string{"ID", "STATE", "POLICY", "DRIVER", "IMAGE", "AGE", "EXPIRES", "LABELS", "TAGS"},
+		[]string{"ID", "NAME", "STATE", "POLICY", "DRIVER", "IMAGE", "AGE", "EXPIRES", "LABELS", "TAGS"},
 		func(b api.Sandbox) []string {
-			return []string{b.ID, stateOf(b), b.Policy, b.Driver, b.Image, roughly(time.Since(b.Created)),
+			return []string{b.ID, b.Name, stateOf(b), b.Policy, b.Driver, b.Image, roughly(time.Since(b.Created)),
 				until(b.Expires), strings.Join(b.Labels, ","), pairs(b.Tags)}
 		})
 }
@@ -89,6 +89,7 @@ func show(w io.Writer, b api.Sandbox) error {
 			rows = append(rows, []string{name, value})
 		}
 	}
+	row("name", b.Name)
 	if b.Idle > 0 {
 		row("idle", "sleeps after "+roughly(time.Duration(b.Idle)))
 	}

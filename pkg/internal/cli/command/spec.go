@@ -69,6 +69,7 @@ func tagFlag(to *map[string]string) parsed {
 // lifeFlags adds the flags that a fork takes too.
 func lifeFlags(cmd *cobra.Command, spec *api.SandboxSpec) {
 	f := cmd.Flags()
+	f.StringVar(&spec.Name, "name", "", "a `name` that works in place of the id")
 	f.Var(envFlag(&spec.Env), "env", "set a variable in the sandbox (repeatable)")
 	f.Var(tagFlag(&spec.Tags), "tag", "tag the sandbox, for rules and the flow log (repeatable)")
 	f.Var(parsed{"duration", func(s string) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/daemon/node"
 )
 
 func init() {
@@ -17,7 +18,7 @@ func init() {
 		method: http.MethodGet, path: "/v1/flows", name: "Flows", roles: viewers,
 		summary: "Read the flow log, one record a line, oldest first.",
 		query: map[string]string{
-			"sandbox": "A sandbox's id. May be repeated, like kind, verdict, reason, rule and host.",
+			"sandbox": "A sandbox's id, the start of it, or its name, also after its end. May be repeated, like kind, verdict, reason, rule and host.",
 			"kind":    "A kind of event.", "verdict": "A verdict.", "reason": "A reason.", "rule": "A rule's name.",
 			"host": "A host pattern, as in rules.", "severity": "The lowest severity.", "id": "A flow's id.",
 			"since": "The earliest time, in RFC 3339.", "after": "Leave out the records up to this seq.",
@@ -56,6 +57,14 @@ func serveFlows(c *call) error {
 	path, err := c.node.ReadableFlowLog()
 	if err != nil {
 		return err
+	}
+	for i, text := range q.Sandboxes {
+		if q.Sandboxes[i], err = c.node.SandboxID(text); errors.Is(err, node.ErrNotFound) {
+			q.Sandboxes[i], err = flowlog.FindSandbox(c.ctx, path, text)
+		}
+		if err != nil {
+			return failure(http.StatusBadRequest, "%v", err)
+		}
 	}
 	c.Header().Set("Content-Type", "application/x-ndjson")
 	c.WriteHeader(http.StatusOK)

@@ -34,6 +34,30 @@ func listGrants(c *call, _ none) ([]api.Grant, error) {
 	return list, nil
 }
 
+func removeGrant(c *call) error {
+	id, err := c.node.GrantID(c.id())
+	if err != nil {
+		return err
+	}
+	return c.enforce(link.ActionRemoveGrant, "", id)
+}
+
+func showApproval(c *call, _ none) (api.Approval, error) {
+	id, err := c.node.ApprovalID(c.ctx, c.id())
+	if err != nil {
+		return api.Approval{}, err
+	}
+	return c.node.Gateways().Approval(c.ctx, id)
+}
+
+func (c *call) answer(approve bool) error {
+	id, err := c.node.ApprovalID(c.ctx, c.id())
+	if err != nil {
+		return err
+	}
+	return c.node.Gateways().Answer(c.actor, id, approve)
+}
+
 func init() {
 	act(route{method: "POST", path: "/v1/sandboxes/{id}/credentials/{name}/revoke", name: "Revoke", summary: "Refuse a sandbox's use of a credential"},
 		func(c *call) error { return c.enforce(link.ActionRevoke, c.id(), c.credential()) })
@@ -52,7 +76,7 @@ func init() {
 	add(route{method: "GET", path: "/v1/grants", name: "Grants", summary: "List the grants of every sandbox", roles: viewers},
 		listGrants)
 	act(route{method: "DELETE", path: "/v1/grants/{id}", name: "RemoveGrant", summary: "End a grant"},
-		func(c *call) error { return c.enforce(link.ActionRemoveGrant, "", c.id()) })
+		removeGrant)
 
 	add(route{method: "PUT", path: "/v1/sandboxes/{id}/policy", name: "SetPolicy", summary: "Put a sandbox under another policy"},
 		func(c *call, in api.Named) (none, error) {
@@ -72,9 +96,9 @@ func init() {
 	add(route{method: "GET", path: "/v1/approvals", name: "Approvals", summary: "List the held requests, oldest first", roles: anyRole},
 		func(c *call, _ none) ([]api.Approval, error) { return c.node.Gateways().Approvals(c.ctx), nil })
 	add(route{method: "GET", path: "/v1/approvals/{id}", name: "Approval", summary: "Describe a held request", roles: anyRole},
-		func(c *call, _ none) (api.Approval, error) { return c.node.Gateways().Approval(c.ctx, c.id()) })
+		showApproval)
 	act(route{method: "POST", path: "/v1/approvals/{id}/approve", name: "Approve", summary: "Let one held request go", roles: approvers},
-		func(c *call) error { return c.node.Gateways().Answer(c.actor, c.id(), true) })
+		func(c *call) error { return c.answer(true) })
 	act(route{method: "POST", path: "/v1/approvals/{id}/deny", name: "Deny", summary: "Refuse one held request", roles: approvers},
-		func(c *call) error { return c.node.Gateways().Answer(c.actor, c.id(), false) })
+		func(c *call) error { return c.answer(false) })
 }

@@ -22,7 +22,7 @@ var validInterface = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}$`)
 
 // Attach makes a sandbox of a network namespace or a tap that something else owns.
 func (n *Node) Attach(ctx context.Context, actor string, a api.AttachSpec) (api.Attachment, error) {
-	spec := api.SandboxSpec{Policy: a.Policy, Tags: a.Tags, TTL: &a.TTL, Bandwidth: a.Bandwidth}
+	spec := api.SandboxSpec{Name: a.Name, Policy: a.Policy, Tags: a.Tags, TTL: &a.TTL, Bandwidth: a.Bandwidth}
 	if err := cmp.Or(checkLink(a.Link), checkSpec(spec)); err != nil {
 		return api.Attachment{}, as(ErrInvalid, err)
 	}
@@ -61,7 +61,7 @@ func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err
 	_, err = n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
 		link, ok := sb.currentMachine().(*attachedMachine)
 		if !ok {
-			return errorf(ErrConflict, "sandbox %s is not attached: Weir runs it", id)
+			return hint.With(errorf(ErrConflict, "sandbox %s is not attached: Weir runs it", sb.id), "to join one of its commands, use `weir join %s`", id)
 		}
 		if !link.port.Plugged() {
 			return notFound(id)
@@ -70,7 +70,7 @@ func (n *Node) Attachment(ctx context.Context, id string) (a api.Attachment, err
 		if err != nil {
 			return err
 		}
-		a = api.Attachment{ID: id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorities.rootFor(sb))}
+		a = api.Attachment{ID: sb.id, Network: *told.Network, Env: append([]string{}, told.Env...), Files: told.Files, CA: string(n.authorities.rootFor(sb))}
 		return nil
 	})
 	return a, err

@@ -14,8 +14,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/lookup"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
@@ -78,7 +80,7 @@ func checkSpec(spec api.SandboxSpec) error {
 			return fmt.Errorf("the tag %q: a value is up to %d bytes of text", key, MaxTagValue)
 		}
 	}
-	if err := checkEnv(spec.Env); err != nil {
+	if err := cmp.Or(lookup.CheckName(spec.Name), checkEnv(spec.Env)); err != nil {
 		return err
 	}
 	switch {
@@ -140,7 +142,7 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 
 func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, l lease) (*sandbox, error) {
 	rec := record{
-		ID: id, State: api.StateStarting, shape: from.shape,
+		ID: id, Name: spec.Name, State: api.StateStarting, shape: from.shape,
 		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), lease: l,
 	}
 	rec.Lineage = cmp.Or(rec.Lineage, rec.ID)
@@ -194,6 +196,9 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 	if from.parent != "" {
 		detail += ", from " + from.parent
 	}
+	if rec.Name != "" {
+		detail = flowlog.NameDetail(rec.Name) + detail
+	}
 	n.note(sb, actor, "create", detail)
 	n.meter.Started(rec.Driver, time.Since(rec.Created).Seconds())
 	n.background(func() { n.watch(sb) })
@@ -206,6 +211,9 @@ func (n *Node) add(sb *sandbox) error {
 	if len(n.sandboxes) >= n.cfg.MaxSandboxes {
 		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.sandboxes)),
 			"remove one, or raise max_sandboxes in the settings")
+	}
+	if err := n.checkNameFree(sb.rec.Name); err != nil {
+		return err
 	}
 	sb.rec.Authority = cmp.Or(sb.rec.Authority, n.authorities.ring.Current().ID())
 	n.sandboxes[sb.id] = sb

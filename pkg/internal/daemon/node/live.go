@@ -15,13 +15,13 @@ import (
 func (n *Node) Gateways() *gateways.Set { return n.gateways }
 
 // Enforce carries out an operator's change to what a sandbox, or every one, may do.
-func (n *Node) Enforce(ctx context.Context, o link.Order) (link.Outcome, error) {
+func (n *Node) Enforce(ctx context.Context, o link.Order) (out link.Outcome, err error) {
 	if o.Sandbox != "" {
-		if _, err := n.find(o.Sandbox); err != nil {
+		if o.Sandbox, err = n.SandboxID(o.Sandbox); err != nil {
 			return link.Outcome{}, err
 		}
 	}
-	out, err := n.gateways.Change(o)
+	out, err = n.gateways.Change(o)
 	if p, unknown := n.gateways.Rules().Policy(o.Name); err == nil && unknown == nil && o.Action == link.ActionSetPolicy {
 		n.leaseBudgets(ctx, p)
 	}
@@ -31,7 +31,8 @@ func (n *Node) Enforce(ctx context.Context, o link.Order) (link.Outcome, error) 
 // JudgeMCP takes a message for an MCP server in a sandbox through its rules. It
 // calls held before it waits for an approver.
 func (n *Node) JudgeMCP(ctx context.Context, id string, message []byte, held func()) (api.MCPVerdict, error) {
-	if _, err := n.find(id); err != nil {
+	id, err := n.SandboxID(id)
+	if err != nil {
 		return api.MCPVerdict{}, err
 	}
 	return n.gateways.JudgeMCP(ctx, id, message, held)

@@ -13,8 +13,8 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 )
 
-// lookup is the action of a DNS query.
-const lookup = "lookup"
+// actionLookup is the action of a DNS query.
+const actionLookup = "lookup"
 
 // refusalTap is the flow log as sandboxes write to it. It also keeps, for each
 // running command, what its sandbox is refused, so that no log need be read.
@@ -100,7 +100,7 @@ func summarize(ev *api.Event) api.Refusal {
 		Action: cut(cmp.Or(ev.Method, ev.Syscall, ev.Protocol), 24),
 	}
 	if ev.Kind == api.KindDNS {
-		r.Action, r.Port = lookup, 0
+		r.Action, r.Port = actionLookup, 0
 	}
 	return r
 }
@@ -108,15 +108,15 @@ func summarize(ev *api.Event) api.Refusal {
 func addRefusal(list *api.Refusals, r api.Refusal) {
 	like := slices.IndexFunc(list.Latest, func(old api.Refusal) bool {
 		return old.Reason == r.Reason && old.Rule == r.Rule && old.Detector == r.Detector && old.Host == r.Host &&
-			(old.Action == lookup || r.Action == lookup || old.Port == r.Port && old.Detail == r.Detail)
+			(old.Action == actionLookup || r.Action == actionLookup || old.Port == r.Port && old.Detail == r.Detail)
 	})
 	switch {
 	case like >= 0:
 		// A refused name still gets an address. What is then sent there says more than the lookup.
 		old := list.Latest[like]
-		if r.Action == lookup && old.Action != lookup {
+		if r.Action == actionLookup && old.Action != actionLookup {
 			return
-		} else if old.Action != lookup || r.Action == lookup {
+		} else if old.Action != actionLookup || r.Action == actionLookup {
 			r.Count += old.Count
 		}
 		list.Latest = slices.Delete(list.Latest, like, like+1)

@@ -14,11 +14,9 @@ func (n *Node) Remove(actor, id string) error {
 		return err
 	}
 	defer n.leave()
-	n.mu.Lock()
-	sb := n.sandboxes[id] // one whose removal has failed may be tried again
-	n.mu.Unlock()
-	if sb == nil {
-		return notFound(id)
+	sb, err := n.lookUp(id) // one whose removal has failed may be tried again
+	if err != nil {
+		return err
 	}
 	return n.destroy(sb, actor, "it was removed")
 }

@@ -54,6 +54,7 @@ type shape struct {
 // is that of the state file. What the rules know of it is the gateway's.
 type record struct {
 	ID    string    `json:"id"`
+	Name  string    `json:"name,omitempty"`
 	State api.State `json:"state"`
 	shape
 	Created time.Time     `json:"created"`
@@ -153,21 +154,6 @@ func (n *Node) saveState(sb *sandbox, state api.State) error {
 	return n.save(sb, func(r *record) { r.State = state })
 }
 
-func notFound(id string) error {
-	return hint.With(errorf(ErrNotFound, "there is no sandbox %q", id), "`weir ls` lists them; one that has expired is gone")
-}
-
-// find returns a sandbox that has started, and is not being removed.
-func (n *Node) find(id string) (*sandbox, error) {
-	n.mu.Lock()
-	sb := n.sandboxes[id]
-	n.mu.Unlock()
-	if sb == nil || !sb.visible() {
-		return nil, notFound(id)
-	}
-	return sb, nil
-}
-
 func (sb *sandbox) visible() bool {
 	return sb.ctx.Err() == nil && sb.record().State != api.StateStarting
 }
@@ -245,7 +231,7 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 	rec, machine, port := sb.rec, sb.machine, sb.port
 	sb.mu.Unlock()
 	s := api.Sandbox{
-		ID: rec.ID, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
+		ID: rec.ID, Name: rec.Name, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
 		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd,
 		Created: rec.Created, Expires: rec.Expires, Idle: api.Duration(rec.Idle), Lineage: rec.Lineage,
 	}

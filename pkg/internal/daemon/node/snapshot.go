@@ -82,7 +82,7 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 	if name != "" && (!validName.MatchString(name) || strings.HasPrefix(name, "snap-")) {
 		return api.Snapshot{}, errorf(ErrInvalid, "a snapshot's name is up to 63 letters, digits, and . _ / -, and does not begin with snap-")
 	}
-	s := &snapshot{About: api.Snapshot{ID: newID("snap"), Name: name, Sandbox: id, Created: time.Now().UTC()}}
+	s := &snapshot{About: api.Snapshot{ID: newID("snap"), Name: name, Created: time.Now().UTC()}}
 	err := n.snapshots.check(name)
 	if err != nil {
 		return api.Snapshot{}, err
@@ -90,7 +90,7 @@ func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapsh
 	err = n.capture(ctx, id, s.About.ID, "snapshots", func(ctx context.Context, sb *sandbox) error {
 		about := n.describe(sb)
 		s.Shape = sb.record().shape
-		s.About.Policy, s.About.Driver, s.About.Image = about.Policy, about.Driver, about.Image
+		s.About.Sandbox, s.About.Policy, s.About.Driver, s.About.Image = sb.id, about.Policy, about.Driver, about.Image
 		s.About.Size = diskUsage(n.snapshots.dir(s.About.ID))
 		if err := n.gateways.Add(enforce.Spec{ID: s.About.ID, Parent: sb.id, Snapshot: true}); err != nil {
 			return err
@@ -136,10 +136,10 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 	if spec.Image == s.imageName() {
 		spec.Image = ""
 	}
-	spec.From, spec.Policy, spec.Env, spec.Tags, spec.TTL, spec.Idle = "", "", nil, nil, nil, 0
+	spec.Name, spec.From, spec.Policy, spec.Env, spec.Tags, spec.TTL, spec.Idle = "", "", "", nil, nil, nil, 0
 	if !reflect.ValueOf(spec).IsZero() {
 		return hint.With(errorf(ErrInvalid, "a sandbox keeps the driver, image, mounts, user, folder, limits and syscall mode of the one that it comes from"),
-			"give only --policy, --env, --tag, --ttl and --idle")
+			"give only --name, --policy, --env, --tag, --ttl and --idle")
 	}
 	return nil
 }
@@ -166,7 +166,7 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	from := origin{parent: id, shape: parent.record().shape}
+	from := origin{parent: parent.id, shape: parent.record().shape}
 	if spec.From != "" {
 		return api.Sandbox{}, errorf(ErrInvalid, "a fork comes from its parent, not from a snapshot")
 	}
@@ -176,7 +176,7 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 	// With no record, the folder is swept at the next start if Weir is killed.
 	passing := newID("fork")
 	from.memory = n.snapshots.dir(passing)
-	if err := n.capture(ctx, id, passing, "forks", func(context.Context, *sandbox) error { return nil }); err != nil {
+	if err := n.capture(ctx, parent.id, passing, "forks", func(context.Context, *sandbox) error { return nil }); err != nil {
 		return api.Sandbox{}, err
 	}
 	defer os.RemoveAll(from.memory)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/lookup"
 	"github.com/weirproject/weir/pkg/internal/base/store"
 )
 
@@ -114,14 +116,19 @@ func (st *snapshotStore) namedLocked(name string) *snapshot {
 	return nil
 }
 
-// find takes a name or an id.
+// find takes a name, an id or the start of one.
 func (st *snapshotStore) find(name string) (*snapshot, error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if s := st.namedLocked(name); s != nil {
-		return s, nil
+	search := lookup.Search{Kind: "snapshot", Text: name}
+	for id, s := range st.byID {
+		search.Add(id, s.About.Name)
 	}
-	return nil, noSnapshot(name)
+	id, err := search.ID()
+	if id == "" {
+		return nil, cmp.Or(as(ErrInvalid, err), noSnapshot(name))
+	}
+	return st.byID[id], nil
 }
 
 func noSnapshot(name string) error {

@@ -7,7 +7,7 @@
  * @typedef {{name: string, type: string, revoked?: boolean}} Credential
  *
  * @typedef {{
- *   id: string, state: string, policy: string, driver: string, image: string, lineage: string,
+ *   id: string, name?: string, state: string, policy: string, driver: string, image: string, lineage: string,
  *   expires?: string, cut_off?: boolean, tags?: Record<string, string>, labels?: string[],
  *   credentials?: Credential[], budgets?: Budget[],
  * }} Sandbox

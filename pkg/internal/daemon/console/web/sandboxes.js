@@ -78,7 +78,7 @@ function row(box, mayChange) {
     h(
       "td",
       {},
-      h("a", link, h("code", {}, box.id)),
+      h("a", link, h("code", {}, box.name ? `${box.name} (${box.id})` : box.id)),
       h(
         "div",
         { class: "quiet" },

@@ -1,0 +1,53 @@
+package flowlog
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/lookup"
+)
+
+var wholeID = regexp.MustCompile(`^sb-[0-9a-f]{12}$`)
+
+// NameDetail begins the detail of the record that creates a sandbox with that name.
+func NameDetail(name string) string { return "name " + name + ", " }
+
+// SandboxName returns the name that a record gives to a new sandbox, or "".
+func SandboxName(ev *api.Event) string {
+	rest, named := strings.CutPrefix(ev.Detail, "name ")
+	if !named || ev.Kind != api.KindControl || ev.Action != "create" {
+		return ""
+	}
+	name, _, _ := strings.Cut(rest, ", ")
+	return name
+}
+
+// FindSandbox turns a name, or the start of an id, into the id of a sandbox that
+// the log at path has records of. A name means the latest sandbox that had it.
+func FindSandbox(ctx context.Context, path, text string) (string, error) {
+	if wholeID.MatchString(text) {
+		return text, nil
+	}
+	search := lookup.Search{Kind: "sandbox", Text: text}
+	err := Read(ctx, path, 0, false, func(_ uint64, line []byte) error {
+		var ev api.Event
+		if ev.Kind = api.Kind(gjson.GetBytes(line, "kind").Str); ev.Kind == api.KindControl {
+			ev.Action, ev.Detail = gjson.GetBytes(line, "action").Str, gjson.GetBytes(line, "detail").Str
+		}
+		search.Add(gjson.GetBytes(line, "sandbox").Str, SandboxName(&ev))
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	id, err := search.ID()
+	if id == "" && err == nil {
+		err = fmt.Errorf("the flow log knows no sandbox %q", text)
+	}
+	return id, err
+}
