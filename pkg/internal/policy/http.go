@@ -100,13 +100,18 @@ func (f *facts) decodedBody() ([]byte, bool) { return f.bodyUpTo(request.PeekLim
 
 func (f *facts) bodyUpTo(limit int) ([]byte, bool) {
 	body, ok := f.rawBody(limit)
-	if !ok || !f.encoded() || len(body) == 0 {
+	if !ok || len(body) == 0 {
 		return body, ok
 	}
-	codings, err := coding.Of(f.query.HTTP.Header)
+	r := f.query.HTTP
+	codings, err := coding.Of(r.Header)
 	if err == nil {
-		body, err = codings.Strict().Decode(body, limit)
+		body, err = codings.Strict().Decode(body, limit, r.Body.Memory())
 	}
+	if err == nil {
+		err = r.Body.Memory().Take(jsonvalue.Size(body)) // whoever asks for the body parses or copies it
+	}
+	r.Body.NoteRefusal(err)
 	if errors.Is(err, coding.ErrTooLarge) {
 		f.exceeds(limit)
 	}

@@ -103,6 +103,20 @@ func (l *Lease) Grow(b []byte, n int) ([]byte, error) {
 	return append(make([]byte, 0, size), b...), nil
 }
 
+// ReadAll is io.ReadAll that counts what it returns.
+func (l *Lease) ReadAll(r io.Reader) (b []byte, err error) {
+	for n := 0; err == nil; b = b[:len(b)+n] {
+		if b, err = l.Grow(b, 512); err != nil {
+			return nil, err
+		}
+		n, err = r.Read(b[len(b):cap(b)])
+	}
+	if err == io.EOF {
+		err = nil
+	}
+	return b, err
+}
+
 // Append is append that counts the space that it adds.
 func (l *Lease) Append(b, more []byte) ([]byte, error) {
 	b, err := l.Grow(b, len(more))

@@ -144,6 +144,7 @@ func (f *Flow) Scans() bool {
 // each finding is made. Expected, which may be nil, names matches that belong.
 func (f *Flow) Watch(expected func([]byte) bool) scan.Watch {
 	return scan.Watch{
+		Memory:  f.Memory(),
 		Ignore:  func(match []byte) bool { return f.opened.Wallet.Own(match) || expected != nil && expected(match) },
 		Allowed: func(found scan.Finding) bool { return f.modeFor(found) == policy.Off },
 		Found: func(found scan.Finding) error {

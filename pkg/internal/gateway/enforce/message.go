@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
 // AdmitMessage is Admit for one message on a model's WebSocket, which is a
@@ -17,7 +18,16 @@ func (f Admitted) AdmitMessage(message []byte) error {
 		f.judging.Unlock()
 		q.Message = message
 		var d policy.Decision
-		if err := f.sandbox.Compute(f.ctx, func() error { d = v.decide(&sandbox, &q); return nil }); err != nil {
+		err := f.sandbox.Compute(f.ctx, func() error {
+			parsed := f.Memory().Part()
+			defer parsed.Close()
+			if err := parsed.Take(jsonvalue.Size(message)); err != nil {
+				return err
+			}
+			d = v.decide(&sandbox, &q)
+			return nil
+		})
+		if err != nil {
 			return err
 		} else if d.Refusal != nil {
 			return d.Refusal

@@ -84,10 +84,11 @@ func readable(r *request.Request) (text string, truncated bool) {
 		body, whole, _ = r.Body.Peek(request.WholeLimit)
 	}
 	if codings, _ := coding.Of(r.Header); len(codings) > 0 {
-		decoded := codings.NewReader(bytes.NewReader(body))
+		decoded := codings.NewReader(bytes.NewReader(body), r.Body.Memory())
 		defer decoded.Close()
 		// What does not decode at all is shown as it is.
-		if text, err := io.ReadAll(io.LimitReader(decoded, MaxPreview+previewMargin)); err == nil || len(text) > 0 {
+		text, err := io.ReadAll(io.LimitReader(decoded, MaxPreview+previewMargin))
+		if r.Body.NoteRefusal(err); err == nil || len(text) > 0 {
 			body, whole = text, whole && err == nil && len(text) < MaxPreview+previewMargin
 		}
 	}

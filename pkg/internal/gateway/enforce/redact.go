@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/redact"
@@ -23,16 +24,19 @@ func (f *Flow) Redacts() bool { return f.settings().Secrets == policy.Redact }
 // Redaction takes the secrets out of one request, or out of the messages of one socket.
 type Redaction struct {
 	// Table has what was taken out. It counts against the sandbox's memory until Close.
-	Table    *redact.Table
-	flow     *Flow
-	watch    scan.Watch
-	prompt   bool
-	reserved int
+	Table  *redact.Table
+	flow   *Flow
+	watch  scan.Watch
+	prompt bool
+	// kept is the table's memory.
+	kept memory.Lease
 }
 
 // Redaction returns the flow's redaction. Prompt says that the flow leads to a model.
 func (f *Flow) Redaction(w scan.Watch, prompt bool) *Redaction {
-	return &Redaction{Table: redact.NewTable(f.sandbox.registry.markerKey), flow: f, watch: w, prompt: prompt}
+	table := redact.NewTable(f.sandbox.registry.markerKey)
+	table.Memory = f.Memory()
+	return &Redaction{Table: table, flow: f, watch: w, prompt: prompt, kept: f.Memory().Part()}
 }
 
 // Scan scans a whole body or message, which h describes. It returns the text
@@ -55,13 +59,14 @@ func (r *Redaction) Scan(s *scan.Scanner, text []byte, h http.Header) ([]byte, e
 	}
 	redactor := redact.Redactor{Table: r.Table, Scanner: s, Ignore: r.watch.Ignore, Wanted: wanted, Prompt: r.prompt}
 	text, findings, err := redactor.Body(text, h)
-	if err != nil {
+	if refusal.As(err) != nil {
+		return nil, err
+	} else if err != nil {
 		return nil, refusal.New(api.ReasonTooLarge, "%v: %d lines, or %d MiB", err, redact.MaxLines, redact.MaxBytes>>20)
 	}
-	if err := f.sandbox.Reserve(int64(r.Table.Size() - r.reserved)); err != nil {
+	if err := r.kept.Set(r.Table.Size()); err != nil {
 		return nil, err
 	}
-	r.reserved = r.Table.Size()
 	if err := s.Whole(text, h, r.watch); err != nil || findings == nil {
 		return nil, err
 	}
@@ -72,7 +77,7 @@ func (r *Redaction) Scan(s *scan.Scanner, text []byte, h http.Header) ([]byte, e
 }
 
 // Close gives the table's memory back.
-func (r *Redaction) Close() { r.flow.sandbox.Release(int64(r.reserved)) }
+func (r *Redaction) Close() { r.kept.Close() }
 
 func (f *Flow) noteRedacted(found scan.Finding) {
 	f.Note(func(ev *api.Event) {

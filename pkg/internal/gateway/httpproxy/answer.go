@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
@@ -37,6 +38,7 @@ type answer struct {
 	// gitResult is the media type that git awaits, and pushed is what the rules read of its request.
 	gitResult string
 	pushed    []byte
+	lease     *memory.Lease
 }
 
 const problemType = "application/problem+json"

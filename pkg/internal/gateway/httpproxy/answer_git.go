@@ -33,6 +33,7 @@ func (a *answer) forGit(r *request.Request) {
 	if result := awaitedResult(r.Method, r.Header); result != "" && a.problem.Reason != api.ReasonLimit {
 		a.status, a.gitResult = http.StatusOK, result
 		a.pushed, _ = r.Body.Buffered()
+		a.lease = r.Body.Memory()
 	}
 }
 
@@ -64,7 +65,7 @@ func (a *answer) reportToGit(c client) {
 	}
 	var facts git.Facts
 	var capabilities []string
-	if commands, err := facts.ReadCommands(bytes.NewReader(head)); err == nil {
+	if commands, err := facts.ReadCommands(bytes.NewReader(head), a.lease); err == nil {
 		capabilities = commands.Capabilities
 	} else {
 		_, chosen, _ := bytes.Cut(head[:min(len(head), pushHead)], []byte{0})

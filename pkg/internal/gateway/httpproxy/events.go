@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/secrets/redact"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
@@ -17,10 +17,9 @@ import (
 // has a restorer, it passes every byte on as it comes.
 type events struct {
 	body io.ReadCloser
-	// decoded, if not nil, is body without its Content-Encoding. It holds window bytes.
+	// decoded, if not nil, is body without its Content-Encoding.
 	decoded  io.ReadCloser
-	window   int
-	sandbox  *enforce.Sandbox
+	lease    memory.Lease
 	meter    *meter
 	splitter *llm.Splitter
 	restorer *redact.Restorer
@@ -28,22 +27,18 @@ type events struct {
 	err      error
 
 	// mu keeps Close apart from the work on what was read, which the scrubber may do ahead.
-	mu       sync.Mutex
-	reserved int
-	closed   bool
+	mu     sync.Mutex
+	closed bool
 }
 
 // readEvents has a reply's body metered, and its markers restored.
 func (x *exchange) readEvents(resp *http.Response) error {
-	e := &events{body: resp.Body, sandbox: x.conn.sandbox, meter: x.meter, splitter: llm.NewSplitter(x.endpoint.API, resp.Header.Get("Content-Type"))}
+	e := &events{body: resp.Body, lease: x.flow.Memory().Part(), meter: x.meter, splitter: llm.NewSplitter(x.endpoint.API, resp.Header.Get("Content-Type"))}
 	// Weir asked for identity, which a server is free to ignore. What cannot be
 	// decoded is left to the scrubber, and charged as a reply without a count.
 	codings, unknown := coding.Of(resp.Header)
 	if len(codings) > 0 && resp.StatusCode != http.StatusPartialContent {
-		if err := e.sandbox.Reserve(int64(codings.Window())); err != nil {
-			return err
-		}
-		e.window, e.decoded = codings.Window(), codings.NewReader(resp.Body)
+		e.decoded = codings.NewReader(resp.Body, x.flow.Memory())
 		delete(resp.Header, "Content-Encoding")
 	}
 	if x.endpoint.API != llm.None && x.redaction != nil && x.redaction.Table.Restores() && unknown == nil && (e.decoded != nil || len(codings) == 0) {
@@ -86,11 +81,8 @@ func (e *events) fill(p []byte) (int, error) {
 	if err != nil && e.restorer != nil {
 		e.pass(e.restorer.Flush())
 	}
-	if more := e.splitter.Held() - e.reserved; more > 0 {
-		if refused := e.sandbox.Reserve(int64(more)); refused != nil {
-			return 0, refused
-		}
-		e.reserved += more
+	if refused := cmp.Or(e.restorer.Err(), e.lease.Set(e.splitter.Held()+e.restored.Cap()+e.meter.size())); refused != nil {
+		return 0, refused
 	}
 	return n, err
 }
@@ -103,8 +95,7 @@ func (e *events) pass(ready [][]byte) {
 
 func (e *events) Close() error {
 	e.mu.Lock()
-	e.sandbox.Release(int64(e.reserved + e.window))
-	e.reserved, e.window, e.closed = 0, 0, true
+	e.closed = true
 	e.mu.Unlock()
 	err := e.body.Close() // first, since it ends a read that the decoder is in
 	if e.decoded != nil {

@@ -103,6 +103,8 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 	err = f.Protect(func() error {
 		if scan.DoH(&x.request) {
 			return errDoH
+		} else if short := refusal.As(x.request.Body.Err()); err != nil && short != nil && short.Reason == api.ReasonLimit {
+			return short // which is why a rule could not read the body
 		} else if err != nil {
 			return err
 		}
@@ -158,7 +160,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
 		out.Body = out.Body.Through(&ending{x.guard, x.checkTrailer}, out.Body.Len())
 	}
-	coding.LimitAccepted(out.Header)
+	coding.LimitAccepted(out.Header, !x.conn.sandbox.Account().Plentiful())
 	if x.endpoint.API != llm.None || f.Metered() {
 		x.meter = &meter{flow: x.flow, endpoint: x.endpoint}
 		out.Header.Set("Accept-Encoding", "identity")

@@ -90,6 +90,13 @@ func (m *meter) read(doc []byte) (endsTurn bool) {
 	return endsTurn
 }
 
+// size is about what the meter keeps of the current reply.
+func (m *meter) size() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return cap(m.reply.Reasoning)
+}
+
 func (m *meter) noteReasoning() {
 	if text := m.reply.Reasoning; len(text) > 0 {
 		m.flow.NoteReasoning(text)

@@ -44,7 +44,7 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	scrubber, hit := f.Scrubber(), f.Scrubbed
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
-	} else if err := scrubber.Reply(resp, hit); err != nil {
+	} else if err := scrubber.Reply(resp, hit, f.Memory()); err != nil {
 		return origin.Broken(x.request.Host, err)
 	}
 	if !strings.HasSuffix(resp.Status, " OK") {

@@ -2,6 +2,7 @@ package httpproxy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 
@@ -83,9 +84,14 @@ func (x *exchange) messages(in io.Reader, fromGuest bool, pass func(websocket.Ki
 			return unaddressed(err)
 		}
 		size := int64(len(message))
+		// Its frame is a copy.
+		if err := x.flow.Memory().Take(len(message)); err != nil {
+			return err
+		}
 		if err := pass(kind, message); err != nil {
 			return unaddressed(err)
 		}
+		x.flow.Memory().Give(len(message))
 		sb.Release(size)
 		kept -= size
 	}
@@ -144,7 +150,7 @@ func (x *exchange) messagesIn(server io.Reader, guest io.Writer) (closed bool, e
 				ready = append(ready, restorer.Flush()...)
 			}
 		}
-		if err := f.Received(len(message)); err != nil {
+		if err := cmp.Or(restorer.Err(), f.Received(len(message))); err != nil {
 			return err
 		}
 		closed = closed || kind == websocket.Close

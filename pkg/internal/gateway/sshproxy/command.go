@@ -174,9 +174,11 @@ func (p *push) drain(guest io.Reader) error {
 }
 
 func (c *command) push(facts git.Facts, forge io.Writer) error {
-	commands, err := facts.ReadCommands(c.guest)
+	commands, err := facts.ReadCommands(c.guest, c.flow.Memory())
 	if errors.Is(err, io.EOF) {
 		return nil
+	} else if refusal.As(err) != nil {
+		return err
 	} else if err != nil {
 		return refusal.New(api.ReasonProtocol, "%v", err)
 	}

@@ -153,7 +153,7 @@ func (c *awsCall) keepSession(resp *http.Response) error {
 	fields := []string{"AccessKeyId", "SecretAccessKey", "SessionToken"}
 	secrets := make([]string, len(fields))
 	each := func(edit func(i int, value string) string) error {
-		return editReply(resp, func(path []string, value string) string {
+		return c.use.editReply(resp, func(path []string, value string) string {
 			for i, field := range fields {
 				if len(path) > 0 && path[len(path)-1] == field {
 					return edit(i, value)

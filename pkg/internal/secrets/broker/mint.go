@@ -125,7 +125,7 @@ func (u *Use) onReply(e *endpoint, take func(token string) (string, error)) {
 		if len(e.fields) == 0 {
 			return err
 		}
-		editErr := editReply(resp, matching(e.fields, change))
+		editErr := u.editReply(resp, matching(e.fields, change))
 		return cmp.Or(editErr, err)
 	})
 }
@@ -136,14 +136,15 @@ func withheld(err error) error {
 
 // editReply edits a successful reply's body. One that cannot be read is an
 // error, since the guest may have asked for a format that hides its fields.
-func editReply(resp *http.Response, edit fieldEditor) error {
+func (u *Use) editReply(resp *http.Response, edit fieldEditor) error {
 	if resp.StatusCode/100 != 2 || resp.Body == nil {
 		return nil
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxMintReply+1))
+	lease := u.request.Body.Memory()
+	body, err := lease.ReadAll(io.LimitReader(resp.Body, maxMintReply+1))
 	stack, unknown := coding.Of(resp.Header)
 	if err = cmp.Or(err, unknown); err == nil && len(body) <= maxMintReply {
-		body, err = stack.Decode(body, maxMintReply)
+		body, err = stack.Decode(body, maxMintReply, lease)
 	}
 	if len(body) > maxMintReply || errors.Is(err, coding.ErrTooLarge) {
 		err = fmt.Errorf("it is larger than %d KiB", maxMintReply>>10)

@@ -154,7 +154,7 @@ func (o *oauth2) refresh(u *Use, h *Holding) {
 	})
 	u.replies = append(u.replies, func(resp *http.Response) (err error) {
 		defer endTurn()
-		editErr := editReply(resp, matching([]string{refreshToken}, func(latest string) string {
+		editErr := u.editReply(resp, matching([]string{refreshToken}, func(latest string) string {
 			if latest == "" {
 				return latest
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/media"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 	"github.com/weirproject/weir/pkg/internal/wire/sign"
 )
 
@@ -52,7 +53,7 @@ func (u *Use) remember(resp *http.Response) error {
 		media.IsJSON(mediaType(resp.Header)) && (u.request.Method == http.MethodPost || soundsLikeLogin(u.request.Path)) {
 		resp.Body = &tap{
 			ReadCloser: resp.Body, length: resp.ContentLength, encoding: strings.Join(resp.Header["Content-Encoding"], ","),
-			found: func(token string) { seen.add(u.request.Host, token) },
+			request: u.request.Body, found: func(token string) { seen.add(u.request.Host, token) },
 		}
 	}
 	return nil
@@ -132,6 +133,8 @@ func (u *Use) returning(text string) bool {
 // A tap finds the tokens in a JSON reply as it passes, before its last bytes do.
 type tap struct {
 	io.ReadCloser
+	// request has the quota.
+	request  *request.Body
 	length   int64
 	encoding string
 	found    func(string)
@@ -158,7 +161,7 @@ func (t *tap) search() {
 	var doc []byte
 	stack, err := coding.Parse(t.encoding)
 	if err == nil {
-		doc, err = stack.Decode(t.seen, 4*maxTokenReply)
+		doc, err = stack.Decode(t.seen, 4*maxTokenReply, t.request.Memory())
 	}
 	if err != nil {
 		return

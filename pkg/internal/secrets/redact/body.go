@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
@@ -23,12 +24,20 @@ const MaxBody = llm.MaxRequest
 // Body is Text for a request's body, which keeps its content encoding. One that
 // cannot be decoded is returned as it is.
 func (r *Redactor) Body(body []byte, h http.Header) ([]byte, []scan.Finding, error) {
+	lease := r.Table.Memory.Part()
+	defer lease.Close()
 	var text []byte
 	codings, err := coding.Of(h)
 	if err == nil {
-		text, err = codings.Decode(body, MaxBody)
+		text, err = codings.Decode(body, MaxBody, &lease)
 	}
-	if err != nil {
+	if err == nil {
+		// The text is copied as it is unescaped and edited.
+		err = lease.Take(2*len(text) + len(codings)*coding.WriterSize)
+	}
+	if refusal.As(err) != nil {
+		return nil, nil, err
+	} else if err != nil {
 		return body, nil, nil //nolint:nilerr // the scan that follows refuses it
 	}
 	text, findings, err := r.Text(text, h.Get("Content-Type"))

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 )
 
@@ -37,6 +38,9 @@ var ErrTooMany = errors.New("there are more secrets than Weir redacts at once")
 // Table holds the secrets of one request or one socket, in memory only. One
 // goroutine redacts with it, and another may restore.
 type Table struct {
+	// Memory is what the work of redacting and restoring counts against.
+	Memory *memory.Lease
+
 	key []byte
 	// byText has the lines by what they say, and index those to be looked for elsewhere.
 	byText map[string]*line

@@ -6,12 +6,17 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/jsonstring"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 )
 
-// maxWaiting is how much of a reply may wait for the end of a marker.
-const maxWaiting = 1 << 20
+const (
+	// maxWaiting is how much of a reply may wait for the end of a marker.
+	maxWaiting = 1 << 20
+	// entrySize is what an event or an edit takes beside its text.
+	entrySize = 128
+)
 
 // Restorer turns the markers in a model's events back into their text. An event
 // that ends in the start of a marker waits, with those behind it, until the
@@ -22,6 +27,9 @@ type Restorer struct {
 	begun   map[string]*fragment
 	waiting []*waitingEvent
 	size    int
+	// lease has the events that wait or were last returned, with what is restored in them.
+	lease memory.Lease
+	err   error
 }
 
 type waitingEvent struct {
@@ -41,10 +49,33 @@ type place struct {
 }
 
 // NewRestorer returns a restorer for the replies to what was redacted with a table.
-func NewRestorer(t *Table) *Restorer { return &Restorer{table: t, begun: map[string]*fragment{}} }
+func NewRestorer(t *Table) *Restorer {
+	return &Restorer{table: t, begun: map[string]*fragment{}, lease: t.Memory.Part()}
+}
+
+// Err returns the refusal of memory that has stopped the restoring, if any. A nil Restorer has none.
+func (r *Restorer) Err() error {
+	if r == nil {
+		return nil
+	}
+	return r.err
+}
+
+func (r *Restorer) take(n int) bool {
+	if r.err == nil {
+		r.err = r.lease.Take(n)
+	}
+	return r.err == nil
+}
 
 // Event takes the next event, and returns those that can now be passed on.
 func (r *Restorer) Event(event llm.Event) [][]byte {
+	if len(r.waiting) == 0 {
+		_ = r.lease.Set(0) // less is never refused
+	}
+	if !r.take(2*len(event.Raw) + entrySize) {
+		return nil
+	}
 	e := &waitingEvent{Event: event}
 	r.waiting, r.size = append(r.waiting, e), r.size+len(e.Raw)
 	if (len(r.begun) > 0 || bytes.IndexByte(e.Doc, '[') >= 0) && json.Valid(e.Doc) {
@@ -99,6 +130,10 @@ func (r *Restorer) restore(e *waitingEvent, s *jsonstring.String, role llm.Role)
 			r.begun[sequence] = &fragment{joined, append(start.parts, place{e, at, len(text)})}
 			return
 		case size > 0:
+			// A few bytes of marker can stand for a megabyte, which is escaped and then copied twice.
+			if !r.take(3*len(original) + entrySize) {
+				return
+			}
 			end := at + size - len(start.text)
 			replace(append(start.parts, place{e, at, end}), original, role)
 			at = end

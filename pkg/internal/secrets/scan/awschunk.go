@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
@@ -18,7 +19,7 @@ func isAWSChunked(h http.Header) bool {
 // readAWSChunks removes aws-chunked framing, and passes on as it is whatever
 // has none: a body that Weir signs has lost its framing by now, though not its
 // headers.
-func readAWSChunks(in source, w io.Writer) error {
+func readAWSChunks(in source, w io.Writer, _ *memory.Lease) error {
 	for {
 		line, size := chunkHeader(in)
 		if size == 0 {

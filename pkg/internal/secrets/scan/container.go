@@ -116,16 +116,3 @@ func startsFile(before []byte) bool {
 }
 
 var errTooLarge = errors.New("it expands too far")
-
-type boundedBuffer struct {
-	b    []byte
-	most int
-}
-
-func (w *boundedBuffer) Write(p []byte) (int, error) {
-	if len(w.b)+len(p) > w.most {
-		return 0, errTooLarge
-	}
-	w.b = append(w.b, p...)
-	return len(p), nil
-}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
@@ -32,7 +34,9 @@ func (x *scan) unpack(v *view, at int, c *container, encoded bool) {
 	x.effort += 4 << 10 // for setting up a decoder
 	read := c.read
 	if encoded {
-		read = func(in source, w io.Writer) error { return c.read(&base64Source{in: in.(*pump)}, w) }
+		read = func(in source, w io.Writer, lease *memory.Lease) error {
+			return c.read(&base64Source{in: in.(*pump)}, w, lease)
+		}
 	}
 	f := &file{x: x, kind: c, start: int64(at), next: &content{x: x, depth: v.depth + 1}}
 	f.pump = x.expanding(read, f.next)
@@ -92,7 +96,15 @@ func (x *scan) expanding(read decoder, next stage) *pump {
 		}
 		return nil
 	}
-	p := newPump(read, func(b []byte) error {
+	// What there is no memory to read is not unscannable, which a policy may let pass.
+	failClosed := func(in source, w io.Writer, lease *memory.Lease) error {
+		err := counted(read, in, w, lease)
+		if x.err == nil && refusal.As(err) != nil {
+			x.err = err
+		}
+		return err
+	}
+	p := newPump(failClosed, x.watch.Memory, func(b []byte) error {
 		if err := charge(int64(len(b))); err != nil {
 			return err
 		}

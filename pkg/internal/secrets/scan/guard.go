@@ -5,7 +5,25 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"unsafe"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
+
+// guardSize is what a guard takes beside its buffer and its scratch space: the text
+// that its last stage keeps, and the goroutine and the buffer of whoever sends it on.
+const guardSize, usualScratch = chunkSize + reach + 64<<10, 4 * chunkSize
+
+// size is the space that a scan has grown for what it decodes.
+func (s *scratch) size() (n int) {
+	for depth := range s.joined {
+		n += cap(s.joined[depth]) + cap(s.decoded[depth])
+	}
+	for _, r := range []*reading{&s.readings[0], &s.readings[1], &s.joinedLines, &s.key.reading} {
+		n += cap(r.text) + cap(r.places)*int(unsafe.Sizeof(Span{}))
+	}
+	return n
+}
 
 // gate yields the bytes of a reader once a stage has cleared them.
 type gate struct {
@@ -23,6 +41,7 @@ type gate struct {
 	ready  int   // how much of buf is cleared
 	offset int64 // of buf in the stream
 	pooled *[chunkSize]byte
+	lease  memory.Lease
 	err    error
 }
 
@@ -32,7 +51,10 @@ type gate struct {
 // be called beside Read, and Watch is not used after it.
 func (s *Scanner) Guard(r io.Reader, h http.Header, w Watch) io.ReadCloser {
 	x := s.begin(w, "body")
-	g := &gate{in: r, x: x, stage: x.body(h)}
+	g := &gate{in: r, x: x, stage: x.body(h), lease: w.Memory.Part()}
+	if x.scratch.size() > usualScratch {
+		x.scratch = new(scratch) // another scan has grown it, and this one would pay
+	}
 	// Nobody waits for an answer in the middle of a body of known length, so
 	// even the first letters of a secret can be kept back.
 	if h.Get("Content-Length") != "" && !isFramed(h) {
@@ -54,11 +76,16 @@ func (g *gate) Read(p []byte) (int, error) {
 	if g.pooled != nil {
 		buffers.Put(g.pooled)
 		g.pooled, g.buf, g.sent, g.ready = nil, nil, 0, 0
+		g.lease.Close()
 	}
 	return n, g.err
 }
 
 func (g *gate) fill() {
+	if err := g.lease.Set(guardSize + max(cap(g.buf), chunkSize) + g.x.scratch.size()); err != nil {
+		g.end(err)
+		return
+	}
 	if g.pooled == nil {
 		g.pooled = buffers.Get().(*[chunkSize]byte)
 		g.buf = g.pooled[:0]
@@ -68,7 +95,11 @@ func (g *gate) fill() {
 		g.offset += int64(g.sent)
 		g.sent, g.ready = 0, 0
 	}
-	g.buf = slices.Grow(g.buf, chunkSize/2)
+	var err error
+	if g.buf, err = g.lease.Grow(g.buf, chunkSize/2); err != nil {
+		g.end(err)
+		return
+	}
 	space := g.buf[len(g.buf):min(cap(g.buf), len(g.buf)+chunkSize)]
 	g.mu.Unlock()
 	n, err := g.in.Read(space)

@@ -5,17 +5,25 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 // inflow is a reply's body, with a read that can be given up on and collected
 // later.
 type inflow struct {
-	r io.ReadCloser
+	r     io.ReadCloser
+	lease *memory.Lease
 	// ahead has been read and not yet returned. err follows it.
 	ahead   []byte
 	err     error
 	pending chan arrival
+	// counted is the space that ahead has been given.
+	counted int
 }
+
+// readAheadSize is the buffer and the goroutine of one read.
+const readAheadSize = chunkSize + 16<<10
 
 type arrival struct {
 	buf *[chunkSize]byte
@@ -28,6 +36,9 @@ type arrival struct {
 // await reads ahead, and reports whether that was done before the deadline.
 func (f *inflow) await(deadline <-chan time.Time) bool {
 	if f.pending == nil {
+		if f.err = f.lease.Take(readAheadSize); f.err != nil {
+			return true
+		}
 		done := make(chan arrival, 1)
 		f.pending = done
 		go func() {
@@ -39,12 +50,17 @@ func (f *inflow) await(deadline <-chan time.Time) bool {
 			a.n, a.err = f.r.Read(a.buf[:])
 		}()
 	}
+	had := cap(f.ahead)
 	select {
 	case a := <-f.pending:
 		if a.fault != nil {
 			panic(a.fault) // on the goroutine that would have made the read, whose owner recovers
 		}
-		f.ahead, f.err, f.pending = append(f.ahead, a.buf[:a.n]...), a.err, nil
+		f.lease.Give(readAheadSize)
+		if f.ahead, f.err = f.lease.Append(f.ahead, a.buf[:a.n]); f.err == nil {
+			f.err = a.err
+		}
+		f.counted, f.pending = f.counted+cap(f.ahead)-had, nil
 		buffers.Put(a.buf)
 		return true
 	case <-deadline:
@@ -77,6 +93,8 @@ func (f *inflow) Read(p []byte) (int, error) {
 	if f.ahead = f.ahead[n:]; len(f.ahead) > 0 {
 		return n, nil
 	}
+	f.lease.Give(f.counted)
+	f.ahead, f.counted = nil, 0
 	return n, f.err
 }
 

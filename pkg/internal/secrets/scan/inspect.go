@@ -16,6 +16,7 @@ import (
 	"unsafe"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -45,6 +46,8 @@ type Finding struct {
 
 // Watch receives the results of a scan. Any function may be nil.
 type Watch struct {
+	// Memory is what the scan's decoders and buffers count against. Its refusal stops the traffic.
+	Memory *memory.Lease
 	// Ignore is asked about each decoded match, and must not keep it.
 	Ignore func(match []byte) bool
 	// Allowed is asked about each secret, which has no Where or Detail yet. One

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
@@ -12,7 +13,7 @@ var errPack = errors.New("it is no git pack")
 
 // readPack writes each object of a git pack. Of a delta that is the text it
 // inserts, between the instructions that copy the rest from older objects.
-func readPack(in source, w io.Writer) error {
+func readPack(in source, w io.Writer, lease *memory.Lease) error {
 	var head [12]byte
 	if _, err := io.ReadFull(in, head[:]); err != nil {
 		return err
@@ -21,7 +22,7 @@ func readPack(in source, w io.Writer) error {
 		return errPack
 	}
 	for range binary.BigEndian.Uint32(head[8:]) {
-		if err := readObject(in, w); err != nil {
+		if err := readObject(in, w, lease); err != nil {
 			return coding.Unexpected(err)
 		}
 	}
@@ -34,7 +35,7 @@ func readPack(in source, w io.Writer) error {
 	return nil
 }
 
-func readObject(in source, w io.Writer) error {
+func readObject(in source, w io.Writer, lease *memory.Lease) error {
 	const offsetDelta, referenceDelta = 6, 7
 	first, err := skipNumber(in)
 	if err != nil {
@@ -62,7 +63,7 @@ func readObject(in source, w io.Writer) error {
 	if zlib[0]&0x8f != 8 {
 		return errPack
 	}
-	if err := coding.Inflate(in, out); err != nil {
+	if err := coding.Inflate(in, out, lease); err != nil {
 		return err
 	}
 	_, err = io.ReadFull(in, zlib[:])

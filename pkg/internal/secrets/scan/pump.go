@@ -5,6 +5,7 @@ import (
 	"iter"
 	"sync"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
@@ -61,11 +62,23 @@ type pump struct {
 // milestone says that the input up to in is all in the output up to out.
 type milestone struct{ in, out int64 }
 
-func newPump(read decoder, out func([]byte) error) *pump {
+// pumpSize is a pump's goroutine, and the text that the stages on its two sides keep.
+const pumpSize = 32<<10 + 2*(chunkSize+reach)
+
+// counted runs the decoder of a pump.
+func counted(read decoder, in source, w io.Writer, lease *memory.Lease) error {
+	if err := lease.Take(pumpSize); err != nil {
+		return err
+	}
+	defer lease.Give(pumpSize)
+	return read(in, w, lease)
+}
+
+func newPump(read decoder, lease *memory.Lease, out func([]byte) error) *pump {
 	p := &pump{out: out}
 	p.resume, p.stop = iter.Pull(func(yield func(struct{}) bool) {
 		p.yield = yield
-		p.err = read(p, (*outlet)(p))
+		p.err = read(p, (*outlet)(p), lease)
 		p.done = true
 	})
 	return p

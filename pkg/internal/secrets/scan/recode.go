@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
@@ -14,13 +15,18 @@ import (
 type unpacker struct {
 	pumps   []*pump // the outermost first
 	in, out int64
+	// buffers has the space of what waits to be passed on.
+	buffers memory.Lease
 }
 
-func newUnpacker(list []string, out func([]byte) error) *unpacker {
-	u := new(unpacker)
+func newUnpacker(list []string, lease *memory.Lease, out func([]byte) error) *unpacker {
+	u := &unpacker{buffers: lease.Part()}
 	for _, name := range list {
 		next := out
-		p := newPump(decoderFor(name), func(b []byte) error {
+		read := func(in source, w io.Writer, lease *memory.Lease) error {
+			return counted(decoderFor(name), in, w, lease)
+		}
+		p := newPump(read, lease, func(b []byte) error {
 			// The limit is wider than for requests: the guest does not choose
 			// the reply, and gzip reaches a thousand to one on blank data.
 			if u.out += int64(len(b)); u.out > freeExpansion+10*maxRatio*u.in {
@@ -71,14 +77,14 @@ type watched struct {
 	found   bool
 }
 
-func newWatched(s *Scrubber, list []string, hit func(string)) *watched {
+func newWatched(s *Scrubber, list []string, hit func(string), lease *memory.Lease) *watched {
 	w := new(watched)
 	w.content = plain{s: s, hit: func(name string) {
 		if w.found = true; hit != nil {
 			hit(name)
 		}
 	}}
-	w.unpacker = newUnpacker(list, func(b []byte) error { return w.check(b, false) })
+	w.unpacker = newUnpacker(list, lease, func(b []byte) error { return w.check(b, false) })
 	return w
 }
 
@@ -92,7 +98,10 @@ func (w *watched) check(b []byte, last bool) error {
 
 func (w *watched) filter(b []byte, last bool) ([]byte, error) {
 	w.offset += int64(w.passed)
-	w.held = append(w.held[:copy(w.held, w.held[w.passed:])], b...)
+	var err error
+	if w.held, err = w.buffers.Append(w.held[:copy(w.held, w.held[w.passed:])], b); err != nil {
+		return nil, err
+	}
 	if err := w.write(b, last); err != nil {
 		return nil, err
 	}
@@ -121,22 +130,25 @@ type recoded struct {
 	unflushed   bool
 }
 
-func newRecoded(s *Scrubber, list []string, hit func(string)) *recoded {
+func newRecoded(s *Scrubber, list []string, hit func(string), lease *memory.Lease) *recoded {
 	r := &recoded{content: plain{s: s, hit: hit}}
 	var w io.Writer = &r.out
 	for _, name := range slices.Backward(list) {
 		c := coding.Named(name).NewWriter(w)
 		r.compressors, w = slices.Insert(r.compressors, 0, c), c
 	}
-	r.unpacker = newUnpacker(list, func(b []byte) error { return r.pass(b, false) })
+	r.unpacker = newUnpacker(list, lease, func(b []byte) error { return r.pass(b, false) })
 	return r
 }
 
 func (r *recoded) pass(b []byte, last bool) error {
 	clean, _ := r.content.filter(b, last)
 	r.unflushed = r.unflushed || len(clean) > 0
-	_, err := r.compressors[0].Write(clean)
-	return err
+	if _, err := r.compressors[0].Write(clean); err != nil {
+		return err
+	}
+	// One piece of input may expand to far more than the compressor can take back.
+	return r.buffers.Set(r.out.Cap())
 }
 
 func (r *recoded) filter(b []byte, last bool) ([]byte, error) {

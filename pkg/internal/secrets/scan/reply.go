@@ -1,7 +1,6 @@
 package scan
 
 import (
-	"bytes"
 	"encoding/binary"
 	"io"
 	"net/http"
@@ -9,14 +8,16 @@ import (
 	"strconv"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
 // Reply scrubs a reply's headers, and replaces its body with a scrubbed one.
 // Trailers are left to the caller. Its errors, and those of the body that are
-// not the origin's, are refusals.
-func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
+// not the origin's, are refusals. What it keeps counts against the lease, which the
+// caller closes after the body.
+func (s *Scrubber) Reply(r *http.Response, hit func(name string), lease *memory.Lease) error {
 	s.Header(r.Header, hit)
 	if r.Body == nil || r.Body == http.NoBody || r.Header.Get("Content-Length") == "0" {
 		return nil
@@ -32,12 +33,12 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string)) error {
 	if len(list) > maxLayers || slices.ContainsFunc(list, func(name string) bool { return decoderFor(name) == nil }) {
 		return refusal.New(api.ReasonUnscannable, "the reply has a content encoding that Weir cannot check for real secrets")
 	}
-	in := &inflow{r: r.Body}
+	in := &inflow{r: r.Body, lease: lease}
 	switch {
 	case len(list) > 0 && !isPartial(r):
 		return s.compressed(r, in, list, hit)
 	case isFramed(r.Header):
-		f := &framed{plain: plain{s: s, hit: hit}, read: messageDecoder(r.Header)}
+		f := &framed{plain: plain{s: s, hit: hit}, read: messageDecoder(r.Header), lease: lease.Part()}
 		if f.read != nil {
 			setLength(r, -1)
 		}
@@ -74,20 +75,27 @@ func setLength(r *http.Response, n int64) {
 func (s *Scrubber) compressed(r *http.Response, in *inflow, list []string, hit func(string)) error {
 	sized := r.ContentLength > 0
 	if r.ContentLength <= maxWholeReply && !isEvents(r) && in.gather(sized) {
-		w := newWatched(s, list, nil)
+		w := newWatched(s, list, nil, in.lease)
 		_, err := w.filter(in.ahead, true)
 		w.stop()
+		w.buffers.Close()
+		if short := refusal.As(err); short != nil && short.Reason == api.ReasonLimit {
+			return err
+		}
 		if err == nil {
 			r.Body = &filtered{in: in, filter: unchanged{}}
 			return nil
 		}
 	} else if sized {
-		r.Body = &filtered{in: in, filter: newWatched(s, list, hit)}
+		r.Body = &filtered{in: in, filter: newWatched(s, list, hit, in.lease)}
 		return nil
+	}
+	if err := in.lease.Take(len(list) * coding.WriterSize); err != nil {
+		return err
 	}
 	setLength(r, -1)
 	coding.DropDigests(r.Header)
-	r.Body = &filtered{in: in, filter: newRecoded(s, list, hit)}
+	r.Body = &filtered{in: in, filter: newRecoded(s, list, hit, in.lease)}
 	return nil
 }
 
@@ -143,10 +151,19 @@ type framed struct {
 	// message has the header, and all of a compressed message.
 	message, out []byte
 	left         int
+	lease        memory.Lease
 }
 
 func (f *framed) filter(b []byte, last bool) ([]byte, error) {
-	f.out = f.out[:0]
+	if f.out = f.out[:0]; cap(f.out) > 2*chunkSize {
+		f.out = nil // or a stream would keep the space of its largest message
+	}
+	if len(f.message) == 0 && cap(f.message) > 2*chunkSize {
+		f.message = nil
+	}
+	if err := f.lease.Set(cap(f.message) + max(cap(f.out), len(b))); err != nil {
+		return nil, err
+	}
 	for len(b) > 0 {
 		if len(f.message) < frameHeader {
 			n := min(len(b), frameHeader-len(f.message))
@@ -168,10 +185,8 @@ func (f *framed) filter(b []byte, last bool) ([]byte, error) {
 		if f.message[0]&1 == 0 {
 			clean, _ := f.plain.filter(b[:n], f.left == 0)
 			f.out = append(f.out, clean...)
-		} else if f.message = append(f.message, b[:n]...); f.left == 0 {
-			if err := f.unpack(); err != nil {
-				return nil, err
-			}
+		} else if err := f.collect(b[:n]); err != nil {
+			return nil, err
 		}
 		if b = b[n:]; f.left == 0 {
 			f.message = f.message[:0]
@@ -188,19 +203,35 @@ func (f *framed) filter(b []byte, last bool) ([]byte, error) {
 
 var errMessage = refusal.New(api.ReasonUnscannable, "a compressed gRPC message in the reply cannot be checked for real secrets")
 
+// collect takes a piece of a compressed message.
+func (f *framed) collect(b []byte) (err error) {
+	if f.message, err = f.lease.Append(f.message, b); err != nil || f.left > 0 {
+		return err
+	}
+	return f.unpack()
+}
+
 // unpack passes on a compressed message as it is if it is clean, and otherwise
 // scrubbed and uncompressed.
-func (f *framed) unpack() error {
-	content := boundedBuffer{most: maxMessage}
-	if len(f.message) > frameHeader && f.read(bytes.NewReader(f.message[frameHeader:]), &content) != nil {
+func (f *framed) unpack() (err error) {
+	lease := f.lease.Part()
+	defer lease.Close()
+	var content []byte
+	if len(f.message) > frameHeader {
+		content, err = coding.Stack{{Decode: f.read}}.Decode(f.message[frameHeader:], maxMessage, &lease)
+	}
+	if refusal.As(err) != nil {
+		return err
+	} else if err != nil {
 		return errMessage
 	}
-	if !f.s.holds(content.b) {
-		f.out = append(f.out, f.message...)
-		return nil
+	f.s = f.s.latest()
+	if !f.s.holds(content) {
+		f.out, err = f.lease.Append(f.out, f.message)
+		return err
 	}
-	f.s.scrub(content.b, false, f.hit)
-	f.out = binary.BigEndian.AppendUint32(append(f.out, f.message[0]&^1), uint32(len(content.b)))
-	f.out = append(f.out, content.b...)
-	return nil
+	f.s.scrub(content, false, f.hit)
+	f.out = binary.BigEndian.AppendUint32(append(f.out, f.message[0]&^1), uint32(len(content)))
+	f.out, err = f.lease.Append(f.out, content)
+	return err
 }

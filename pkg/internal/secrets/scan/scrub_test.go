@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
@@ -24,7 +25,7 @@ func reply(body io.Reader, length int, headers ...string) (*http.Response, *int,
 	r := &http.Response{StatusCode: http.StatusOK, Header: header(headers...), Body: io.NopCloser(body)}
 	setLength(r, int64(length))
 	hits := new(int)
-	return r, hits, scrubber.Reply(r, func(string) { *hits++ })
+	return r, hits, scrubber.Reply(r, func(string) { *hits++ }, memory.Uncounted)
 }
 
 func read(t *testing.T, body io.Reader, length int, headers ...string) string {
@@ -102,7 +103,7 @@ func TestScrubHeaders(t *testing.T) {
 
 func expand(list []string, packed string) string {
 	var out []byte
-	u := newUnpacker(list, func(b []byte) error { out = append(out, b...); return nil })
+	u := newUnpacker(list, memory.Uncounted, func(b []byte) error { out = append(out, b...); return nil })
 	defer u.stop()
 	_ = u.write([]byte(packed), true)
 	return string(out)

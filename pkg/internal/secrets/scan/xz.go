@@ -8,6 +8,7 @@ import (
 
 	"github.com/ulikunitz/xz/lzma"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
@@ -15,10 +16,18 @@ import (
 // which allocate megabytes however little they have to read.
 const setUpCost = 256 << 10
 
-func readBzip2(in source, w io.Writer) error {
+// A decoder of bzip2 has four bytes for each of the largest block's 900,000, and
+// one of xz its dictionary and tables.
+const bzip2Size, xzSize = 4 << 20, 192 << 10
+
+func readBzip2(in source, w io.Writer, lease *memory.Lease) error {
 	if err := outletOf(w).charge(setUpCost); err != nil {
 		return err
 	}
+	if err := lease.Take(bzip2Size); err != nil {
+		return err
+	}
+	defer lease.Give(bzip2Size)
 	err := coding.Copy(w, bzip2.NewReader(in))
 	if errors.Is(err, bzip2.StructuralError("bad magic value in continuation file")) {
 		return coding.ErrTrailing
@@ -31,11 +40,11 @@ var errXZ = errors.New("it is no xz stream that holds LZMA2 alone")
 // readXZ reads the framing itself, because the library's reader allocates
 // whatever dictionary each block asks for. Here none exceeds maxWindow, which
 // is enough for any stream that does not really refer further back.
-func readXZ(in source, w io.Writer) (err error) {
+func readXZ(in source, w io.Writer, lease *memory.Lease) (err error) {
 	// The decoder may have this much ready when it asks for more input.
 	outletOf(w).behind = chunkSize
 	for again := true; again && err == nil; {
-		if err = readXZStream(&counter{source: in}, w); err != nil {
+		if err = readXZStream(&counter{source: in}, w, lease); err != nil {
 			return coding.Unexpected(err)
 		}
 		again, err = coding.More(in, 0xfd)
@@ -43,7 +52,7 @@ func readXZ(in source, w io.Writer) (err error) {
 	return err
 }
 
-func readXZStream(in *counter, w io.Writer) error {
+func readXZStream(in *counter, w io.Writer, lease *memory.Lease) error {
 	var header [12]byte // and a footer of the same size
 	if _, err := io.ReadFull(in, header[:]); err != nil {
 		return err
@@ -58,7 +67,7 @@ func readXZStream(in *counter, w io.Writer) error {
 			return err
 		}
 		if size > 0 {
-			if err = readXZBlock(in, 4*int(size)+3, w); err == nil {
+			if err = readXZBlock(in, 4*int(size)+3, w, lease); err == nil {
 				err = skip(in, -in.n&3+check)
 			}
 			if err != nil {
@@ -76,7 +85,7 @@ func readXZStream(in *counter, w io.Writer) error {
 	}
 }
 
-func readXZBlock(in source, headerSize int, w io.Writer) error {
+func readXZBlock(in source, headerSize int, w io.Writer, lease *memory.Lease) error {
 	const filters, lzma2 = 3, 0x21
 	header := make([]byte, headerSize)
 	if _, err := io.ReadFull(in, header); err != nil {
@@ -97,7 +106,12 @@ func readXZBlock(in source, headerSize int, w io.Writer) error {
 	if err := outletOf(w).charge(setUpCost); err != nil {
 		return err
 	}
-	r, err := lzma.Reader2Config{DictCap: int(min(window, maxWindow))}.NewReader2(in)
+	size := int(min(window, maxWindow))
+	if err := lease.Take(size + xzSize); err != nil {
+		return err
+	}
+	defer lease.Give(size + xzSize)
+	r, err := lzma.Reader2Config{DictCap: size}.NewReader2(in)
 	if err != nil {
 		return err
 	}

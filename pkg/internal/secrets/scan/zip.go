@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 )
 
@@ -19,7 +20,7 @@ const (
 // readZip writes each member of a zip archive. Package archive/zip starts from
 // the directory at the end, which a stream has not brought yet, so this goes by
 // the members' own headers, wherever they stand.
-func readZip(in source, w io.Writer) error {
+func readZip(in source, w io.Writer, lease *memory.Lease) error {
 	var last uint32
 	for skipped := 1; last != zipEnd; skipped++ {
 		c, err := in.ReadByte()
@@ -29,7 +30,7 @@ func readZip(in source, w io.Writer) error {
 		// A gap lets a stream's bytes so far be cleared, also within the directory.
 		if last = last<<8 | uint32(c); last == zipMember || skipped%chunkSize == 0 {
 			if _, err = io.WriteString(w, fileGap); err == nil && last == zipMember {
-				err = readMember(in, w)
+				err = readMember(in, w, lease)
 			}
 		}
 		if err != nil {
@@ -46,7 +47,7 @@ func readZip(in source, w io.Writer) error {
 	return coding.AtEnd(in)
 }
 
-func readMember(in source, w io.Writer) error {
+func readMember(in source, w io.Writer, lease *memory.Lease) error {
 	const (
 		encrypted, sizeFollows = 1, 8
 		stored, deflated       = 0, 8
@@ -77,15 +78,15 @@ func readMember(in source, w io.Writer) error {
 		outletOf(w).skipped("an encrypted member of a zip archive")
 	case sized && size == 0:
 	case h.Method == deflated:
-		return coding.Inflate(in, w)
+		return coding.Inflate(in, w, lease)
 	case h.Method == stored && sized:
 		return coding.Copy(w, io.LimitReader(in, size))
 	case h.Method == stored:
 		return readUnsized(in, w)
 	case read != nil && sized:
-		return read(bufio.NewReaderSize(io.LimitReader(in, size), 16), w)
+		return read(bufio.NewReaderSize(io.LimitReader(in, size), 16), w, lease)
 	case read != nil:
-		if err := read(in, w); !errors.Is(err, coding.ErrTrailing) {
+		if err := read(in, w, lease); !errors.Is(err, coding.ErrTrailing) {
 			return err
 		}
 	default:

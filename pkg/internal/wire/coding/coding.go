@@ -16,6 +16,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 const (
@@ -23,6 +25,8 @@ const (
 	MaxLayers = 4
 	// MaxWindow is the largest zstd window, as in RFC 9659.
 	MaxWindow = 8 << 20
+	// WriterSize is the most memory that one of NewWriter's compressors takes.
+	WriterSize = 1280 << 10
 )
 
 // The errors of this package, beside those of the decompressors.
@@ -43,8 +47,6 @@ type Coding struct {
 	// ErrAmbiguous on the rest. Data without a signature has two: a server that
 	// ignores Content-Encoding could take the same bytes as they are.
 	DecodeStrict Decoder
-	// Window is the most output that a decoder keeps in memory.
-	Window int
 	// NewWriter returns a compressor that favours speed.
 	NewWriter func(io.Writer) Writer
 }
@@ -57,19 +59,19 @@ type Writer interface {
 
 // The codings. Their writers' options are valid, so none fails.
 var (
-	Gzip = &Coding{Decode: readGzip, DecodeStrict: readOneGzip, Window: 32 << 10, NewWriter: func(w io.Writer) Writer {
+	Gzip = &Coding{Decode: readGzip, DecodeStrict: readOneGzip, NewWriter: func(w io.Writer) Writer {
 		c, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
 		return c
 	}}
-	Deflate = &Coding{Decode: readDeflate, DecodeStrict: readZlibOnly, Window: 32 << 10, NewWriter: func(w io.Writer) Writer {
+	Deflate = &Coding{Decode: readDeflate, DecodeStrict: readZlibOnly, NewWriter: func(w io.Writer) Writer {
 		c, _ := zlib.NewWriterLevel(w, zlib.BestSpeed)
 		return c
 	}}
-	Zstd = &Coding{Decode: readZstd, DecodeStrict: readZstd, Window: MaxWindow, NewWriter: func(w io.Writer) Writer {
+	Zstd = &Coding{Decode: readZstd, DecodeStrict: readZstd, NewWriter: func(w io.Writer) Writer {
 		c, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(bufferSize))
 		return c
 	}}
-	Brotli = &Coding{Decode: readBrotli, DecodeStrict: noSignature, Window: 16 << 20, NewWriter: func(w io.Writer) Writer {
+	Brotli = &Coding{Decode: readBrotli, DecodeStrict: noSignature, NewWriter: func(w io.Writer) Writer {
 		return brotli.NewWriterOptions(w, brotli.WriterOptions{Quality: 1, LGWin: 16})
 	}}
 )
@@ -123,23 +125,18 @@ func (s Stack) Strict() Stack {
 	return strict
 }
 
-// Window is the most output that the stack's decoders keep in memory.
-func (s Stack) Window() (n int) {
-	for _, c := range s {
-		n += c.Window
-	}
-	return n
-}
-
 // Decode removes the codings from a whole body. It fails with ErrTooLarge if any
-// layer grows past limit bytes.
-func (s Stack) Decode(body []byte, limit int) ([]byte, error) {
+// layer grows past limit bytes. What it returns stays counted against the lease.
+func (s Stack) Decode(body []byte, limit int, lease *memory.Lease) ([]byte, error) {
+	counted := 0
 	for _, c := range slices.Backward(s) {
-		out := boundedBuffer{limit: limit}
-		if err := c.Decode(bytes.NewReader(body), &out); err != nil {
+		out := boundedBuffer{limit: limit, lease: lease}
+		err := c.Decode(bytes.NewReader(body), &out, lease)
+		lease.Give(counted)
+		if body, counted = out.b, cap(out.b); err != nil {
+			lease.Give(counted)
 			return nil, Unexpected(err)
 		}
-		body = out.b
 	}
 	return body, nil
 }
@@ -160,19 +157,23 @@ func (s Stack) Encode(body []byte) []byte {
 type boundedBuffer struct {
 	b     []byte
 	limit int
+	lease *memory.Lease
 }
 
-func (w *boundedBuffer) Write(p []byte) (int, error) {
+func (w *boundedBuffer) Write(p []byte) (n int, err error) {
 	if len(p) > w.limit-len(w.b) {
 		return 0, ErrTooLarge
 	}
-	w.b = append(w.b, p...)
+	if w.b, err = w.lease.Append(w.b, p); err != nil {
+		return 0, err
+	}
 	return len(p), nil
 }
 
 // LimitAccepted removes from a request's Accept-Encoding the codings in which Weir
-// could not scrub the reply. It leaves a header that has none as it is.
-func LimitAccepted(h http.Header) {
+// could not scrub the reply, and if memory is short those with large windows. It
+// leaves a header that has none as it is.
+func LimitAccepted(h http.Header, memoryShort bool) {
 	for _, key := range []string{"Accept-Encoding", "Grpc-Accept-Encoding"} {
 		var keep []string
 		offers, dropped := h[key], false
@@ -181,7 +182,9 @@ func LimitAccepted(h http.Header) {
 		}
 		for _, offer := range Names(offers) {
 			name, _, _ := strings.Cut(offer, ";")
-			if name = strings.TrimSpace(name); Named(name) != nil || name == "identity" || name == "*" {
+			name = strings.TrimSpace(name)
+			c := Named(name)
+			if c == Gzip || c == Deflate || name == "identity" || !memoryShort && (c != nil || name == "*") {
 				keep = append(keep, offer)
 			} else {
 				dropped = true

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 var text = []byte(strings.Repeat("Some ordinary words, and then a few more. ", 5000))
@@ -21,20 +23,20 @@ func TestEveryStackDecodesWhatItEncodes(t *testing.T) {
 			t.Fatal(err)
 		}
 		packed := stack.Encode(text)
-		if got, err := stack.Decode(packed, len(text)); err != nil || !bytes.Equal(got, text) {
+		if got, err := stack.Decode(packed, len(text), memory.Uncounted); err != nil || !bytes.Equal(got, text) {
 			t.Errorf("%q whole: %d bytes, %v", header, len(got), err)
 		}
-		r := stack.NewReader(iotest.OneByteReader(bytes.NewReader(packed)))
+		r := stack.NewReader(iotest.OneByteReader(bytes.NewReader(packed)), memory.Uncounted)
 		if got, err := io.ReadAll(r); err != nil || !bytes.Equal(got, text) || r.Close() != nil {
 			t.Errorf("%q streamed: %d bytes, %v", header, len(got), err)
 		}
 		if len(stack) == 0 {
 			continue
 		}
-		if _, err := stack.Decode(packed, len(text)-1); !errors.Is(err, ErrTooLarge) {
+		if _, err := stack.Decode(packed, len(text)-1, memory.Uncounted); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%q past its limit: %v", header, err)
 		}
-		if _, err := io.ReadAll(stack.NewReader(bytes.NewReader(packed[:len(packed)/2]))); err == nil {
+		if _, err := io.ReadAll(stack.NewReader(bytes.NewReader(packed[:len(packed)/2]), memory.Uncounted)); err == nil {
 			t.Errorf("%q: half of it passed for the whole", header)
 		}
 	}
@@ -64,10 +66,10 @@ func TestStrictRefusesWhatHasTwoReadings(t *testing.T) {
 		"brotli":       {Brotli, Stack{Brotli}.Encode(text), ErrAmbiguous},
 	} {
 		stack := Stack{c.coding}
-		if _, err := stack.Strict().Decode(c.data, 1<<20); !errors.Is(err, c.want) {
+		if _, err := stack.Strict().Decode(c.data, 1<<20, memory.Uncounted); !errors.Is(err, c.want) {
 			t.Errorf("%s, strictly: %v", name, err)
 		}
-		if _, err := stack.Decode(c.data, 1<<20); err != nil {
+		if _, err := stack.Decode(c.data, 1<<20, memory.Uncounted); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -79,7 +81,7 @@ func TestAReaderGivesEachFlushedPieceAtOnce(t *testing.T) {
 		w := c.NewWriter(&wire)
 		_, _ = w.Write([]byte("data: one\n\n"))
 		_ = w.Flush()
-		r := Stack{c}.NewReader(io.MultiReader(&wire, iotest.ErrReader(errors.New("waited for more"))))
+		r := Stack{c}.NewReader(io.MultiReader(&wire, iotest.ErrReader(errors.New("waited for more"))), memory.Uncounted)
 		got := make([]byte, 100)
 		if n, err := r.Read(got); string(got[:n]) != "data: one\n\n" || err != nil {
 			t.Errorf("%s: %q, %v", name, got[:n], err)
@@ -94,7 +96,7 @@ func TestAReaderGivesEachFlushedPieceAtOnce(t *testing.T) {
 func TestLimitAccepted(t *testing.T) {
 	for offer, want := range map[string]string{"gzip, br;q=0.5": "gzip, br;q=0.5", "dcb, gzip, compress": "gzip, identity", "lzma": "identity"} {
 		h := http.Header{"Accept-Encoding": {offer}}
-		if LimitAccepted(h); h.Get("Accept-Encoding") != want {
+		if LimitAccepted(h, false); h.Get("Accept-Encoding") != want {
 			t.Errorf("%s became %s", offer, strconv.Quote(h.Get("Accept-Encoding")))
 		}
 	}

@@ -1,18 +1,23 @@
 package coding
 
 import (
-	"errors"
 	"io"
 	"sync"
 
-	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
-	"github.com/klauspost/compress/zstd"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
-const bufferSize = 64 << 10
+const (
+	bufferSize = 64 << 10
+	// inflaterSize is what a decoder of deflate takes, with its buffer.
+	inflaterSize = bufferSize + 64<<10
+	// gzipSize has room for the largest extra field in a header too.
+	gzipSize = inflaterSize + 64<<10
+)
 
 // Source can be read without reading ahead, so that it is known which input
 // has produced the output so far.
@@ -21,8 +26,9 @@ type Source interface {
 	io.ByteScanner
 }
 
-// A Decoder writes what its input stands for, as early as it can.
-type Decoder func(Source, io.Writer) error
+// A Decoder writes what its input stands for, as early as it can. What it
+// allocates counts against the lease until it returns.
+type Decoder func(Source, io.Writer, *memory.Lease) error
 
 var (
 	buffers   = sync.Pool{New: func() any { return new([bufferSize]byte) }}
@@ -54,23 +60,27 @@ func More(in Source, first byte) (bool, error) {
 	return true, in.UnreadByte()
 }
 
-func readGzip(in Source, w io.Writer) (err error) {
+func readGzip(in Source, w io.Writer, lease *memory.Lease) (err error) {
 	for again := true; again && err == nil; {
-		again, err = readGzipMember(in, w)
+		again, err = readGzipMember(in, w, lease)
 	}
 	return err
 }
 
 // readOneGzip refuses a second member, which some servers read and others drop.
-func readOneGzip(in Source, w io.Writer) error {
-	again, err := readGzipMember(in, w)
+func readOneGzip(in Source, w io.Writer, lease *memory.Lease) error {
+	again, err := readGzipMember(in, w, lease)
 	if again {
 		return ErrAmbiguous
 	}
 	return err
 }
 
-func readGzipMember(in Source, w io.Writer) (again bool, err error) {
+func readGzipMember(in Source, w io.Writer, lease *memory.Lease) (again bool, err error) {
+	if err := lease.Take(gzipSize); err != nil {
+		return false, err
+	}
+	defer lease.Give(gzipSize)
 	r := gzips.Get().(*gzip.Reader)
 	defer gzips.Put(r)
 	if err = r.Reset(in); err != nil {
@@ -84,11 +94,15 @@ func readGzipMember(in Source, w io.Writer) (again bool, err error) {
 }
 
 // readDeflate reads zlib, or the bare deflate that some send under its name.
-func readDeflate(in Source, w io.Writer) error { return readZlibOr(Inflate, in, w) }
+func readDeflate(in Source, w io.Writer, lease *memory.Lease) error {
+	return readZlibOr(Inflate, in, w, lease)
+}
 
-func readZlibOnly(in Source, w io.Writer) error { return readZlibOr(noSignature, in, w) }
+func readZlibOnly(in Source, w io.Writer, lease *memory.Lease) error {
+	return readZlibOr(noSignature, in, w, lease)
+}
 
-func readZlibOr(other Decoder, in Source, w io.Writer) error {
+func readZlibOr(other Decoder, in Source, w io.Writer, lease *memory.Lease) error {
 	c, err := in.ReadByte()
 	if err != nil {
 		return err
@@ -97,17 +111,26 @@ func readZlibOr(other Decoder, in Source, w io.Writer) error {
 		return err
 	}
 	if c&0x8f == 8 {
-		var r io.Reader
-		if r, err = zlib.NewReader(in); err == nil {
-			err = Copy(w, r)
-		}
+		err = readZlib(in, w, lease)
 	} else {
-		err = other(in, w)
+		err = other(in, w, lease)
 	}
 	if err != nil {
 		return err
 	}
 	return AtEnd(in)
+}
+
+func readZlib(in Source, w io.Writer, lease *memory.Lease) error {
+	if err := lease.Take(inflaterSize); err != nil {
+		return err
+	}
+	defer lease.Give(inflaterSize)
+	r, err := zlib.NewReader(in)
+	if err != nil {
+		return err
+	}
+	return Copy(w, r)
 }
 
 // AtEnd returns ErrTrailing unless the input is at its end.
@@ -131,7 +154,11 @@ func Unexpected(err error) error {
 }
 
 // Inflate is the Decoder of bare deflate. It leaves what follows the stream unread.
-func Inflate(in Source, w io.Writer) error {
+func Inflate(in Source, w io.Writer, lease *memory.Lease) error {
+	if err := lease.Take(inflaterSize); err != nil {
+		return err
+	}
+	defer lease.Give(inflaterSize)
 	r := inflaters.Get().(io.ReadCloser)
 	defer inflaters.Put(r)
 	if err := r.(flate.Resetter).Reset(in, nil); err != nil {
@@ -140,18 +167,4 @@ func Inflate(in Source, w io.Writer) error {
 	return Copy(w, r)
 }
 
-func readZstd(in Source, w io.Writer) error {
-	r, err := zstd.NewReader(struct{ io.Reader }{in}, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxWindow), zstd.WithDecoderLowmem(true))
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	if err = Copy(w, r); errors.Is(err, zstd.ErrMagicMismatch) {
-		return ErrTrailing
-	}
-	return err
-}
-
-func readBrotli(in Source, w io.Writer) error { return Copy(w, brotli.NewReader(in)) }
-
-func noSignature(Source, io.Writer) error { return ErrAmbiguous }
+func noSignature(Source, io.Writer, *memory.Lease) error { return ErrAmbiguous }

@@ -7,14 +7,16 @@ import (
 	"iter"
 	"slices"
 	"sync"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 // NewReader returns what r stands for, and reads r only while it is read itself.
 // Close frees the decoders and does not close r. It waits for a Read under way.
-func (s Stack) NewReader(r io.Reader) io.ReadCloser {
+func (s Stack) NewReader(r io.Reader, lease *memory.Lease) io.ReadCloser {
 	out := &reader{Reader: r}
 	for _, c := range slices.Backward(s) {
-		l := newLayer(c.Decode, bufio.NewReader(out.Reader))
+		l := newLayer(c.Decode, bufio.NewReader(out.Reader), lease)
 		out.Reader, out.layers = l, append(out.layers, l)
 	}
 	return out
@@ -50,10 +52,10 @@ type layer struct {
 	err   error
 }
 
-func newLayer(decode Decoder, in Source) *layer {
+func newLayer(decode Decoder, in Source, lease *memory.Lease) *layer {
 	l := &layer{err: io.ErrClosedPipe}
 	l.next, l.stop = iter.Pull(func(yield func([]byte) bool) {
-		l.err = cmp.Or(decode(in, yielder(yield)), io.EOF)
+		l.err = cmp.Or(decode(in, yielder(yield), lease), io.EOF)
 	})
 	return l
 }

@@ -87,14 +87,12 @@ func (f *Facts) readBody(r *request.Request) error {
 	}
 	var body io.Reader = &peeker{body: r.Body}
 	if len(codings) > 0 {
-		if err := r.Body.Reserve(codings.Window()); err != nil {
-			return err
-		}
-		decoded := codings.Strict().NewReader(body)
+		decoded := codings.Strict().NewReader(body, r.Body.Memory())
 		defer decoded.Close()
 		body = inflated{decoded, r.Body}
 	}
-	_, err = f.ReadCommands(body)
+	_, err = f.ReadCommands(body, r.Body.Memory())
+	r.Body.NoteRefusal(err)
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -90,8 +91,9 @@ func (r *quota) Reserve(n int) error {
 	}
 	return nil
 }
-func (*quota) Acquire() error { return nil }
-func (*quota) Release()       {}
+func (*quota) Lease() *memory.Lease { return memory.Uncounted }
+func (*quota) Acquire() error       { return nil }
+func (*quota) Release()             {}
 
 func TestCompressedCommandsCountForWhatTheyExpandTo(t *testing.T) {
 	commands := packets(slices.Repeat([]string{one + " " + one + " refs/heads/a"}, 10_000)...)
@@ -112,7 +114,7 @@ func FuzzReadCommands(f *testing.F) {
 	f.Add(packets("push-cert\x00", "\n\n", "-----BEGIN PGP SIGNATURE-----\n", "push-cert-end\n"))
 	f.Fuzz(func(t *testing.T, body string) {
 		r := strings.NewReader(body)
-		if c, err := new(Facts).ReadCommands(r); err == nil && string(c.Raw) != body[:len(body)-r.Len()] {
+		if c, err := new(Facts).ReadCommands(r, memory.Uncounted); err == nil && string(c.Raw) != body[:len(body)-r.Len()] {
 			t.Fatalf("kept %q of %q", c.Raw, body)
 		}
 	})

@@ -7,6 +7,9 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
 )
 
 const (
@@ -14,6 +17,8 @@ const (
 	MaxCommandBytes = 4 << 20
 	// maxPacket is the longest pkt-line, its four digits included.
 	maxPacket = 65520
+	// maxCapabilities is many times as many as git knows.
+	maxCapabilities = 256
 )
 
 var (
@@ -31,8 +36,9 @@ type Commands struct {
 }
 
 // ReadCommands reads a push's commands into Refs and Deletes, and not a byte
-// more. Whatever git itself would not write is an error.
-func (f *Facts) ReadCommands(r io.Reader) (*Commands, error) {
+// more. Whatever git itself would not write is an error. What it keeps stays
+// counted against the lease.
+func (f *Facts) ReadCommands(r io.Reader, lease *memory.Lease) (*Commands, error) {
 	var (
 		c             Commands
 		certificate   strings.Builder
@@ -40,7 +46,7 @@ func (f *Facts) ReadCommands(r io.Reader) (*Commands, error) {
 		lines         []string
 	)
 	for {
-		packet, flush, err := c.readPacket(r)
+		packet, flush, err := c.readPacket(r, lease)
 		if err != nil {
 			return nil, err
 		}
@@ -54,7 +60,9 @@ func (f *Facts) ReadCommands(r io.Reader) (*Commands, error) {
 			continue
 		}
 		line, capabilities, _ := strings.Cut(strings.TrimSuffix(packet, "\n"), "\x00")
-		c.Capabilities = append(c.Capabilities, strings.Fields(capabilities)...)
+		if c.Capabilities = append(c.Capabilities, strings.Fields(capabilities)...); len(c.Capabilities) > maxCapabilities {
+			return nil, errCommand
+		}
 		if id, ok := strings.CutPrefix(line, "shallow "); ok && isObjectID(id) {
 			continue
 		}
@@ -85,7 +93,7 @@ func (f *Facts) ReadCommands(r io.Reader) (*Commands, error) {
 	return &c, nil
 }
 
-func (c *Commands) readPacket(r io.Reader) (packet string, flush bool, err error) {
+func (c *Commands) readPacket(r io.Reader, lease *memory.Lease) (packet string, flush bool, err error) {
 	var digits [4]byte
 	if _, err := io.ReadFull(r, digits[:]); err != nil {
 		return "", false, err
@@ -100,9 +108,15 @@ func (c *Commands) readPacket(r io.Reader) (packet string, flush bool, err error
 	case len(c.Raw)+int(n) > MaxCommandBytes:
 		return "", false, errTooLarge
 	}
+	// A packet is kept as it came and as a line, in lists that grow by doubling.
+	if err := lease.Take(3*int(n) + 32); err != nil {
+		return "", false, err
+	}
 	start := len(c.Raw)
 	c.Raw = append(c.Raw, make([]byte, n-4)...)
-	if _, err := io.ReadFull(r, c.Raw[start:]); err != nil {
+	if _, err := io.ReadFull(r, c.Raw[start:]); refusal.As(err) != nil {
+		return "", false, err
+	} else if err != nil {
 		return "", false, errPacket
 	}
 	return string(c.Raw[start:]), false, nil

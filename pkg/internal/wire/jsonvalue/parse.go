@@ -1,6 +1,7 @@
 package jsonvalue
 
 import (
+	"bytes"
 	"encoding/json"
 	"strings"
 	"unicode/utf8"
@@ -23,6 +24,16 @@ func Parse(doc []byte) Value {
 		return v
 	}
 	return Unknown
+}
+
+// Size is about the most memory that Parse takes for a document.
+func Size(doc []byte) int {
+	const valueSize = 128
+	values := 0
+	for _, start := range []string{",", "{", "["} {
+		values += bytes.Count(doc, []byte(start))
+	}
+	return len(doc) + valueSize*min(values, MaxValues)
 }
 
 // parser builds values from text that is known to be valid.

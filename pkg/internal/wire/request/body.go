@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 const (
@@ -25,11 +27,12 @@ var (
 //
 // One goroutine uses it. Frozen gives others a copy to look into.
 type Body struct {
-	head   []byte
-	rest   io.Reader // nil once head is all there is
-	length int64
-	err    error
-	quota  Quota
+	head    []byte
+	rest    io.Reader // nil once head is all there is
+	length  int64
+	err     error
+	quota   Quota
+	scratch *memory.Lease
 	// sealed ends reading, and inspecting says that Inspect is running.
 	sealed, inspecting bool
 }
@@ -127,7 +130,7 @@ func (b *Body) Seal() { b.sealed = true }
 // running exchange can be judged again.
 func (b *Body) Frozen() Body {
 	frozen := *b
-	frozen.sealed, frozen.quota = true, unlimited{}
+	frozen.sealed, frozen.quota, frozen.scratch = true, unlimited{}, nil
 	return frozen
 }
 

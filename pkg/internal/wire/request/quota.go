@@ -1,5 +1,10 @@
 package request
 
+import (
+	"github.com/weirproject/weir/pkg/internal/base/memory"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
+)
+
 // largeBuffer is the size from which it is expensive to clear and map a body's memory.
 const largeBuffer = 32 << 10
 
@@ -8,6 +13,8 @@ const largeBuffer = 32 << 10
 type Quota interface {
 	// Reserve counts n bytes until the request is over, or refuses them.
 	Reserve(n int) error
+	// Lease is the memory for what is made of the body.
+	Lease() *memory.Lease
 	// Acquire waits for a slot of the CPU semaphore, unless it holds one. Release
 	// gives the slot up, if it holds one.
 	Acquire() error
@@ -17,9 +24,10 @@ type Quota interface {
 // unlimited is the quota of a body that has been given none.
 type unlimited struct{}
 
-func (unlimited) Reserve(int) error { return nil }
-func (unlimited) Acquire() error    { return nil }
-func (unlimited) Release()          {}
+func (unlimited) Reserve(int) error    { return nil }
+func (unlimited) Lease() *memory.Lease { return memory.Uncounted }
+func (unlimited) Acquire() error       { return nil }
+func (unlimited) Release()             {}
 
 // SetQuota makes the body draw on q.
 func (b *Body) SetQuota(q Quota) { b.quota = q }
@@ -30,10 +38,30 @@ func (b *Body) SetQuota(q Quota) { b.quota = q }
 func (b *Body) Inspect(work func()) {
 	b.inspecting = true
 	defer func() {
-		b.inspecting = false
+		b.scratch.Close()
+		b.inspecting, b.scratch = false, nil
 		b.quota.Release()
 	}()
 	work()
+}
+
+// Memory returns the lease for what is made of the body or its reply. What is
+// taken during Inspect counts until that returns, and the rest until the request is over.
+func (b *Body) Memory() *memory.Lease {
+	if !b.inspecting {
+		return b.quota.Lease()
+	}
+	if b.scratch == nil {
+		b.scratch = new(b.quota.Lease().Part())
+	}
+	return b.scratch
+}
+
+// NoteRefusal makes err the body's own error, if it is Memory's refusal.
+func (b *Body) NoteRefusal(err error) {
+	if refusal.As(err) != nil {
+		b.err = err
+	}
 }
 
 // Reserve counts memory that is made of the body, and kept while more of it is awaited.

@@ -6,6 +6,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 var errFull = errors.New("full")
@@ -22,8 +24,9 @@ func (r *countedQuota) Reserve(n int) error {
 	r.kept += n
 	return nil
 }
-func (r *countedQuota) Acquire() error { r.holding = true; return nil }
-func (r *countedQuota) Release()       { r.holding = false }
+func (r *countedQuota) Lease() *memory.Lease { return memory.Uncounted }
+func (r *countedQuota) Acquire() error       { r.holding = true; return nil }
+func (r *countedQuota) Release()             { r.holding = false }
 
 // sender gives its bytes in pieces, and must never be awaited by one who has a slot.
 type sender struct {
