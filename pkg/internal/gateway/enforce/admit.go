@@ -144,8 +144,8 @@ func (f *Flow) label(v *View, labels []string) error {
 	}
 	fresh := without(labels, v.record.Labels...)
 	if len(fresh) == 0 {
-		// The change that set them may not have reached the disk yet.
-		f.sandbox.lock()()
+		// The change that set them may not have reached the disk, or every flow, yet.
+		f.sandbox.settle()
 		return nil
 	}
 	f.judging.Lock()

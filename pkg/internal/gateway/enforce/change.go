@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"unicode"
@@ -17,26 +16,26 @@ import (
 // MaxLabels is how many labels an operator can give one sandbox.
 const MaxLabels = 256
 
-// lock begins a change to one sandbox.
+// lock begins a change to one sandbox. If that calls for the rules to be run over
+// its flows, unlock does so once the locks are free.
 func (sb *Sandbox) lock() (unlock func()) {
 	sb.registry.changing.RLock()
 	sb.changing.Lock()
+	before := sb.view.Load().epoch
 	return func() {
+		changed := sb.view.Load().epoch != before
 		sb.changing.Unlock()
 		sb.registry.changing.RUnlock()
+		if changed {
+			sb.rejudge()
+		}
 	}
 }
 
-// enforce replaces the view, and ends the running flows that it refuses.
-func (sb *Sandbox) enforce(rec record, terms terms) {
-	v := sb.newView(rec, terms)
-	sb.mu.Lock()
-	sb.view.Store(v)
-	flows := slices.Collect(maps.Keys(sb.flows))
-	sb.mu.Unlock()
-	for _, f := range flows {
-		f.judgeAgain(v)
-	}
+// settle returns when every change that has begun is stored, and holds.
+func (sb *Sandbox) settle() {
+	sb.lock()()
+	sb.rejudge()
 }
 
 // narrow makes a change that takes something away. It holds before it is
@@ -155,6 +154,7 @@ func (sb *Sandbox) AddLabel(actor, label string) error {
 	if have := sb.View().record.Labels; len(have) >= MaxLabels && !slices.Contains(have, label) {
 		return invalid("sandbox %s has %d labels, which is the limit", sb.ID, MaxLabels)
 	}
+	defer sb.rejudge() // an earlier call may have set the label, and not be done
 	return sb.restrict(actor, "label.add", label, labelling(label))
 }
 
@@ -192,6 +192,7 @@ func (sb *Sandbox) SetPolicy(ctx context.Context, actor, name string) error {
 		return err
 	})
 	if err == nil {
+		sb.rejudge()
 		sb.registry.Audit(sb, actor, "policy.set", name)
 	}
 	return err

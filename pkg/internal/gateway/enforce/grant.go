@@ -17,6 +17,8 @@ const MaxGrants = 256
 
 func usedUp(g api.Grant) bool { return g.Uses > 0 && g.Used >= g.Uses }
 
+func expired(g api.Grant) bool { return !g.Expires.IsZero() && !time.Now().Before(g.Expires) }
+
 func grantID(id string) func(api.Grant) bool {
 	return func(g api.Grant) bool { return g.ID == id }
 }
@@ -54,6 +56,12 @@ func (sb *Sandbox) AddGrant(actor, id string, spec api.GrantSpec) (api.Grant, er
 }
 
 func (sb *Sandbox) addGrant(g api.Grant) error {
+	// Before the lock, since asking a flow waits while it is being judged.
+	flows := sb.running()
+	idle := slices.DeleteFunc(slices.Clone(sb.view.Load().record.Grants), func(old api.Grant) bool {
+		return !usedUp(old) || slices.ContainsFunc(flows, func(f *Flow) bool { return f.runsUnder(old.ID) })
+	})
+	spent := func(old api.Grant) bool { return usedUp(old) && slices.ContainsFunc(idle, grantID(old.ID)) }
 	defer sb.lock()()
 	switch {
 	case sb.removed:
@@ -62,10 +70,6 @@ func (sb *Sandbox) addGrant(g api.Grant) error {
 		return nil
 	case len(sb.view.Load().Sandbox.Grants) >= MaxGrants:
 		return invalid("sandbox %s has %d grants, which is the limit", sb.ID, MaxGrants)
-	}
-	flows := sb.running()
-	spent := func(old api.Grant) bool {
-		return usedUp(old) && !slices.ContainsFunc(flows, func(f *Flow) bool { return f.runsUnder(old.ID) })
 	}
 	return sb.widen(func(rec *record) {
 		dropping(spent)(rec)
@@ -83,12 +87,12 @@ func (r *Registry) RemoveGrant(actor, id string) error {
 	return notFound("there is no grant %q", id)
 }
 
-func (v *View) grants() []api.Grant { return slices.DeleteFunc(slices.Clone(v.record.Grants), usedUp) }
+func (v *View) grants() []api.Grant {
+	return slices.DeleteFunc(slices.Clone(v.record.Grants), func(g api.Grant) bool { return usedUp(g) || expired(g) })
+}
 
 func (sb *Sandbox) expireGrants() {
 	defer sb.lock()()
-	now := time.Now()
-	expired := func(g api.Grant) bool { return !g.Expires.IsZero() && !now.Before(g.Expires) }
 	if !sb.removed && slices.ContainsFunc(sb.view.Load().record.Grants, expired) {
 		_ = sb.narrow(dropping(expired)) // if it is not stored, it expires again after a restart
 	}
@@ -100,7 +104,7 @@ func (sb *Sandbox) countGrantUse(id string, uses int) error {
 	defer sb.lock()()
 	grants := slices.Clone(sb.view.Load().record.Grants)
 	i := slices.IndexFunc(grants, grantID(id))
-	if sb.removed || i < 0 || uses > 0 && usedUp(grants[i]) {
+	if sb.removed || i < 0 || uses > 0 && (usedUp(grants[i]) || expired(grants[i])) {
 		return refusal.New(api.ReasonNoRule, "the grant that allowed this has ended")
 	}
 	grants[i].Used += uses

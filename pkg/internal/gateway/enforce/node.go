@@ -125,5 +125,5 @@ func (r *Registry) replaceRules(ctx context.Context, rules *policy.Rules, termsO
 	}
 	r.changing.Unlock()
 	slices.Sort(stranded)
-	return stranded, nil
+	return stranded, each(r.All(), func(sb *Sandbox) error { sb.rejudge(); return nil })
 }

@@ -60,7 +60,7 @@ type Registry struct {
 	markerKey []byte
 
 	// changing is read-locked for a change to one sandbox, and locked for one to
-	// all. Nothing slower than the disk is waited for under it.
+	// all. Nothing slower than the disk is waited for under it, and no rule is run.
 	changing sync.RWMutex
 	revoked  []string // for every sandbox, new ones too
 	withheld withheld
@@ -177,7 +177,7 @@ func (r *Registry) install(id string, rec record, terms terms) (*Sandbox, error)
 	}
 	l.members++
 	sb := newSandbox(r, id, l)
-	sb.view.Store(sb.newView(rec, terms))
+	sb.view.Store(sb.newView(rec, terms, r.withheld))
 	r.sandboxes[id] = sb
 	return sb, nil
 }
@@ -259,7 +259,9 @@ func (r *Registry) runTimers() {
 		case <-ticker.C:
 		}
 		for _, sb := range r.All() {
-			sb.View() // ends the grants that have expired
+			if slices.ContainsFunc(sb.view.Load().record.Grants, expired) {
+				go sb.expireGrants() // which may take long to judge its flows again
+			}
 			sb.logOpenFlows()
 			sb.flushFolded()
 		}

@@ -42,6 +42,8 @@ type Sandbox struct {
 	changing sync.Mutex
 	removed  bool
 
+	rejudging rejudging
+
 	// mu guards the rest. A flow is listed and a view replaced under it, so each
 	// flow either sees a change or is seen by it.
 	mu    sync.Mutex
@@ -67,8 +69,7 @@ func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
 func (sb *Sandbox) View() *View {
 	v := sb.view.Load()
 	if !v.until.IsZero() && !time.Now().Before(v.until) {
-		sb.expireGrants()
-		v = sb.view.Load()
+		v = sb.renew()
 	}
 	return v
 }

@@ -29,6 +29,8 @@ type View struct {
 
 	record   record
 	withheld withheld
+	// epoch counts the changes after which the rules must judge running flows again.
+	epoch uint64
 	// until is when the first of the grants expires.
 	until time.Time
 
@@ -36,13 +38,16 @@ type View struct {
 	names *lru.Cache[string, bool]
 }
 
-func (sb *Sandbox) newView(rec record, terms terms) *View {
+func (sb *Sandbox) newView(rec record, terms terms, withheld withheld) *View {
 	v := &View{
-		terms: terms, record: rec, withheld: sb.registry.withheld,
+		terms: terms, record: rec, withheld: withheld,
 		Sandbox: policy.Sandbox{ID: sb.ID, Labels: rec.Labels, Tags: rec.Tags},
 	}
 	v.names, _ = lru.New[string, bool](names.MaxStandIns) // it fails only for a size below one
 	for _, g := range rec.Grants {
+		if expired(g) {
+			continue
+		}
 		if !g.Expires.IsZero() && (v.until.IsZero() || g.Expires.Before(v.until)) {
 			v.until = g.Expires
 		}
@@ -50,6 +55,18 @@ func (sb *Sandbox) newView(rec record, terms terms) *View {
 			v.Sandbox.Grants = append(v.Sandbox.Grants, grant)
 		}
 	}
+	return v
+}
+
+// renew returns the view without the grants that have expired. It waits for no
+// change and for no disk: the timer takes them out of the record.
+func (sb *Sandbox) renew() *View {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	old := sb.view.Load()
+	v := sb.newView(old.record, old.terms, old.withheld)
+	v.epoch = old.epoch
+	sb.view.Store(v)
 	return v
 }
 
@@ -149,16 +166,28 @@ func (v *View) revoked(name string) bool {
 	return slices.Contains(v.record.Revoked, name) || slices.Contains(v.withheld.names, name)
 }
 
-// mayUse says why credentials that were claimed for a host, under this view or
-// an earlier one, cannot be used.
-func (v *View) mayUse(names []string, host string, claimed *View) *refusal.Error {
+// revocation says why one of some credentials is revoked, or returns nil.
+func (v *View) revocation(names ...string) *refusal.Error {
 	for _, name := range names {
-		now, then := v.credential(name), claimed.credential(name)
 		switch {
 		case v.revoked(name):
 			return refusal.New(api.ReasonRevoked, "the credential %q has been revoked; only an operator can restore it", name)
 		case v.withheld.all != "":
 			return refusal.New(api.ReasonRevoked, "the credential %q is withheld: %s", name, v.withheld.all)
+		}
+	}
+	return nil
+}
+
+// mayUse says why credentials that were claimed for a host, under this view or
+// an earlier one, cannot be used.
+func (v *View) mayUse(names []string, host string, claimed *View) *refusal.Error {
+	if refused := v.revocation(names...); refused != nil {
+		return refused
+	}
+	for _, name := range names {
+		now, then := v.credential(name), claimed.credential(name)
+		switch {
 		case now == nil:
 			return refusal.New(api.ReasonCredentialScope, "the policy %q does not have the credential %q", v.Policy.Name, name)
 		case v != claimed && then != nil && then.Hosts().Match(host) && !now.Hosts().Match(host):
