@@ -26,14 +26,11 @@ type account struct {
 // writeEtc adds the default user, and what programs expect and the image lacks.
 func writeEtc() error {
 	id := strconv.Itoa(api.GuestUID)
-	shell := "/bin/sh"
-	if _, err := os.Stat("/bin/bash"); err == nil {
-		shell = "/bin/bash"
-	}
+	shell := defaultShell()
 	errs := []error{
 		addEntries("/etc/passwd",
 			"root:x:0:0::/root:"+shell,
-			"agent:x:"+id+":"+id+"::/home/agent:"+shell,
+			"agent:*:"+id+":"+id+"::/home/agent:"+shell,
 			"nobody:x:65534:65534::/nonexistent:/bin/false"),
 		addEntries("/etc/group", "root:x:0:", "agent:x:"+id+":", "nogroup:x:65534:"),
 	}
@@ -54,6 +51,13 @@ func writeEtc() error {
 		errs = append(errs, os.Symlink("/proc/mounts", "/etc/mtab"))
 	}
 	return errors.Join(errs...)
+}
+
+func defaultShell() string {
+	if _, err := os.Stat("/bin/bash"); err == nil {
+		return "/bin/bash"
+	}
+	return "/bin/sh"
 }
 
 // addEntries appends to a table like /etc/passwd those lines whose id it lacks.

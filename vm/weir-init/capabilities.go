@@ -12,18 +12,23 @@ import (
 type capabilities uint64
 
 const (
-	// rootCapabilities are what root has in a guest with its own kernel: enough
-	// to install packages, and nothing with which to reach process 1.
+	// rootCapabilities are enough to install packages. They apply to files and
+	// processes that the guest can name, and give no way to reach process 1.
 	rootCapabilities capabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER |
 		1<<unix.CAP_FSETID | 1<<unix.CAP_KILL | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
 	// initCapabilities are what process 1 keeps on the host's kernel, in order
 	// to start commands and to read the arguments of their system calls.
 	initCapabilities = rootCapabilities | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_SYS_PTRACE
+	// allCapabilities are root's in a microVM with sudo.
+	allCapabilities = ^capabilities(0)
+	// filterCapability lets a launcher install its filter without no_new_privs.
+	filterCapability capabilities = 1 << unix.CAP_SYS_ADMIN
 )
 
-// keepOnly takes all other capabilities from every thread, for good.
-func keepOnly(keep capabilities) error {
-	if err := boundBy(keep, syscall.AllThreadsSyscall); err != nil {
+// keepOnly takes all other capabilities from every thread, for good. A launcher
+// starts with those in forLaunchers too.
+func keepOnly(keep, forLaunchers capabilities) error {
+	if err := boundBy(keep|forLaunchers, syscall.AllThreadsSyscall); err != nil {
 		return err
 	}
 	header, data := capabilityData(keep)

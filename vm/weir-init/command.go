@@ -91,10 +91,13 @@ func (g *guest) plan(req *api.GuestCommand) (*launchPlan, error) {
 	}
 	plan := &launchPlan{
 		Args: req.Args, Env: lastWins(slices.Concat(env, base, req.Env)), Dir: cmp.Or(req.Dir, config.Dir, user.Home),
-		User: user, Cgroups: len(g.cgroups), Syscalls: config.Syscalls,
+		User: user, Cgroups: len(g.cgroups), Syscalls: g.syscallRules(config),
 	}
-	if g.ownKernel && user.UID == 0 {
-		plan.Keep = rootCapabilities
+	g.grant(plan, config)
+	if req.Args[0] == api.GuestExport {
+		g.mu.Lock()
+		plan.Args = slices.Concat(plan.Args, perSandbox, g.written)
+		g.mu.Unlock()
 	}
 	return plan, nil
 }

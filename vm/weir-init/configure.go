@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -29,7 +30,7 @@ func (g *guest) configure(c *api.GuestConfig) error {
 		return errors.New("the guest is configured already")
 	}
 	var err error
-	if g.calls, err = newCallPolicy(c.Syscalls); err != nil {
+	if g.calls, err = newCallPolicy(g.syscallRules(c)); err != nil {
 		return err
 	}
 	if err := writeEtc(); err != nil {
@@ -55,10 +56,17 @@ func (g *guest) configure(c *api.GuestConfig) error {
 	if err := g.assume(&c.Identity); err != nil {
 		return err
 	}
+	var forLaunchers capabilities
+	if c.Sudo {
+		if err := g.installSudo(); err != nil {
+			return fmt.Errorf("set up sudo: %w", err)
+		}
+		forLaunchers = filterCapability
+	}
 	if g.ownKernel {
 		err = g.limitVM(cmp.Or(c.Processes, defaultProcesses))
 	} else {
-		err = keepOnly(initCapabilities)
+		err = errors.Join(sealProc(), keepOnly(initCapabilities, forLaunchers))
 	}
 	if err == nil {
 		g.config = c
@@ -124,6 +132,9 @@ func (g *guest) assume(id *api.GuestIdentity) error {
 		path := f.Path
 		if rest, ok := strings.CutPrefix(path, "~/"); ok {
 			path = g.user.Home + "/" + rest
+		}
+		if !slices.Contains(g.written, path) {
+			g.written = append(g.written, path)
 		}
 		err := place(path, f.Data, cmp.Or(f.Mode, 0o600), g.user, g.config == nil)
 		if path == api.GuestAskPass {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
@@ -33,6 +34,8 @@ type launchPlan struct {
 	Keep      capabilities
 	Cgroups   int
 	Syscalls  api.SyscallPolicy
+	// Sudo is what the command may gain through a setuid program.
+	Sudo capabilities
 }
 
 func launch() error {
@@ -97,30 +100,48 @@ func confine(plan *launchPlan) error {
 	if err := unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}); err != nil {
 		return err
 	}
-	if err := boundBy(plan.Keep, syscall.RawSyscall); err != nil {
+	if err := boundBy(plan.Keep|plan.Sudo, syscall.RawSyscall); err != nil {
 		return err
 	}
-	if err := unix.Setgroups(plan.User.Groups); err != nil {
-		return fmt.Errorf("set groups: %w", err)
+	keep, option := plan.Keep, unix.PR_SET_NO_NEW_PRIVS
+	if plan.Sudo != 0 {
+		// The exec takes the extra capability away, unless it is root's in any case.
+		keep, option = keep|filterCapability, unix.PR_SET_KEEPCAPS
 	}
-	for _, set := range [][2]uintptr{{unix.SYS_SETRESGID, uintptr(plan.User.GID)}, {unix.SYS_SETRESUID, uintptr(plan.User.UID)}} {
-		if _, _, errno := unix.RawSyscall(set[0], set[1], set[1], set[1]); errno != 0 {
-			return fmt.Errorf("become user %s: %w", plan.User.Name, errno)
-		}
+	if err := unix.Prctl(option, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if err := become(plan.User); err != nil {
+		return err
 	}
 	// Until the exec, other threads of this process have rights that a
 	// debugger in the sandbox must not borrow.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
-	if err := unix.Capset(capabilityData(plan.Keep)); err != nil {
+	if err := unix.Capset(capabilityData(keep)); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
-	}
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return err
 	}
 	if err := unix.Chdir(plan.Dir); err != nil {
 		return fmt.Errorf("start in %s: %w", plan.Dir, err)
+	}
+	return nil
+}
+
+// become changes the user of this thread.
+func become(user account) error {
+	if err := unix.Setgroups(user.Groups); err != nil {
+		return fmt.Errorf("set groups: %w", err)
+	}
+	if err := cmp.Or(setID(unix.SYS_SETRESGID, user.GID), setID(unix.SYS_SETRESUID, user.UID)); err != nil {
+		return fmt.Errorf("become user %s: %w", user.Name, err)
+	}
+	return nil
+}
+
+func setID(call uintptr, id int) error {
+	if _, _, errno := unix.Syscall(call, uintptr(id), uintptr(id), uintptr(id)); errno != 0 {
+		return errno
 	}
 	return nil
 }

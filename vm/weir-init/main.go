@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -35,6 +36,10 @@ func init() {
 }
 
 func main() {
+	if name := filepath.Base(os.Args[0]); isInstalled(name) {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, runInstalled(name))
+		os.Exit(1)
+	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "weir-init:", err)
 		os.Exit(1)
