@@ -4,83 +4,15 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/policy"
-	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 )
 
 // maxFindings is how many flags one flow logs. A refusal is always logged.
 const maxFindings = 16
-
-type cachedScanner struct {
-	building sync.Mutex
-	current  atomic.Pointer[builtScanner]
-}
-
-type builtScanner struct {
-	*scan.Scanner
-	rules   *policy.Rules
-	version uint64
-}
-
-// Scanner looks for the rules' detectors and for every secret that the node holds.
-func (r *Registry) Scanner() *scan.Scanner {
-	fresh := func(s *builtScanner) bool {
-		return s != nil && s.rules == r.Rules() && s.version == r.cfg.Broker.Version()
-	}
-	if s := r.scanner.current.Load(); fresh(s) {
-		return s.Scanner
-	}
-	r.scanner.building.Lock()
-	defer r.scanner.building.Unlock()
-	if s := r.scanner.current.Load(); fresh(s) {
-		return s.Scanner
-	}
-	rules := r.Rules()
-	secrets, version := r.cfg.Broker.Held()
-	held := make([]scan.Held, len(secrets))
-	for i, s := range secrets {
-		held[i] = scan.Held(s)
-	}
-	s := &builtScanner{rules.Detectors.Scanner(held), rules, version}
-	s.Latest = r.Scanner
-	r.scanner.current.Store(s)
-	return s.Scanner
-}
-
-// Scanner is the registry's.
-func (sb *Sandbox) Scanner() *scan.Scanner { return sb.registry.Scanner() }
-
-type cachedScrubber struct {
-	*scan.Scrubber
-	wallet  *broker.Wallet
-	version uint64
-}
-
-// Scrubber replaces every secret that the node holds by what this sandbox knows
-// it as. Ask for it after credentials were applied, which may read a new one.
-func (f *Flow) Scrubber() *scan.Scrubber { return f.sandbox.scrubber() }
-
-func (sb *Sandbox) scrubber() *scan.Scrubber {
-	broker, wallet := sb.registry.cfg.Broker, sb.view.Load().Wallet
-	if s := sb.lineage.scrubber.Load(); s != nil && s.wallet == wallet && s.version == broker.Version() {
-		return s.Scrubber
-	}
-	secrets, version := broker.Held()
-	pairs := make([]scan.Pair, len(secrets))
-	for i, s := range secrets {
-		pairs[i] = scan.Pair{Name: s.Name, Secret: s.Secret, StandIn: wallet.StandIn(s)}
-	}
-	s := &cachedScrubber{scan.NewScrubber(pairs), wallet, version}
-	s.Latest = sb.scrubber
-	sb.lineage.scrubber.Store(s)
-	return s.Scrubber
-}
 
 // modeFor says what settings do about a finding.
 func modeFor(found scan.Finding, settings policy.Inspect) policy.Mode {

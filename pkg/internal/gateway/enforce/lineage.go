@@ -35,7 +35,6 @@ type lineage struct {
 	book     *names.Book
 	members  int // guarded by the registry's mu
 	unsaved  atomic.Int64
-	scrubber atomic.Pointer[cachedScrubber]
 
 	saving    sync.Mutex
 	savedBook atomic.Uint64

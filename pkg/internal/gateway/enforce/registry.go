@@ -54,7 +54,6 @@ type Config struct {
 type Registry struct {
 	cfg      Config
 	rules    atomic.Pointer[policy.Rules]
-	scanner  cachedScanner
 	activity quota.Activity
 	// markerKey makes the markers of redacted secrets.
 	markerKey []byte

@@ -288,7 +288,7 @@ func (x *exchange) finish(err error) {
 	}
 	var answer *answer
 	if refused := refusal.As(err); refused != nil {
-		answer = newAnswer(refused, f.ID(), &x.request)
+		answer = newAnswer(f.ScrubRefusal(refused), f.ID(), &x.request)
 	}
 	if answer != nil && !x.begun {
 		f.Note(func(ev *api.Event) { ev.Status = answer.status })

@@ -25,6 +25,8 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	defer func() { _ = resp.Body.Close() }()
 	f.Note(func(ev *api.Event) { ev.Status = resp.StatusCode })
 
+	scrubber, hit := f.Scrubber(), f.Scrubbed
+	scrubber.Header(resp.Trailer, hit) // as yet only the names
 	trailers := http1.Announced(resp.Trailer)
 	dropHopByHop(resp.Header)
 	bodied := http1.HasBody(x.request.Method, resp.StatusCode) && (resp.ContentLength != 0 || len(trailers) > 0)
@@ -41,13 +43,12 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 			}
 		}
 	}
-	scrubber, hit := f.Scrubber(), f.Scrubbed
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
 	} else if err := scrubber.Reply(resp, hit, f.Memory()); err != nil {
 		return origin.Broken(x.request.Host, err)
 	}
-	if !strings.HasSuffix(resp.Status, " OK") {
+	if resp.Status != "200 OK" {
 		resp.Status = string(scrubber.Bytes([]byte(strings.ReplaceAll(resp.Status, "\r", " ")), hit))
 	}
 	if err := f.Err(); err != nil {

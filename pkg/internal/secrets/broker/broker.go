@@ -4,7 +4,6 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"crypto/sha256"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -12,11 +11,9 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/crypto/chacha20poly1305"
-)
 
-// keptValues is how many of a rotated secret's values stay held. The old ones
-// may still be valid, and still be on their way back in a reply.
-const keptValues = 4
+	"github.com/weirproject/weir/pkg/internal/secrets/scan"
+)
 
 // Store keeps a Broker's state. Get returns nil for a missing key.
 type Store interface {
@@ -25,18 +22,11 @@ type Store interface {
 	Delete(key string) error
 }
 
-// Held is a real secret that the broker has read or was given by a service.
-type Held struct {
-	// Name is the credential's.
-	Name   string
-	Secret []byte
-}
-
 // Broker issues the placeholders of one node, and knows every real secret.
 type Broker struct {
 	store    Store
 	aead     cipher.AEAD
-	version  atomic.Uint64
+	held     scan.Secrets
 	spooled  atomic.Int64 // bytes of request bodies on disk
 	tempFile func() (*os.File, error)
 
@@ -46,8 +36,6 @@ type Broker struct {
 	values       map[valueID][]string // oldest first
 	turns        map[string]chan struct{}
 }
-
-type valueID struct{ name, field string }
 
 // Option configures a Broker.
 type Option func(*Broker)
@@ -76,56 +64,6 @@ func NewBroker(store Store, options ...Option) *Broker {
 		option(b)
 	}
 	return b
-}
-
-// Version changes whenever Held's answer does. Apply and Reply may change it.
-func (b *Broker) Version() uint64 { return b.version.Load() }
-
-// Held returns every real secret that the broker knows, in a stable order.
-func (b *Broker) Held() (secrets []Held, version uint64) {
-	version = b.version.Load()
-	names := map[string]string{}
-	b.mu.RLock()
-	for id, values := range b.values {
-		for _, value := range values {
-			names[value] = max(names[value], id.name)
-		}
-	}
-	for _, l := range b.lineages {
-		for _, m := range l.mintedNow() {
-			for _, value := range m.Secrets {
-				names[value] = max(names[value], m.Name)
-			}
-		}
-	}
-	b.mu.RUnlock()
-	for _, value := range slices.Sorted(maps.Keys(names)) {
-		secrets = append(secrets, Held{names[value], []byte(value)})
-	}
-	return secrets, version
-}
-
-// hold records a real secret before it is used, so that it is scrubbed.
-func (b *Broker) hold(name, field, value string) {
-	id := valueID{name, field}
-	b.mu.RLock()
-	known := slices.Contains(b.values[id], value)
-	b.mu.RUnlock()
-	if known || value == "" {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if values := b.values[id]; !slices.Contains(values, value) {
-		b.values[id] = append(values[max(0, len(values)+1-keptValues):], value)
-		b.version.Add(1)
-	}
-}
-
-func (b *Broker) holds(name, field, value string) bool {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	return slices.Contains(b.values[valueID{name, field}], value)
 }
 
 // reserve makes a placeholder l's, unless it is taken.

@@ -18,8 +18,7 @@ import (
 
 const (
 	formType = "application/x-www-form-urlencoded"
-	// maxDepth is how deep in a JSON or XML document a field can be. It is
-	// json.Valid's own limit, so that editJSON reads all of a valid document.
+	// maxDepth is how deep in an XML document a field can be. It is json.Valid's limit for JSON.
 	maxDepth = 10000
 )
 
@@ -71,48 +70,53 @@ func (s *splice) result() (edited []byte, changed bool) {
 
 // editJSON edits the strings of a document, up to its first error.
 func editJSON(doc []byte, edit fieldEditor) (edited []byte, changed bool) {
-	type level struct {
-		object bool
-		count  int // of the tokens in it so far
-	}
-	var levels []level
 	var path []string
-	s := splice{doc: doc}
-	decoder := json.NewDecoder(bytes.NewReader(doc))
-	decoder.UseNumber()
-	for len(levels) <= maxDepth {
-		start := decoder.InputOffset()
-		token, err := decoder.Token()
-		if err != nil {
-			break
-		}
-		last := len(levels) - 1
-		if token == json.Delim('}') || token == json.Delim(']') {
-			levels, path = levels[:last], path[:last]
-			continue
-		}
-		text, isString := token.(string)
-		if last >= 0 {
-			l := &levels[last]
-			if l.count++; !l.object {
-				path[last] = strconv.Itoa(l.count - 1)
-			} else if l.count%2 == 1 {
-				path[last] = text
-				continue
+	var indexes []int // in each list on the path, and -1 for an object
+	s, done := splice{doc: doc}, 0
+	for field := range jsonstring.All(validStart(doc)) {
+		for _, c := range doc[done:field.From] {
+			switch last := len(path) - 1; {
+			case c == '{':
+				path, indexes = append(path, ""), append(indexes, -1)
+			case c == '[':
+				path, indexes = append(path, "0"), append(indexes, 0)
+			case c == '}' || c == ']':
+				path, indexes = path[:last], indexes[:last]
+			case c == ',' && indexes[last] >= 0:
+				indexes[last]++
+				path[last] = strconv.Itoa(indexes[last])
 			}
 		}
-		if delim, ok := token.(json.Delim); ok {
-			levels, path = append(levels, level{object: delim == '{'}), append(path, "")
-		} else if isString {
-			if value := edit(path, text); value != text {
-				s.replace(start+int64(bytes.IndexByte(doc[start:], '"')), decoder.InputOffset(), quoteJSON(value))
-			}
+		done = field.To
+		text := string(jsonstring.Unescape(nil, doc[field.From:field.To]))
+		if field.Key {
+			path[len(path)-1] = text
+		} else if value := edit(path, text); value != text {
+			s.replace(int64(field.From), int64(field.To), []byte(jsonstring.Escape(value)))
 		}
 	}
 	return s.result()
 }
 
-func quoteJSON(text string) []byte { return []byte(`"` + jsonstring.Escape(text) + `"`) }
+// validStart returns a series of JSON values up to its first error.
+func validStart(doc []byte) []byte {
+	if json.Valid(doc) {
+		return doc
+	}
+	var value json.RawMessage
+	for decoder := json.NewDecoder(bytes.NewReader(doc)); ; {
+		start := decoder.InputOffset()
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return doc
+		} else if err != nil {
+			// A decoder's own offsets leave out the blanks between values.
+			if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(doc[start:], &value)); ok {
+				start += syntax.Offset - 1
+			}
+			return doc[:start]
+		}
+	}
+}
 
 // editXML edits the text of elements.
 func editXML(doc []byte, edit fieldEditor) (edited []byte, ok bool) {

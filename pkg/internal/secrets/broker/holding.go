@@ -27,6 +27,8 @@ type Holding struct {
 	Credential
 	common *common
 	wallet *Wallet
+	// watching marks the holding through which Watch reads, which is in no sandbox's wallet.
+	watching bool
 
 	// These are written only by provide.
 	placeholders map[string]string // by field
@@ -59,7 +61,9 @@ func (h *Holding) read(ctx context.Context, field string) (string, error) {
 }
 
 // hold makes a real value known to inspection and scrubbing.
-func (h *Holding) hold(field, value string) { h.wallet.broker.hold(h.Name(), field, value) }
+func (h *Holding) hold(field, value string) {
+	h.wallet.broker.hold(valueID{h.Name(), field, h.watching}, value)
+}
 
 // unavailable turns a source's error into the refusal of a request.
 func (h *Holding) unavailable(err error) error {
@@ -88,7 +92,7 @@ func (h *Holding) issue(field string, generate func() (string, error)) (string, 
 // that is down does not matter to a sandbox that already has one.
 func (h *Holding) imitate(ctx context.Context, field string) (string, error) {
 	value, err := h.read(ctx, field)
-	return h.issue(field, func() (string, error) { return imitate(value), err })
+	return h.issue(field, func() (string, error) { return imitate(trimBlanks(value)), err })
 }
 
 // offer lets a field's placeholder be swapped for its secret.
@@ -124,6 +128,9 @@ func (h *Holding) minted() (list []*minted) {
 
 // mint keeps a secret that a service made, and returns its placeholders.
 func (h *Holding) mint(secrets ...string) ([]string, error) {
+	if (&minted{Secrets: secrets}).size() > maxMintedSize {
+		return nil, withheld(fmt.Errorf("it is larger than %d KiB", maxMintedSize>>10))
+	}
 	placeholders, err := h.wallet.lineage.mint(h.common, secrets...)
 	if err != nil {
 		return nil, refusal.New(api.ReasonUpstream, "Weir cannot store the credential that the service issued: %v", err)

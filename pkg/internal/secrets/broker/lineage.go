@@ -14,9 +14,12 @@ import (
 const (
 	// stateVersion is the format of what the broker stores.
 	stateVersion = 1
-	// maxMinted is how many minted secrets a lineage keeps for each credential.
-	// The oldest gives way.
-	maxMinted = 128
+	// A lineage keeps maxMinted minted secrets for each credential, of
+	// maxMintedBytes together. The oldest gives way.
+	maxMinted      = 128
+	maxMintedBytes = 128 << 10
+	// maxMintedSize is the largest one. Few servers take a longer header.
+	maxMintedSize = 32 << 10
 	// maxDraws bounds the search for a placeholder that is not taken.
 	maxDraws = 100
 )
@@ -31,7 +34,7 @@ type lineage struct {
 	accepted, seen jar
 	// merged is another broker's latest record, whose placeholders load has yet to take in.
 	merged atomic.Pointer[lineageRecord]
-	// adding orders the changes to minted. Unlike mu it is never held across a
+	// adding orders the changes to minted and to gone. Unlike mu it is never held across a
 	// call to the store, which may wait for another broker's Merge.
 	adding sync.Mutex
 
@@ -121,6 +124,9 @@ func (l *lineage) merge(stored []byte) error {
 func (l *lineage) add(more ...*minted) {
 	l.adding.Lock()
 	defer l.adding.Unlock()
+	if l.gone {
+		return
+	}
 	known := map[string]bool{}
 	for _, m := range l.mintedNow() {
 		known[m.key()] = true
@@ -132,23 +138,43 @@ func (l *lineage) add(more ...*minted) {
 		for _, placeholder := range m.Placeholders {
 			l.broker.reserve(l, placeholder)
 		}
+		for _, secret := range m.Secrets {
+			l.broker.held.Add(m.Name, trimBlanks(secret))
+		}
 	}
 	list, evicted := newest(slices.Concat(l.mintedNow(), more))
 	l.minted.Store(&list)
-	l.broker.release(evicted)
-	l.broker.version.Add(1)
+	l.drop(evicted)
+}
+
+// drop forgets minted secrets that are no longer listed.
+func (l *lineage) drop(list []*minted) {
+	for _, m := range list {
+		l.broker.release(m.Placeholders)
+		for _, secret := range m.Secrets {
+			l.broker.held.Remove(m.Name, trimBlanks(secret))
+		}
+	}
+}
+
+func (m *minted) size() (n int) {
+	for _, secret := range m.Secrets {
+		n += len(secret)
+	}
+	return n
 }
 
 func (m *minted) key() string { return strings.Join(m.Placeholders, " ") }
 
-// newest keeps maxMinted secrets of each credential, and returns the others' placeholders.
-func newest(all []*minted) (kept []*minted, evicted []string) {
-	counts := map[string]int{}
+// newest keeps as many secrets of each credential as the limits allow.
+func newest(all []*minted) (kept, evicted []*minted) {
+	counts, sizes := map[string]int{}, map[string]int{}
 	for _, m := range slices.Backward(all) {
-		if counts[m.Credential]++; counts[m.Credential] <= maxMinted {
+		sizes[m.Credential] += m.size()
+		if counts[m.Credential]++; counts[m.Credential] <= maxMinted && sizes[m.Credential] <= maxMintedBytes {
 			kept = append(kept, m)
 		} else {
-			evicted = append(evicted, m.Placeholders...)
+			evicted = append(evicted, m)
 		}
 	}
 	slices.Reverse(kept)
@@ -182,14 +208,6 @@ func (l *lineage) mintedNow() []*minted {
 	return nil
 }
 
-func (l *lineage) allPlaceholders() []string {
-	all := slices.Collect(maps.Values(l.placeholders))
-	for _, m := range l.mintedNow() {
-		all = append(all, m.Placeholders...)
-	}
-	return all
-}
-
 // draw returns the first result of generate that no sandbox has yet.
 func (l *lineage) draw(generate func() (string, error)) (string, error) {
 	for range maxDraws {
@@ -212,7 +230,7 @@ func (l *lineage) mint(c *common, secrets ...string) ([]string, error) {
 	}
 	m := &minted{Credential: c.id(), Name: c.name, Secrets: secrets}
 	for _, secret := range secrets {
-		placeholder, err := l.draw(func() (string, error) { return imitate(secret), nil })
+		placeholder, err := l.draw(func() (string, error) { return imitate(trimBlanks(secret)), nil })
 		if err != nil {
 			return nil, err
 		}
@@ -240,10 +258,10 @@ func (l *lineage) accept(scope, token string) error {
 func (l *lineage) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.adding.Lock()
+	defer l.adding.Unlock()
 	l.gone = true
-	l.broker.release(l.allPlaceholders())
-	if len(l.mintedNow()) > 0 {
-		l.minted.Store(nil)
-		l.broker.version.Add(1)
-	}
+	l.broker.release(slices.Collect(maps.Values(l.placeholders)))
+	l.drop(l.mintedNow())
+	l.minted.Store(nil)
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -33,9 +32,11 @@ func (g *guest) bearer(host, token string) string {
 
 func jsonField(doc, name string) string { return strings.Join(jsonScalars([]byte(doc), name), "") }
 
-func (b *Broker) holdsSecret(secret string) bool {
-	held, _ := b.Held()
-	return slices.ContainsFunc(held, func(h Held) bool { return string(h.Secret) == secret })
+func (b *Broker) holdsSecret(secret string) bool { return b.held.Has(secret) }
+
+func (w *Wallet) standIn(secret string) string {
+	text, _ := w.StandIn(secret, func(Credential) int { return 0 })
+	return string(text)
 }
 
 func TestAMintedTokenStaysInWeir(t *testing.T) {
@@ -51,13 +52,13 @@ func TestAMintedTokenStaysInWeir(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := twoTools(t, mintBlock)
-			version, s := g.broker.Version(), g.mintCall("/sessions")
+			s := g.mintCall("/sessions")
 			same(t, "what was asked for", s.Header.Get("Accept-Encoding")+s.Header.Get("Range"), "identity")
 			reply := must(s.answer(201, c[0], c[1]))
-			p := string(g.StandIn(Held{"pay", []byte(mintedToken)}))
+			p := g.standIn(mintedToken)
 			same(t, "the reply", reply, fmt.Sprintf(c[2], p))
 			same(t, "the token sent", g.bearer("pay.test", p), mintedToken)
-			same(t, "held", g.broker.holdsSecret(mintedToken) && g.broker.Version() != version, true)
+			same(t, "held", g.broker.holdsSecret(mintedToken), true)
 			g.refused(g.request("GET https://code.test/", "", "X-Api-Key: "+p), api.ReasonCredentialScope, "goes only to")
 			g.on(g.broker, "second").refused(g.request("GET https://pay.test/", "", "X-Api-Key: "+p), api.ReasonCredentialScope, "not this sandbox's")
 		})

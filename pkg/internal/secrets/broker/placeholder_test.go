@@ -54,10 +54,9 @@ func TestASecretIsScrubbedToTheSandboxsOwnPlaceholder(t *testing.T) {
 	g := twoTools(t)
 	other := g.on(g.broker, "second")
 	none := (&guest{t: t}).on(g.broker, "third")
-	held := Held{"pay", []byte(payKey)}
-	same(t, "the stand-in", string(g.StandIn(held)), g.env("PAY"))
-	same(t, "the other's", string(other.StandIn(held)), other.env("PAY"))
-	same(t, "that of a sandbox without it", string(none.StandIn(held)), "REDACTED"+strings.Repeat("*", len(payKey)-8))
+	same(t, "the stand-in", g.standIn(payKey), g.env("PAY"))
+	same(t, "the other's", other.standIn(payKey), other.env("PAY"))
+	same(t, "that of a sandbox without it", none.standIn(payKey), "REDACTED"+strings.Repeat("*", len(payKey)-8))
 }
 
 func FuzzImitate(f *testing.F) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -160,19 +161,21 @@ func (w *Wallet) tickets() []*ticket {
 
 // StandIn returns what replaces a real secret in this sandbox's replies. It is
 // as long as the secret: the sandbox's placeholder if it has one, cut or padded
-// should the secret have been rotated to another length.
-func (w *Wallet) StandIn(held Held) []byte {
-	standIn, secret := "REDACTED", string(held.Secret)
+// should the secret have been rotated to another length. Where several of its
+// credentials have that value, it takes the first of those that rank highest.
+// Name is that credential's.
+func (w *Wallet) StandIn(secret string, rank func(Credential) int) (text []byte, name string) {
+	standIn, best := "REDACTED", math.MinInt
 	for _, t := range w.tickets() {
-		if t.minted == secret || t.minted == "" && w.broker.holds(t.holding.Name(), t.field, secret) {
-			if standIn = t.placeholder; t.holding.Name() == held.Name {
-				break
+		if t.minted != "" && trimBlanks(t.minted) == secret || t.minted == "" && w.broker.holds(t.holding.Name(), t.field, secret) {
+			if r := rank(t.holding.Credential); r > best {
+				standIn, name, best = t.placeholder, t.holding.Name(), r
 			}
 		}
 	}
-	out := bytes.Repeat([]byte{'*'}, len(secret))
-	copy(out, standIn)
-	return out
+	text = bytes.Repeat([]byte{'*'}, len(secret))
+	copy(text, standIn)
+	return text, name
 }
 
 // maxPrefix is how far into a placeholder its marker can be, JWTs aside.

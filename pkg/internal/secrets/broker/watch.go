@@ -17,7 +17,7 @@ const (
 // Watch holds each value that a credential's sources give, until ctx ends, so
 // that a rotated secret is known before a request uses it.
 func (b *Broker) Watch(ctx context.Context, c Credential) {
-	h := &Holding{Credential: c, common: c.base(), wallet: &Wallet{broker: b}}
+	h := &Holding{Credential: c, common: c.base(), wallet: &Wallet{broker: b}, watching: true}
 	if h.common.secrets[refreshToken] != nil {
 		_, _ = h.refreshToken(ctx) // the stored one; a later one is held as it is issued
 	}

@@ -94,7 +94,7 @@ func BenchmarkSieve(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(64 << 10)
 			for b.Loop() {
-				f(&shipped.sieve, text, out)
+				f(shipped.sieve, text, out)
 			}
 		})
 	}

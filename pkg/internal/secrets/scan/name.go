@@ -20,11 +20,8 @@ func (s *Scanner) Name(host string, w Watch) error {
 func (x *scan) heldInName(name string) int {
 	var buf [256]byte
 	folded := appendFolded(buf[:0], name)
-	for _, n := range x.folded {
-		// A short password may well be a word, or the name of its own database.
-		if len(n.text) >= 2*MinHeld && bytes.Contains(folded, n.text) {
-			x.foundHeld(n.pair, nil)
-		}
+	for at := 0; at+minCaseless <= len(folded); at++ {
+		x.held.folded.exactly(folded[at:], func(n *needle) { x.foundHeld(n.secret, nil) })
 	}
 	return len(folded)
 }

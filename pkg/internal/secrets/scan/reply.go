@@ -225,7 +225,6 @@ func (f *framed) unpack() (err error) {
 	} else if err != nil {
 		return errMessage
 	}
-	f.s = f.s.latest()
 	if !f.s.holds(content) {
 		f.out, err = f.lease.Append(f.out, f.message)
 		return err

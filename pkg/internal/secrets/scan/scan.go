@@ -199,8 +199,10 @@ func (x *scan) start(v *view, at int) {
 }
 
 func (x *scan) secretsAt(v *view, at int, gram uint32) {
-	for _, n := range x.held.byGram[gram] {
-		x.heldAt(v, at, n)
+	if v.b[at] == '&' && x.held.opens(v.b[at:]) {
+		x.heldNear(v, at)
+	} else if x.held.sieve.has(gram) {
+		x.heldAt(v, at)
 	}
 	if at > 0 || !v.cut {
 		for _, d := range x.detectors.byGram[gram] {
@@ -209,39 +211,36 @@ func (x *scan) secretsAt(v *view, at int, gram uint32) {
 	}
 }
 
-func (x *scan) heldAt(v *view, at int, n *needle) {
-	size := n.match(v.b[at:], nil)
-	x.look(v, at, at+size)
-	if size == cutOff {
-		x.postpone(v)
-	}
-	if size <= 0 {
-		return
-	}
-	var spans []Span
-	if x.locating {
-		if spans, size = n.spans(v.b, at); size == cutOff && x.postpone(v) {
-			return
+// heldAt reports the held secrets that start at v.b[at].
+func (x *scan) heldAt(v *view, at int) {
+	m := matcher{open: v.open || v.clipped, wraps: true, most: maxMatch}
+	x.held.at(v.b[at:], m, func(n *needle, size int) bool {
+		x.look(v, at, at+size)
+		var spans []Span
+		if size > 0 && x.locating {
+			spans, size = n.spans(v.b, at, m)
 		}
-	}
-	x.foundHeld(n.pair, spans)
+		if size == cutOff {
+			x.postpone(v)
+		} else {
+			x.foundHeld(n.secret, spans)
+		}
+		return true
+	})
 }
 
 // heldNear tries the held secrets whose gram the escape at v.b[at] may break.
 func (x *scan) heldNear(v *view, at int) {
-	for from := max(0, at-gramSize); ; from++ {
-		var n *needle
-		if n, from, _ = x.held.among(v.b, from, at+1, v.open); n == nil || n == cutOffEscape {
-			return
-		}
-		x.heldAt(v, from, n)
+	for from := max(0, at-gramSize); from <= at; from++ {
+		x.heldAt(v, from)
 	}
 }
 
 const tooDeep = "text under too many encodings"
 
-func (x *scan) foundHeld(p *Pair, spans []Span) {
-	x.found(p.Secret, spans, fmt.Sprintf("the real secret of %q", p.Name), Finding{Detector: "held:" + p.Name, Precise: true, Held: true})
+func (x *scan) foundHeld(s *heldSecret, spans []Span) {
+	name := *s.name.Load()
+	x.found(s.text, spans, fmt.Sprintf("the real secret of %q", name), Finding{Detector: "held:" + name, Precise: true, Held: true})
 }
 
 func (x *scan) found(secret []byte, spans []Span, what string, f Finding) {

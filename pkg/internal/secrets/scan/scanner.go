@@ -2,37 +2,45 @@ package scan
 
 // Scanner looks for a set of detectors and held secrets. It is immutable.
 type Scanner struct {
-	// Latest, if set before first use, returns the scanner that has taken this
-	// one's place. A Guard and a Stream move on to it with their next piece.
-	Latest func() *Scanner
-
 	detectors *Detectors
-	held      needles
-	sieve     sieve
-	// folded holds each held secret in lower case, as a host name carries it.
-	folded []*needle
+	held      *snapshot
+	// sieve has the grams of both.
+	sieve  *sieve
+	source Source
 }
+
+// A Source has the latest scanner, to which a Guard and a Stream move on with their next piece.
+type Source interface{ Scanner() *Scanner }
 
 // Scanner returns a scanner for the detectors and these secrets.
 func (ds *Detectors) Scanner(held []Held) *Scanner {
-	s := &Scanner{detectors: ds, sieve: ds.sieve}
+	var secrets Secrets
 	for _, h := range held {
-		if len(h.Secret) < MinHeld {
-			continue
-		}
-		pair := &Pair{Name: h.Name, Secret: h.Secret}
-		for _, n := range forms(pair) {
-			n.text, n.whole, n.wraps = head(n.text, maxMatch), n.text, true
-			s.held.add(n, &s.sieve)
-		}
-		s.folded = append(s.folded, &needle{pair: pair, text: appendFolded(nil, string(h.Secret))})
+		secrets.Add(h.Name, string(h.Secret))
 	}
-	return s
+	return secrets.Scanner(ds, nil)
+}
+
+// Scanner returns a scanner for some detectors and the secrets as they are now.
+// It takes no lock. The source may be nil, and must be the same in each call.
+func (s *Secrets) Scanner(ds *Detectors, source Source) *Scanner {
+	last, held := s.scanner.Load(), s.now()
+	if last != nil && last.detectors == ds && last.held == held {
+		return last
+	}
+	fresh := &Scanner{detectors: ds, held: held, source: source}
+	if last != nil && last.detectors == ds && last.held.sieve == held.sieve {
+		fresh.sieve = last.sieve
+	} else {
+		fresh.sieve = ds.sieve.union(held.sieve)
+	}
+	s.scanner.CompareAndSwap(last, fresh)
+	return fresh
 }
 
 func (s *Scanner) latest() *Scanner {
-	if s.Latest == nil {
+	if s.source == nil {
 		return s
 	}
-	return s.Latest()
+	return s.source.Scanner()
 }

@@ -5,70 +5,81 @@ import (
 	"encoding/hex"
 	"math/bits"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode/utf8"
 	"unsafe"
 )
 
-// Pair is a real secret, and what a guest sees in its place. A stand-in of
-// another length is cut or padded to fit.
-type Pair struct {
-	Name            string
-	Secret, StandIn []byte
+// StandIns knows what one guest sees in place of real secrets.
+type StandIns interface {
+	// StandIn returns the text for a secret, which is cut or padded to fit, and
+	// the credential whose placeholder that is, if any.
+	StandIn(secret []byte) (text []byte, name string)
 }
 
-// Scrubber replaces real secrets by their stand-ins. It is immutable. Its
-// methods call hit, unless it is nil, with the name of each that they replace.
+// Scrubber replaces real secrets by their stand-ins. Each piece of a stream is
+// searched for the secrets of that moment. Its methods call hit, unless it is
+// nil, with the name of each that they replace.
 type Scrubber struct {
-	// Latest, if set before first use, returns the scrubber that has taken this
-	// one's place. A stream that is being scrubbed moves on to it with its next piece.
-	Latest func() *Scrubber
-
-	needles needles
-	sieve   sieve
+	Secrets  *Secrets
+	StandIns StandIns
 }
 
-// NewScrubber returns a scrubber for these secrets.
-func NewScrubber(pairs []Pair) *Scrubber {
-	s := new(Scrubber)
-	// Of two secrets that start alike, the longer must be tried first.
-	pairs = slices.Clone(pairs)
-	slices.SortStableFunc(pairs, func(a, b Pair) int { return len(b.Secret) - len(a.Secret) })
-	for i := range pairs {
-		if len(pairs[i].Secret) >= MinHeld {
-			for _, n := range forms(&pairs[i]) {
-				s.needles.add(n, &s.sieve)
-			}
-		}
-	}
-	return s
-}
+func (s *Scrubber) idle() bool { return s.Secrets.now().text == nil }
 
-func (s *Scrubber) idle() bool { return s.latest().needles.byGram == nil }
-
-func (s *Scrubber) latest() *Scrubber {
-	if s.Latest != nil {
-		return s.Latest()
-	}
-	return s
-}
-
-func isBrief(tail []byte) bool { return len(tail) <= gramSize }
-
-// Header scrubs the values of headers or trailers.
+// Header scrubs the names and values of headers or trailers.
 func (s *Scrubber) Header(h http.Header, hit func(name string)) {
 	if s.idle() {
 		return
 	}
-	for _, values := range h {
+	var renamed [][2]string
+	for name, values := range h {
 		for i, v := range values {
 			if b := unsafe.Slice(unsafe.StringData(v), len(v)); s.holds(b) {
 				values[i] = string(s.Bytes(b, hit))
 			}
 		}
+		if clean := s.name(name, hit); clean != name {
+			renamed = append(renamed, [2]string{name, clean})
+		}
+	}
+	for _, names := range renamed {
+		h[names[1]] = append(h[names[1]], h[names[0]]...)
+		delete(h, names[0])
 	}
 }
+
+// name scrubs the name of a header, which has lost its letter case.
+func (s *Scrubber) name(name string, hit func(string)) string {
+	held, m := s.Secrets.now(), matcher{inName: true}
+	var b []byte
+	for at := 0; at+MinHeld <= len(name); at++ {
+		gram := lowerCase[name[at]] | lowerCase[name[at+1]]<<8 | lowerCase[name[at+2]]<<16 | lowerCase[name[at+3]]<<24
+		if !held.sieve.has(gram) && name[at] != '%' && !strings.Contains(name[at+1:at+gramSize], "%") {
+			continue
+		}
+		if b == nil {
+			b = []byte(name)
+		}
+		if n, _, size := held.among(b, at, at+1, m); n != nil {
+			s.replace(n, b, at, size, m, hit)
+			at += size - 1
+		}
+	}
+	if b == nil || string(b) == name {
+		return name
+	}
+	return http.CanonicalHeaderKey(string(b))
+}
+
+var lowerCase = func() (t [256]uint32) {
+	for c := range t {
+		if t[c] = uint32(c); 'A' <= c && c <= 'Z' {
+			t[c] |= 0x20
+		}
+	}
+	return t
+}()
 
 // Bytes returns b if it is clean, and otherwise a scrubbed copy.
 func (s *Scrubber) Bytes(b []byte, hit func(name string)) []byte {
@@ -80,21 +91,19 @@ func (s *Scrubber) Bytes(b []byte, hit func(name string)) []byte {
 }
 
 func (s *Scrubber) holds(b []byte) bool {
-	if s.idle() || len(b) < MinHeld {
+	if len(b) < MinHeld {
 		return false
 	}
-	n, _, _ := s.latest().find(b, 0, false)
+	n, _, _ := s.Secrets.now().find(b, 0, matcher{})
 	return n != nil
 }
 
 // scrub rewrites b. If more may follow, it returns where a tail starts that
 // could be the beginning of a secret, and otherwise len(b).
 func (s *Scrubber) scrub(b []byte, open bool, hit func(string)) (clean int) {
-	if s = s.latest(); s.idle() {
-		return len(b)
-	}
+	held, m := s.Secrets.now(), matcher{open: open}
 	for from := 0; ; {
-		n, at, size := s.find(b, from, open)
+		n, at, size := held.find(b, from, m)
 		if n == nil {
 			return len(b)
 		}
@@ -104,70 +113,151 @@ func (s *Scrubber) scrub(b []byte, open bool, hit func(string)) (clean int) {
 			}
 			return at
 		}
-		n.replace(b, at, size)
-		if hit != nil {
-			hit(n.pair.Name)
-		}
+		s.replace(n, b, at, size, m, hit)
 		from = at + size
 	}
 }
 
-// find returns the first needle in b from an offset on. If open, that may be
-// one which the end of b cuts off.
-func (s *Scrubber) find(b []byte, from int, open bool) (_ *needle, at, size int) {
+// isBrief reports whether a tail has so few characters that any text may end in it.
+func isBrief(tail []byte) bool {
+	for range gramSize {
+		if tail = tail[matcher{}.gap(tail, 'a'):]; len(tail) == 0 {
+			return true
+		}
+		_, size := entityAt(tail)
+		if size == cutOff {
+			return true
+		}
+		tail = tail[max(1, size):]
+	}
+	return matcher{}.gap(tail, 'a') == len(tail)
+}
+
+// find returns the first needle in b from an offset on. If m is open, that may
+// be one which the end of b cuts off.
+func (held *snapshot) find(b []byte, from int, m matcher) (_ *needle, at, size int) {
+	if held.text == nil {
+		return nil, 0, 0
+	}
 	var buf [32]marks
 	for base := from; base < len(b); {
-		for _, m := range s.sieve.next(b[base:], buf[:]) {
-			for places := m.gram | m.escape; places != 0; places &= places - 1 {
+		for _, marked := range held.sieve.next(b[base:], buf[:]) {
+			for places := marked.gram | marked.escape; places != 0; places &= places - 1 {
 				k := bits.TrailingZeros64(places)
 				i := base + k
-				if m.escape>>k&1 != 0 && s.needles.opens(b[i:]) {
-					if n, at, size := s.needles.among(b, max(from, i-gramSize), i+1, open); n != nil {
-						return n, at, size
-					}
+				gram, first := marked.gram>>k&1 != 0 && held.sieve.has(gramOf(b[i:])), i
+				if (marked.escape>>k&1 != 0 || gram && b[i] == '&') && held.opens(b[i:]) {
+					first = max(from, i-gramSize)
+				} else if !gram {
+					continue
 				}
-				if m.gram>>k&1 != 0 {
-					if n, size := first(s.needles.byGram[gramOf(b[i:])], b[i:], open); n != nil {
-						return n, i, size
-					}
+				if n, at, size := held.among(b, first, i+1, m); n != nil {
+					return n, at, size
 				}
 			}
 			base += stride
 		}
 	}
-	if open {
-		return s.needles.among(b, max(from, len(trimCutOff(b))-gramSize), len(b), true)
+	if m.open {
+		return held.among(b, max(from, len(trimEntityStart(trimCutOff(b)))-gramSize), len(b), m)
 	}
 	return nil, 0, 0
 }
 
-// replace writes the stand-in over the needle at b[at:at+size], with the same
-// escapes and line breaks. An escape such as \/ has no equal of its size for a
-// letter, so padding follows the stand-in for each.
-func (n *needle) replace(b []byte, at, size int) {
+// among tries each offset in a range, without the help of the sieve.
+func (held *snapshot) among(b []byte, from, to int, m matcher) (found *needle, at, size int) {
+	for at = from; at < to; at++ {
+		held.at(b[at:], m, func(n *needle, matched int) bool {
+			if found, size = n, matched; m.open && at+size == len(b) && n.last.mask != 0 {
+				size = cutOff
+			}
+			return false
+		})
+		if found != nil {
+			break
+		}
+	}
+	return found, at, size
+}
+
+// replace writes the stand-in over the needle at b[at:at+size], in the same form.
+func (s *Scrubber) replace(n *needle, b []byte, at, size int, m matcher, hit func(string)) {
+	text, name := s.StandIns.StandIn(n.secret.text)
+	if name == "" {
+		name = *n.secret.name.Load()
+	}
+	if hit != nil {
+		hit(name)
+	}
+	fitted := bytes.Repeat([]byte("x"), len(n.secret.text))
+	copy(fitted, text)
+	standIn, first, last := n.form.encode(fitted)
+	var places []place
+	m.match(n, b[at:], func(i, from, size int) { places = append(places, place{i, Span{from, from + size}}) })
 	old := b[at : at+size]
-	out := make([]byte, 0, size)
-	done := 0
-	n.match(old, func(i, from, size int) {
-		out = append(out, old[done:from]...)
-		done = from + size
-		was, c := old[from:done], n.standIn[i]
+	n.copyCase(standIn, old, places)
+	for i := copy(old, n.rewrite(standIn, old, places)); i < size; i++ {
+		old[i] = 'x'
+	}
+	n.mend(b, at-1, first)
+	n.mend(b, at+size, last)
+}
+
+// place is where the character at an index of a needle's text was found.
+type place struct {
+	index int
+	Span
+}
+
+// copyCase puts the stand-in in capitals, or in lower case, if the secret was.
+func (n *needle) copyCase(standIn, old []byte, places []place) {
+	var raised, lowered bool
+	for _, p := range places {
+		if got, want := old[p.From], n.text[p.index]; got^want == 0x20 && class[got]&class[want]&isAlnum != 0 {
+			raised, lowered = raised || got < want, lowered || got > want
+		}
+	}
+	if raised && !lowered {
+		copy(standIn, bytes.ToUpper(standIn))
+	} else if lowered && !raised {
+		copy(standIn, bytes.ToLower(standIn))
+	}
+}
+
+// rewrite returns the stand-in with the escapes and gaps that the secret had. An
+// escape such as \/ has no equal of its size for a letter, so it may be shorter.
+func (n *needle) rewrite(standIn, old []byte, places []place) []byte {
+	out := make([]byte, 0, len(old))
+	// spare is what entities were longer than the characters that replaced them.
+	done, spare := 0, 0
+	for _, p := range places {
+		out = append(out, old[done:p.From]...)
+		done = p.To
+		was, c := old[p.From:p.To], standIn[p.index]
+		size, ascii := len(was), n.text[p.index] < utf8.RuneSelf
+		if _, entity := entityAt(was); entity == size || entity > 0 && was[size-1] == ';' || spare > 0 && size == 1 {
+			var fits bool
+			if out, fits = appendEntity(out, c, spare+size); fits {
+				spare = 0
+			} else {
+				out, spare = append(out, c), spare+size-1
+			}
+			continue
+		}
 		switch {
-		case c == n.text[i]:
+		case c == n.text[p.index] && size > 1:
 			out = append(out, was...)
-		case size == 3 && was[0] == '%' || size == 6 && was[1] == 'u' && n.text[i] < utf8.RuneSelf:
+		case size == 3 && was[0] == '%' || size == 6 && was[1] == 'u' && ascii:
 			out = hex.AppendEncode(append(out, was[:size-2]...), []byte{c})
+		case !ascii && !isCode(was[0]):
+			out = append(out, head(standIn[p.index:], size)...)
 		case size > 1 && class[c]&isWord == 0:
 			out = append(out, 'x')
 		default:
 			out = append(out, c)
 		}
-	})
-	for i := copy(old, out); i < size; i++ {
-		old[i] = 'x'
 	}
-	n.mend(b, at-1, n.first)
-	n.mend(b, at+size, n.last)
+	return out
 }
 
 // mend replaces the secret's bits in a character that it shares with other data.
@@ -180,8 +270,8 @@ func (n *needle) mend(b []byte, at int, e edge) {
 			return
 		}
 	}
-	alphabet := n.alphabet
-	if strings.IndexByte(alphabet, b[at]) < 0 {
+	alphabet := stdAlphabet
+	if n.form.kind == asBase64URL || strings.IndexByte(alphabet, b[at]) < 0 {
 		alphabet = urlAlphabet
 	}
 	b[at] = alphabet[sextet[b[at]]&^e.mask|e.bits&e.mask]

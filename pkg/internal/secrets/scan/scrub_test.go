@@ -21,6 +21,31 @@ var (
 	scrubber = NewScrubber([]Pair{{"key", []byte(realKey), []byte(standIn)}})
 )
 
+// Pair is a real secret, and what a guest sees in its place.
+type Pair struct {
+	Name            string
+	Secret, StandIn []byte
+}
+
+type pairs []Pair
+
+func (list pairs) StandIn(secret []byte) (text []byte, name string) {
+	for _, p := range list {
+		if string(p.Secret) == string(secret) {
+			return p.StandIn, p.Name
+		}
+	}
+	return nil, ""
+}
+
+func NewScrubber(list []Pair) *Scrubber {
+	s := &Scrubber{Secrets: new(Secrets), StandIns: pairs(list)}
+	for _, p := range list {
+		s.Secrets.Add(p.Name, string(p.Secret))
+	}
+	return s
+}
+
 func reply(body io.Reader, length int, headers ...string) (*http.Response, *int, error) {
 	r := &http.Response{StatusCode: http.StatusOK, Header: header(headers...), Body: io.NopCloser(body)}
 	setLength(r, int64(length))
@@ -67,10 +92,7 @@ func TestScrubbedEscapesStillParse(t *testing.T) {
 	}
 	s := Builtin().Scanner([]Held{{"start", []byte(realKey[4:16])}, {"end", []byte(realKey[26:])}})
 	for way, encode := range encodings {
-		if strings.Contains(way, "colour") || strings.Contains(way, "utf-16") {
-			continue // only requests are read through these
-		}
-		if strings.Contains(way, "zip") || strings.Contains(way, "zlib") || way == "base64 twice" || way == "base64 of json" {
+		if strings.Contains(way, "zip") || strings.Contains(way, "zlib") || way == "base64 twice" || way == "base64 of json" || way == "base64 of utf-16" {
 			continue
 		}
 		text := encode(realKey)

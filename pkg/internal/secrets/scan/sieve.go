@@ -46,6 +46,24 @@ func (s *sieve) add(gram uint32) {
 	s.coarse[3][(h0+p1)&127] |= 1 << (h2 & 7)
 }
 
+// union returns a sieve with the grams of both.
+func (s *sieve) union(other *sieve) *sieve {
+	both := *s
+	both.grams += other.grams
+	for i, word := range &other.bits {
+		both.bits[i] |= word
+	}
+	for i, word := range &other.second {
+		both.second[i] |= word
+	}
+	for i := range other.coarse {
+		for j, b := range &other.coarse[i] {
+			both.coarse[i][j] |= b
+		}
+	}
+	return &both
+}
+
 // has is true for each gram of the sieve, and for a few others.
 func (s *sieve) has(gram uint32) bool {
 	h := gram * secondHash
