@@ -76,6 +76,8 @@ type SandboxSpec struct {
 	Tags map[string]string `json:"tags,omitempty"`
 	User string            `json:"user,omitempty"`
 	Dir  string            `json:"dir,omitempty"`
+	// Sudo lets the user become root, unless the policy forbids it.
+	Sudo bool `json:"sudo,omitempty"`
 
 	// TTL is DefaultTTL if left out. Zero means until removed.
 	TTL *Duration `json:"ttl,omitempty"`
@@ -129,6 +131,8 @@ type Sandbox struct {
 	// Workspace is the id of its workspace, if it has one.
 	Workspace string        `json:"workspace,omitempty"`
 	Volumes   []VolumeMount `json:"volumes,omitempty"`
+	// Sudo says that its user can become root.
+	Sudo bool `json:"sudo,omitempty"`
 	// Entrypoint and Cmd are the image's. Exec does not apply them.
 	Entrypoint []string `json:"entrypoint,omitempty"`
 	Cmd        []string `json:"cmd,omitempty"`

@@ -127,7 +127,10 @@ func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *clie
 			}
 		}
 		if err == nil {
-			id, err = c.Lease(ctx, *o.spec)
+			err = pullingImage(ctx, c, o.spec.Image, func() (err error) {
+				id, err = c.Lease(ctx, *o.spec)
+				return err
+			})
 		}
 		return err
 	})

@@ -13,7 +13,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/host/driver/firecracker"
-	"github.com/weirproject/weir/pkg/internal/host/image"
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
 
@@ -46,22 +45,6 @@ func canSnapshot(drv, feature string) error {
 	}
 	able := slices.DeleteFunc(drivers.Names(), func(name string) bool { return !drivers.Capabilities(name).Snapshots })
 	return hint.With(&driver.UnsupportedError{Driver: drv, Feature: feature}, "use --driver %s", strings.Join(able, " or "))
-}
-
-// useImage fills in what the image says, for the sandbox with that id.
-func (m *machines) useImage(ref, id string, s *shape) error {
-	img, err := image.Open("").Use(ref, machineDir(m.dir, s.Driver, id))
-	if err != nil {
-		return as(ErrInvalid, err)
-	}
-	s.Image, s.ImageEnv, s.Entrypoint, s.Cmd = img.Root, img.Env, img.Entrypoint, img.Cmd
-	if s.User == "" {
-		s.User = img.User
-	}
-	if s.Dir == "" {
-		s.Dir = img.WorkingDir
-	}
-	return nil
 }
 
 // imageName also names the image that a driver uses when it is given none.

@@ -24,8 +24,8 @@ const Base = "base"
 // BasePackages are in the image Base if the host has them installed, with the
 // essential packages and all that they depend on.
 var BasePackages = []string{
-	"bash", "bind9-dnsutils", "ca-certificates", "curl", "git", "iproute2", "jq", "less", "mawk", "netbase",
-	"openssh-client", "openssl", "procps", "python3", "unzip", "wget", "xz-utils",
+	"apt", "bash", "bind9-dnsutils", "ca-certificates", "curl", "git", "iproute2", "jq", "less", "mawk", "netbase",
+	"openssh-client", "openssl", "passwd", "procps", "python3", "unzip", "wget", "xz-utils",
 }
 
 const dpkgDir = "/var/lib/dpkg"
@@ -56,7 +56,13 @@ func BaseDisk(ctx context.Context) (string, error) {
 	disk := family + diskcache.Key(fmt.Sprint(status.Size(), status.ModTime().Unix(), BasePackages))
 	return disk, diskcache.Fill(ctx, disk, func(draft string) error {
 		diskcache.Retire(family)
-		return writeDiskOf(ctx, draft, KeepOwners, func(c *copier) error { return c.copyPackages(ctx, BasePackages) })
+		return writeDiskOf(ctx, draft, KeepOwners, func(c *copier) error {
+			packages, err := c.copyPackages(ctx, BasePackages)
+			if err != nil {
+				return err
+			}
+			return c.copyDatabase(ctx, packages)
+		})
 	})
 }
 
@@ -90,22 +96,26 @@ func hostHidden() (folders []string) {
 // CopyPackages makes a root in the new folder dir, out of the host's essential
 // packages, those named, and all that they depend on.
 func CopyPackages(ctx context.Context, dir string, names []string) error {
-	return stage(dir, func(c *copier) error { return c.copyPackages(ctx, names) })
+	return stage(dir, func(c *copier) error {
+		_, err := c.copyPackages(ctx, names)
+		return err
+	})
 }
 
-func (c *copier) copyPackages(ctx context.Context, names []string) error {
-	status, err := os.ReadFile(filepath.Join(dpkgDir, "status"))
+// copyPackages returns the packages whose programs it has copied.
+func (c *copier) copyPackages(ctx context.Context, names []string) ([]*debPackage, error) {
+	installed, err := installedPackages()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	files := slices.Clone(programFolders)
-	for _, p := range closure(parseStatus(string(status)), names) {
-		list, err := os.ReadFile(filepath.Join(dpkgDir, "info", p.name+":"+p.arch+".list"))
-		if err != nil {
-			list, _ = os.ReadFile(filepath.Join(dpkgDir, "info", p.name+".list")) // none: it has no files
-		}
-		files = append(files, strings.Split(string(list), "\n")...)
+	packages, files := closure(installed, names), slices.Clone(programFolders)
+	for _, p := range packages {
+		files = append(files, p.files()...)
 	}
+	return packages, c.copyPrograms(ctx, files)
+}
+
+func (c *copier) copyPrograms(ctx context.Context, files []string) error {
 	for _, file := range files {
 		if !under(file, programFolders) || under(file, leftOut) {
 			continue
@@ -189,12 +199,38 @@ type debPackage struct {
 	provides   []string
 	// needs holds, for each dependency, the packages that would satisfy it.
 	needs [][]string
+	// paragraph is its entry in dpkg's status file.
+	paragraph string
+	// settings has the MD5 with which each of its configuration files was shipped.
+	settings map[string]string
+}
+
+func installedPackages() ([]*debPackage, error) {
+	status, err := os.ReadFile(filepath.Join(dpkgDir, "status"))
+	return parseStatus(string(status)), err
+}
+
+// infoFile is the path of one of dpkg's files on the package.
+func (p *debPackage) infoFile(suffix string) string {
+	path := filepath.Join(dpkgDir, "info", p.name+":"+p.arch+"."+suffix)
+	if _, err := os.Lstat(path); err == nil {
+		return path
+	}
+	return filepath.Join(dpkgDir, "info", p.name+"."+suffix)
+}
+
+func (p *debPackage) files() []string {
+	list, _ := os.ReadFile(p.infoFile("list")) // none: it has no files
+	return strings.Split(string(list), "\n")
 }
 
 func parseStatus(status string) (installed []*debPackage) {
 	for paragraph := range strings.SplitSeq(status, "\n\n") {
-		p, isInstalled := &debPackage{}, false
+		p, isInstalled := &debPackage{paragraph: paragraph, settings: map[string]string{}}, false
 		for line := range strings.SplitSeq(paragraph, "\n") {
+			if words := strings.Fields(line); strings.HasPrefix(line, " /") && len(words) == 2 {
+				p.settings[words[0]] = words[1]
+			}
 			switch field, value, _ := strings.Cut(line, ": "); field {
 			case "Package":
 				p.name = value

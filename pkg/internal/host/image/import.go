@@ -30,7 +30,7 @@ var archiveSuffix = regexp.MustCompile(`(\.oci)?(\.tar)?(\.(t?gz|t?xz|zst|bz2))?
 // compressed. Either holds an OCI layout, what `docker save` writes, or a root.
 func (s *Store) Import(ctx context.Context, source string, o Options) (*Image, error) {
 	if o.Name != "" {
-		if err := checkName(o.Name); err != nil {
+		if err := CheckName(o.Name); err != nil {
 			return nil, err
 		}
 	}

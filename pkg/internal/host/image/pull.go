@@ -25,8 +25,8 @@ type Options struct {
 	Progress  Progress
 }
 
-// Pull fetches an image from a registry, with the logins that Docker or Podman
-// have stored.
+// Pull fetches an image from a registry. Only the operator's pulls use the logins
+// that Docker or Podman have stored.
 func (s *Store) Pull(ctx context.Context, ref string, o Options) (*Image, error) {
 	var parse []name.Option
 	if o.PlainHTTP {
@@ -37,11 +37,15 @@ func (s *Store) Pull(ctx context.Context, ref string, o Options) (*Image, error)
 		return nil, hint.With(err, "a reference looks like debian:12 or ghcr.io/owner/name:tag")
 	}
 	o.Name = cmp.Or(o.Name, ref)
-	if err := checkName(o.Name); err != nil {
+	if err := CheckName(o.Name); err != nil {
 		return nil, err
 	}
 	image, err := s.add(ctx, func(_, root string) (*Image, error) {
-		config, layers, err := fetchManifest(ctx, parsed)
+		logins := authn.NewMultiKeychain()
+		if s.owner == "" {
+			logins = authn.DefaultKeychain
+		}
+		config, layers, err := fetchManifest(ctx, parsed, logins)
 		if err != nil {
 			return nil, err
 		}
@@ -60,9 +64,9 @@ func (s *Store) Pull(ctx context.Context, ref string, o Options) (*Image, error)
 	return nil, fmt.Errorf("cannot pull %s: %w", ref, err)
 }
 
-func fetchManifest(ctx context.Context, ref name.Reference) (config []byte, layers []layer, err error) {
+func fetchManifest(ctx context.Context, ref name.Reference, logins authn.Keychain) (config []byte, layers []layer, err error) {
 	image, err := remote.Image(ref,
-		remote.WithContext(ctx), remote.WithPlatform(platform), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+		remote.WithContext(ctx), remote.WithPlatform(platform), remote.WithAuthFromKeychain(logins))
 	if err != nil {
 		return nil, nil, err
 	}

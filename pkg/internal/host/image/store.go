@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/host/diskcache"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
@@ -45,6 +46,11 @@ type Image struct {
 	Source  string    `json:"source"`
 	Size    int64     `json:"size"`
 	Created time.Time `json:"created"`
+	// Owner is empty for the operator.
+	Owner string `json:"owner,omitempty"`
+	// Committed marks an image that was a sandbox, and Labels are that sandbox's.
+	Committed bool     `json:"committed,omitempty"`
+	Labels    []string `json:"labels,omitempty"`
 
 	Env        []string `json:"env,omitempty"`
 	User       string   `json:"user,omitempty"`
@@ -64,8 +70,22 @@ func (i *Image) Command(args []string) []string {
 	return slices.Concat(i.Entrypoint, args)
 }
 
+// Describe returns the image as the API shows it.
+func (i *Image) Describe() api.Image {
+	return api.Image{
+		ID: i.ID, Name: i.Name, Source: i.Source, Size: i.Size, Created: i.Created, Owner: i.Owner, Labels: i.Labels,
+		Env: i.Env, User: i.User, WorkingDir: i.WorkingDir, Entrypoint: i.Entrypoint, Cmd: i.Cmd,
+	}
+}
+
+// key is the image's place in the index. No name has a space.
+func (i *Image) key() string { return strings.TrimPrefix(i.Owner+" "+i.Name, " ") }
+
 // Store is a folder of images, which several processes may use at once.
-type Store struct{ dir string }
+type Store struct{ dir, owner string }
+
+// ErrNotFound means that there is no such image, or none that the store's owner may have.
+var ErrNotFound = errors.New(api.NoImage)
 
 type index struct {
 	Version int               `json:"version"`
@@ -78,14 +98,33 @@ func Open(dir string) *Store {
 	if abs, err := filepath.Abs(dir); err == nil {
 		dir = abs
 	}
-	return &Store{dir}
+	return &Store{dir: dir}
+}
+
+// For returns the store as one developer has it, or the operator if owner is
+// empty. A developer adds and removes only their own images, and also uses those
+// that the operator pulled or imported. The operator reaches a developer's by id.
+func (s *Store) For(owner string) *Store { return &Store{s.dir, owner} }
+
+func (s *Store) mayChange(i *Image) bool { return s.owner == "" || i.Owner == s.owner }
+func (s *Store) mayUse(i *Image) bool    { return s.mayChange(i) || i.Owner == "" && !i.Committed }
+
+// Describe is List as the API shows it.
+func (s *Store) Describe() ([]api.Image, error) {
+	images, err := s.List()
+	list := []api.Image{}
+	for _, image := range images {
+		list = append(list, image.Describe())
+	}
+	return list, err
 }
 
 // List returns the images, by name.
 func (s *Store) List() ([]*Image, error) {
 	x, err := s.read()
 	images := slices.AppendSeq([]*Image{}, maps.Values(x.Images))
-	slices.SortFunc(images, func(a, b *Image) int { return cmp.Compare(a.Name, b.Name) })
+	images = slices.DeleteFunc(images, func(i *Image) bool { return !s.mayUse(i) })
+	slices.SortFunc(images, func(a, b *Image) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Owner, b.Owner)) })
 	return images, err
 }
 
@@ -95,7 +134,7 @@ func (s *Store) Find(ref string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return x.find(ref)
+	return x.find(ref, s.owner, s.mayUse)
 }
 
 // Use returns an image for the sandbox whose folder is user, and keeps the
@@ -140,24 +179,29 @@ func (s *Store) Use(ref, user string) (*Image, error) {
 // Remove forgets a name. The files go when no name and no sandbox needs them.
 func (s *Store) Remove(ctx context.Context, ref string) error {
 	return s.update(ctx, func(x *index) error {
-		image, err := x.find(ref)
+		image, err := x.find(ref, s.owner, s.mayChange)
 		if err == nil {
-			delete(x.Images, image.Name)
+			delete(x.Images, image.key())
 		}
 		return err
 	})
 }
 
-func (x *index) find(ref string) (*Image, error) {
-	if image := cmp.Or(x.Images[ref], x.Images[ref+":latest"], x.Images[strings.TrimSuffix(ref, ":latest")]); image != nil {
-		return image, nil
-	}
-	for _, name := range slices.Sorted(maps.Keys(x.Images)) {
-		if len(ref) >= 12 && strings.HasPrefix(x.Images[name].ID, ref) {
-			return x.Images[name], nil
+// find prefers an owner's image to the operator's of the same name.
+func (x *index) find(ref, owner string, allowed func(*Image) bool) (*Image, error) {
+	for _, owner := range []string{owner, ""} {
+		for _, name := range []string{ref, ref + ":latest", strings.TrimSuffix(ref, ":latest")} {
+			if image := x.Images[(&Image{Owner: owner, Name: name}).key()]; image != nil && image.Owner == owner && allowed(image) {
+				return image, nil
+			}
 		}
 	}
-	return nil, hint.With(fmt.Errorf("there is no image %q", ref), "get it with `weir image pull` or `weir image import`; see `weir image ls`")
+	for _, key := range slices.Sorted(maps.Keys(x.Images)) {
+		if image := x.Images[key]; len(ref) >= 12 && strings.HasPrefix(image.ID, ref) && allowed(image) {
+			return image, nil
+		}
+	}
+	return nil, hint.With(fmt.Errorf("%w %.300q", ErrNotFound, ref), "get it with `weir image pull` or `weir image import`; see `weir image ls`")
 }
 
 var (
@@ -165,12 +209,13 @@ var (
 	validID   = regexp.MustCompile(`^[0-9a-f]{24}$`)
 )
 
-func checkName(name string) error {
+// CheckName says why a text cannot name an image.
+func CheckName(name string) error {
 	if name == Base || name == driver.HostImage {
-		return hint.With(fmt.Errorf("the name %q belongs to a built-in image", name), "choose another with --name")
+		return hint.With(fmt.Errorf("the name %q belongs to a built-in image", name), "choose another name")
 	}
 	if !validName.MatchString(name) {
-		return hint.With(fmt.Errorf("%.300q cannot name an image", name), "choose a --name of up to 255 letters, digits and _.:/@+-")
+		return hint.With(fmt.Errorf("%.300q cannot name an image", name), "choose a name of up to 255 letters, digits and _.:/@+-")
 	}
 	return nil
 }
@@ -261,50 +306,4 @@ func inUse(dir string) (used bool) {
 		}
 	}
 	return used
-}
-
-// add stores the image that build unpacks at root. It may use the folder work,
-// and must fill in the image's ID and Name.
-func (s *Store) add(ctx context.Context, build func(work, root string) (*Image, error)) (*Image, error) {
-	// One import at a time, so that whatever lies in the folder is a dead one's.
-	incoming := filepath.Join(s.dir, "incoming")
-	unlock, err := diskcache.Lock(ctx, incoming)
-	if err != nil {
-		return nil, needsRoot(err)
-	}
-	defer unlock()
-	work := filepath.Join(incoming, "work")
-	draft := filepath.Join(work, "image")
-	defer func() { _ = os.RemoveAll(work) }()
-	if err := errors.Join(os.RemoveAll(work), os.MkdirAll(filepath.Join(draft, usersFolder), 0o700)); err != nil {
-		return nil, err
-	}
-
-	root := filepath.Join(draft, treeFolder)
-	image, err := build(work, root)
-	if err == nil {
-		err = checkName(image.Name)
-	}
-	if err == nil && CheckTools() == nil {
-		err = writeDisk(ctx, filepath.Join(draft, diskFile), root, KeepOwners)
-	}
-	if err == nil {
-		err = diskcache.Sync(draft)
-	}
-	if err != nil {
-		return nil, err
-	}
-	image.Created = time.Now().UTC().Truncate(time.Second)
-	return image, s.update(ctx, func(x *index) error {
-		x.Images[image.Name] = image
-		dir := filepath.Join(s.dir, image.ID)
-		if _, err := os.Stat(filepath.Join(dir, treeFolder)); err != nil {
-			return errors.Join(os.RemoveAll(dir), os.Rename(draft, dir))
-		}
-		// Sandboxes may run from the same tree. A new disk mends a corrupt one.
-		if err := os.Rename(filepath.Join(draft, diskFile), filepath.Join(dir, diskFile)); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
-	})
 }
