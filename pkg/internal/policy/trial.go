@@ -13,6 +13,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/match"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
@@ -92,7 +93,7 @@ func (s Sample) Query() (*Query, error) {
 }
 
 func describeSQL(text string) (*SQL, error) {
-	all, err := pgsql.Parse(text)
+	all, err := pgsql.Parse(text, memory.Uncounted)
 	if err != nil || len(all) != 1 {
 		return nil, cmp.Or(err, errors.New("give one SQL statement"))
 	}

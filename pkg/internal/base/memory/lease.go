@@ -36,7 +36,8 @@ func (l *Lease) Take(n int) error { return l.take(int64(n), normal) }
 // has reached them is told so.
 func (l *Lease) TakeFirst(n int) error { return l.take(int64(n), first) }
 
-// TakeSpare is Take for a buffer that only makes things faster. It succeeds while memory is plentiful.
+// TakeSpare is Take for a buffer that only makes things faster. It succeeds
+// while the quota and the pool are at most a quarter full.
 func (l *Lease) TakeSpare(n int) bool { return l.take(int64(n), spare) == nil }
 
 // Give undoes Take.

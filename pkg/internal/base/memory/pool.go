@@ -68,10 +68,10 @@ func (a *Account) bounds(by priority) (quota, shared, size int64) {
 	return cmp.Or(a.pool.Limits.Quota, DefaultQuota) / whole * by.quota, size / whole * by.pool, size
 }
 
-// Plentiful reports whether the sandbox and the node have most of their memory free.
-func (a *Account) Plentiful() bool {
-	quota, shared, _ := a.bounds(spare)
-	return a.held.Load() <= quota && a.pool.used.Load() <= shared
+// Short reports whether the sandbox's quota or the node's pool is more than half full.
+func (a *Account) Short() bool {
+	quota, shared, _ := a.bounds(priority{quota: whole / 2, pool: whole / 2})
+	return a.held.Load() > quota || a.pool.used.Load() > shared
 }
 
 // take never counts what it refuses, not even for a moment, in which that would

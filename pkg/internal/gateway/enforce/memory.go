@@ -4,7 +4,6 @@ import (
 	"io"
 
 	"github.com/weirproject/weir/pkg/internal/base/memory"
-	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
 // About what these take of the gateway's memory before they carry anything.
@@ -14,8 +13,6 @@ const (
 	flowSize       = 4 << 10
 	// relaySize is a flow's own connection to a server, with a goroutine and a buffer each way.
 	relaySize = 112 << 10
-	// nameSize is what a table, a function or a ref takes beside its text.
-	nameSize = 32
 )
 
 // ConnectionMemory returns the lease of a connection that Connect has counted.
@@ -32,24 +29,10 @@ func (f *Flow) Memory() *memory.Lease { return f.body.Lease() }
 // KeepMemory has the flow's memory count past Close, until DropBody.
 func (f *Flow) KeepMemory() { f.body.Keep() }
 
-// size is what the flow holds from its start: itself, and what it is judged by.
+// size is what the flow holds from its start.
 func (f *Flow) size() int {
-	q, n := f.query, flowSize
-	if f.parent == nil && q.HTTP == nil {
-		n += relaySize
+	if f.parent == nil && f.query.HTTP == nil {
+		return flowSize + relaySize
 	}
-	if q.SQL != nil {
-		n += sizeOfSQL(q.SQL)
-	}
-	return n
-}
-
-func sizeOfSQL(s *policy.SQL) int {
-	n := len(s.Text)
-	for _, names := range [][]string{s.Tables, s.Functions} {
-		for _, name := range names {
-			n += nameSize + len(name)
-		}
-	}
-	return n
+	return flowSize
 }

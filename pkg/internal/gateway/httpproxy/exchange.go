@@ -160,7 +160,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		x.guard = f.Guard(out.Body.Reader(), x.request.Header, x.watch)
 		out.Body = out.Body.Through(&ending{x.guard, x.checkTrailer}, out.Body.Len())
 	}
-	coding.LimitAccepted(out.Header, !x.conn.sandbox.Account().Plentiful())
+	coding.LimitAccepted(out.Header, x.conn.sandbox.Account().Short())
 	if x.endpoint.API != llm.None || f.Metered() {
 		x.meter = &meter{flow: x.flow, endpoint: x.endpoint}
 		out.Header.Set("Accept-Encoding", "identity")
@@ -177,6 +177,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 	if out.Query != "" || x.bareQuery {
 		call.Target += "?" + out.Query
 	}
+	call.Memory, call.Account = f.Memory(), x.conn.sandbox.Account()
 	call.Via = x.conn.sandbox.Upstream(out.Host)
 	reply, err := x.conn.share.pool.Do(f.Context(), call)
 	if err != nil {

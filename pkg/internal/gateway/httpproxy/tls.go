@@ -17,9 +17,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
-// usualHandshake is more than a real client sends in one.
-const usualHandshake = 4 << 10
-
 var errPassthrough = errors.New("the connection is passed through")
 
 // greeting is a connection during its handshake. It keeps the client's hello,
@@ -30,24 +27,12 @@ type greeting struct {
 	hello *bytes.Buffer // nil once Weir has chosen to answer it
 	// passed mutes the alert with which the library gives the handshake up.
 	passed bool
-	// received counts the bytes of the handshake, until it is over.
-	received int
-	over     bool
 }
 
 func (g *greeting) Read(p []byte) (int, error) {
 	n, err := g.Conn.Read(p)
 	if g.hello != nil {
 		g.hello.Write(p[:n])
-	}
-	if g.over {
-		return n, err
-	}
-	// The library's buffers never shrink, and hold a handshake's messages several times.
-	if g.received += n; g.received > usualHandshake {
-		if refused := g.conn.sandbox.ConnectionMemory(g.conn).Take(4 * n); refused != nil {
-			return 0, refused
-		}
 	}
 	return n, err
 }
@@ -104,11 +89,11 @@ func (c *conn) serveTLS() {
 	c.event.Protocol = "tls"
 	g := &greeting{conn: c, hello: new(bytes.Buffer)}
 	secured := tls.Server(g, c.server.tls)
-	err := c.sandbox.Handshake(c.ctx, c.raw, func(conn net.Conn) error {
+	err := c.sandbox.Handshake(c.ctx, c.raw, c.sandbox.ConnectionMemory(c), func(conn net.Conn) error {
 		g.Conn = conn
 		return secured.HandshakeContext(context.Background())
 	})
-	switch g.over = true; {
+	switch {
 	case err == nil:
 		c.event.Protocol, c.secure = "https", true
 		c.serveHTTP(secured, secured.ConnectionState().NegotiatedProtocol)

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/http1"
 )
 
@@ -33,19 +34,23 @@ type conn1 struct {
 	socket      syscall.RawConn
 	reader      *bufio.Reader
 	used        time.Time
+	lease       *memory.Lease
 	// unsure says that the server did not name HTTP/1.1 in its handshake.
 	unsure bool
 }
 
-func newConn1(p *Pool, to place, server netip.Addr, raw, stream net.Conn) *conn1 {
-	c := &conn1{pool: p, to: to, server: server, raw: raw, stream: stream, reader: bufio.NewReader(stream)}
+func newConn1(p *Pool, to place, server netip.Addr, raw, stream net.Conn, lease *memory.Lease) *conn1 {
+	c := &conn1{pool: p, to: to, server: server, raw: raw, stream: stream, reader: bufio.NewReader(stream), lease: lease}
 	if s, ok := raw.(syscall.Conn); ok {
 		c.socket, _ = s.SyscallConn()
 	}
 	return c
 }
 
-func (c *conn1) abort() { _ = c.raw.Close() }
+func (c *conn1) abort() {
+	_ = c.raw.Close()
+	c.lease.Close()
+}
 
 // alive reports whether the server has been silent since its last reply.
 func (c *conn1) alive() bool {

@@ -15,31 +15,58 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/http1"
 )
+
+const (
+	// A server may send a window of each reply ahead of the guest's reading. That
+	// counts from the start, so it is a wide one only while memory is plentiful.
+	wideWindow, narrowWindow = 2 << 20, 128 << 10
+	// uploadBuffer is the largest buffer in which the library sends a body.
+	uploadBuffer = 512 << 10
+)
+
+// chooseWindow pays for a stream's window, unless the call has done so.
+func (call *Call) chooseWindow() error {
+	switch {
+	case call.window > 0:
+	case call.Memory.TakeSpare(wideWindow):
+		call.window = wideWindow
+	default:
+		if err := call.Memory.Take(narrowWindow); err != nil {
+			return err
+		}
+		call.window = narrowWindow
+	}
+	return nil
+}
 
 // conn2 is an HTTP/2 connection, which one sandbox's requests share.
 type conn2 struct {
 	*http.ClientConn
 	server netip.Addr
 	used   time.Time // under the pool's lock
+	// window is that of each of its streams.
+	window int
+	lease  *memory.Lease
 }
 
 // newConn2 starts HTTP/2 on a stream that is already secured, if it is to be.
 // It reserves a stream for one request.
-func newConn2(ctx context.Context, server netip.Addr, stream net.Conn) (*conn2, error) {
+func newConn2(ctx context.Context, server netip.Addr, stream net.Conn, window int, lease *memory.Lease) (*conn2, error) {
 	transport := &http.Transport{
 		DialContext:        func(context.Context, string, string) (net.Conn, error) { return struct{ net.Conn }{stream}, nil },
 		DisableCompression: true, ExpectContinueTimeout: continueTimeout, MaxResponseHeaderBytes: http1.MaxHead,
 		Protocols: new(http.Protocols),
-		HTTP2:     &http.HTTP2Config{MaxReceiveBufferPerStream: 2 << 20, MaxReceiveBufferPerConnection: 32 << 20},
+		HTTP2:     &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReceiveBufferPerConnection: 32 << 20, MaxReadFrameSize: 64 << 10},
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	client, err := transport.NewClientConn(ctx, "http", "origin:80")
 	if err != nil {
 		return nil, err
 	}
-	return &conn2{ClientConn: client, server: server, used: time.Now()}, client.Reserve()
+	return &conn2{ClientConn: client, server: server, used: time.Now(), window: window, lease: lease}, client.Reserve()
 }
 
 func (c *conn2) reserve() bool {
@@ -51,11 +78,22 @@ func (c *conn2) reserve() bool {
 }
 
 // close may wait for the server to take a TLS alert.
-func (c *conn2) close() { _ = c.Close() }
+func (c *conn2) close() {
+	_ = c.Close()
+	c.lease.Close()
+}
 
 func (c *conn2) do(ctx context.Context, call *Call) (*Reply, error) {
-	// The exchange's context ends the stream, so there is nothing more to abort.
-	if err := call.Exchange.Sending(c.server, func() {}); err != nil {
+	buffer := uploadBuffer
+	if n := call.Body.Len(); n >= 0 && n < uploadBuffer {
+		buffer = int(n)
+	}
+	err := call.Memory.Take(buffer)
+	if err == nil {
+		// The exchange's context ends the stream, so there is nothing more to abort.
+		err = call.Exchange.Sending(c.server, func() {})
+	}
+	if err != nil {
 		c.Release()
 		return nil, err
 	}
@@ -73,7 +111,6 @@ func (c *conn2) do(ctx context.Context, call *Call) (*Reply, error) {
 		req.Body = io.NopCloser(bytes.NewReader(body))
 		delete(req.Header, "Expect") // it has been met, and would cost a round trip
 	}
-	var err error
 	if reply.Response, err = c.RoundTrip(req); err != nil {
 		return nil, classify(err)
 	}

@@ -4,6 +4,7 @@
 package origin
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -25,6 +27,8 @@ const (
 	handshakeTimeout = 30 * time.Second
 	// continueTimeout is how long a body waits for the server's 100 Continue.
 	continueTimeout = time.Second
+	// About what a connection of each version takes of memory, with its TLS.
+	conn1Size, conn2Size = 48 << 10, 160 << 10
 )
 
 // Call is one request, ready to leave.
@@ -38,6 +42,12 @@ type Call struct {
 	// HTTP2 says that the client spoke it, and Upgrade that only HTTP/1 will do.
 	HTTP2, Upgrade bool
 	Exchange       Exchange
+	// Memory counts the call's buffers, and Account the connections that outlast it.
+	Memory  *memory.Lease
+	Account *memory.Account
+
+	// window is set once the call has paid for a stream of HTTP/2.
+	window int
 }
 
 // Exchange is the caller's side of a Call.
@@ -131,7 +141,7 @@ func (p *Pool) dial(ctx context.Context, to place, call *Call) (conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		return p.adopt(ctx, to, raw, raw, to.http2)
+		return p.adopt(ctx, to, call, raw, raw, to.http2)
 	}
 	offer := []string{"h2", "http/1.1"}
 	if call.Upgrade || !to.http2 && !p.needsOffer(to) {
@@ -151,7 +161,7 @@ func (p *Pool) dial(ctx context.Context, to place, call *Call) (conn, error) {
 	if err != nil {
 		return nil, handshakeFailure(to.host, err)
 	}
-	c, err := p.adopt(ctx, to, raw, secured, secured.ConnectionState().NegotiatedProtocol == "h2")
+	c, err := p.adopt(ctx, to, call, raw, secured, secured.ConnectionState().NegotiatedProtocol == "h2")
 	if one, ok := c.(*conn1); ok {
 		one.unsure = unsure
 	}
@@ -205,14 +215,26 @@ func handshakeFailure(host string, err error) error {
 	return refusal.New(api.ReasonUpstream, "the TLS handshake with %s failed: %s", host, dial.Cause(err))
 }
 
-func (p *Pool) adopt(ctx context.Context, to place, raw, stream net.Conn, http2 bool) (conn, error) {
+func (p *Pool) adopt(ctx context.Context, to place, call *Call, raw, stream net.Conn, http2 bool) (_ conn, err error) {
+	lease := new(call.Account.Lease())
+	defer func() {
+		if err != nil {
+			lease.Close()
+			_ = raw.Close()
+		}
+	}()
 	server := dial.Server(raw, to.via)
 	if !http2 {
-		return newConn1(p, to, server, raw, stream), nil
+		if err := lease.Take(conn1Size); err != nil {
+			return nil, err
+		}
+		return newConn1(p, to, server, raw, stream, lease), nil
 	}
-	c, err := newConn2(ctx, server, stream)
+	if err := cmp.Or(lease.Take(conn2Size), call.chooseWindow()); err != nil {
+		return nil, err
+	}
+	c, err := newConn2(ctx, server, stream, call.window, lease)
 	if err != nil {
-		_ = raw.Close()
 		return nil, Broken(to.host, err)
 	}
 	p.share(to, c)

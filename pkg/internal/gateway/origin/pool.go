@@ -66,7 +66,7 @@ func (p *Pool) at(to place) *connections {
 
 func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c conn, reused bool, err error) {
 	for !fresh {
-		c, wait, first := p.take(to, call.Upgrade)
+		c, wait, first := p.take(to, call)
 		if one, ok := c.(*conn1); ok && (time.Since(one.used) > justUsed || !repeatable(call, errStale)) && !one.alive() {
 			one.abort()
 			continue
@@ -99,7 +99,7 @@ func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c con
 
 // take returns a connection or, so that a burst of HTTP/2 streams makes only
 // one, a dial to wait for. If first is set, that dial is the caller's to make.
-func (p *Pool) take(to place, upgrade bool) (c conn, wait chan struct{}, first bool) {
+func (p *Pool) take(to place, call *Call) (c conn, wait chan struct{}, first bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	cs := p.at(to)
@@ -109,7 +109,7 @@ func (p *Pool) take(to place, upgrade bool) (c conn, wait chan struct{}, first b
 		return c, nil, false
 	}
 	for _, shared := range cs.shared {
-		if !upgrade && shared.reserve() {
+		if !call.Upgrade && call.chooseWindow() == nil && shared.window == call.window && shared.reserve() {
 			return shared, nil, false
 		}
 	}

@@ -3,6 +3,7 @@ package pgproxy
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -37,7 +39,9 @@ func (s *session) simpleQuery(m message) error {
 	if !ok || bytes.IndexByte(text, 0) >= 0 {
 		return errMalformed
 	}
-	p, why, err := s.read(string(text))
+	lease := s.flow.Memory().Part()
+	defer lease.Close()
+	p, why, err := s.read(string(text), &lease)
 	if err != nil {
 		return err
 	}
@@ -58,12 +62,20 @@ func (s *session) parse(m message) error {
 	if err != nil {
 		return err
 	}
-	p, why, err := s.read(text)
+	lease := s.flow.Memory().Part()
+	defer lease.Close()
+	p, why, err := s.read(text, &lease)
 	if err != nil {
 		return err
 	}
 	if why == nil {
+		if len(s.fresh) >= maxBound {
+			s.forgetFresh()
+		}
 		if err = s.flow.ScanText(m.body()); err == nil {
+			err = s.unsynced.Take(p.size)
+		}
+		if err == nil {
 			err = s.flow.Send(len(m))
 		}
 		why = s.logRefusal(err)
@@ -71,12 +83,20 @@ func (s *session) parse(m message) error {
 	if s.open = true; why != nil {
 		return s.refuse('P', why)
 	}
-	if s.fresh == nil || len(s.fresh) >= maxBound {
+	if s.fresh == nil {
 		s.fresh = map[string]*prepared{}
 	}
 	name = statementName(name)
+	if old := s.fresh[name]; old != nil {
+		s.unsynced.Give(old.size)
+	}
 	s.fresh[name] = p
 	return s.forward(m, &call{kind: 'P', name: name, prepared: p})
+}
+
+func (s *session) forgetFresh() {
+	s.fresh = nil
+	_ = s.unsynced.Set(0) // less is never refused
 }
 
 func (s *session) bind(m message) error {
@@ -93,16 +113,16 @@ func (s *session) bind(m message) error {
 	if why != nil {
 		return s.refuse('B', why)
 	}
-	c := &call{kind: 'B'}
-	if old, ok := s.bound[b.DestinationPortal]; ok {
+	c, name := &call{kind: 'B'}, portalName(b.DestinationPortal)
+	if old, ok := s.bound[name]; ok {
 		c.flows = append(c.flows, old.flow)
-		delete(s.bound, b.DestinationPortal)
+		delete(s.bound, name)
 	}
 	if len(flows) == 1 && len(s.bound) < maxBound {
 		if s.bound == nil {
 			s.bound = map[string]portal{}
 		}
-		s.bound[b.DestinationPortal] = portal{flows[0], p.statements[0].CopyIn}
+		s.bound[name] = portal{flows[0], p.statements[0].CopyIn}
 	} else {
 		c.flows = append(c.flows, flows...)
 	}
@@ -115,7 +135,15 @@ func statementName(name string) string {
 	if pgsql.Sensitive(name) {
 		return `\`
 	}
-	return name[:min(len(name), maxName)]
+	return strings.Clone(name[:min(len(name), maxName)])
+}
+
+// portalName stands for a portal's name, which may be as long as a message.
+func portalName(name string) string {
+	if len(name) <= maxName {
+		return name
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
 }
 
 // prepared says what a Bind of this name would run.
@@ -133,20 +161,25 @@ func (s *session) prepared(name string) (p *prepared, err error) {
 	return cmp.Or(p, unknown), err
 }
 
-// read splits a text into statements. Why is set if one of them can be refused already.
-func (s *session) read(text string) (p *prepared, why *pgproto3.ErrorResponse, err error) {
-	p = &prepared{text: text, size: 2*len(text) + 256}
+// read splits a text into statements, which count against the lease. Why is set
+// if one of them can be refused already.
+func (s *session) read(text string, lease *memory.Lease) (p *prepared, why *pgproto3.ErrorResponse, err error) {
+	var statements []*pgsql.Statement
 	var tooLarge error
 	err = s.sandbox.Compute(s.flow.Context(), func() error {
-		p.statements, tooLarge = pgsql.Parse(text)
+		// The text is a copy of the message, and its literals are copied once more.
+		if tooLarge = lease.Take(2 * len(text)); tooLarge == nil {
+			statements, tooLarge = pgsql.Parse(text, lease)
+		}
 		return nil
 	})
 	if err != nil {
 		return nil, nil, err
 	}
 	if tooLarge != nil {
-		return nil, s.logRefusal(refusal.New(api.ReasonTooLarge, "%v", tooLarge)), nil
+		return nil, s.logRefusal(cmp.Or(refusal.As(tooLarge), refusal.New(api.ReasonTooLarge, "%v", tooLarge))), nil
 	}
+	p = newPrepared(text, statements)
 	if pgsql.Sensitive(text) {
 		if s.unsettled && !s.open {
 			if err := s.await(func() bool { return len(s.ledger.calls) == 0 }); err != nil {
@@ -170,7 +203,7 @@ func (s *session) read(text string) (p *prepared, why *pgproto3.ErrorResponse, e
 		f, err := s.begin(st, nil)
 		return nil, s.turnDown(f, cmp.Or(err, errChanged), st), nil
 	}
-	return p, nil, nil
+	return p, s.logRefusal(lease.Set(p.size)), nil
 }
 
 var errChanged error = refusal.New(api.ReasonRule, "the rules changed while this was being judged; try again")
@@ -195,13 +228,23 @@ func (s *session) admit(p *prepared, m message, shown func() string) (flows []en
 	if len(p.statements) == 0 {
 		return nil, s.logRefusal(cmp.Or(s.flow.ScanText(m.body()), s.flow.Send(len(m))))
 	}
+	// The flows outlast the message, and must not keep it.
+	show := func() string { return shown() }
+	defer func() { shown = func() string { return "" } }()
 	for i, st := range p.statements {
 		var unscanned []byte
 		if i == 0 {
 			unscanned = m.body()
 		}
 		var f enforce.Admitted
-		judged, err := s.begin(st, shown)
+		judged, err := s.begin(st, show)
+		if err == nil {
+			err = judged.Memory().Take(st.Size())
+		}
+		shadows := st.Prepares != "" && len(s.shadowed) <= maxShadowed && !s.shadowed[statementName(st.Prepares)]
+		if err == nil && shadows {
+			err = s.flow.Memory().Take(entrySize)
+		}
 		if err == nil {
 			f, err = s.admitOne(judged, unscanned)
 		}
@@ -219,7 +262,7 @@ func (s *session) admit(p *prepared, m message, shown func() string) (flows []en
 		f.OnEnd(func() { s.flow.End(f.Err()) })
 		flows = append(flows, f)
 		s.unsettled = s.unsettled || st.Unsettles
-		if st.Prepares != "" && len(s.shadowed) <= maxShadowed {
+		if shadows {
 			if s.shadowed == nil {
 				s.shadowed = map[string]bool{}
 			}

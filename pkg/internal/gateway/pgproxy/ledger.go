@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/wire/pgsql"
@@ -18,8 +19,12 @@ const (
 	// MaxPending is how many messages may await the server's answer. More have to wait.
 	MaxPending = 1024
 	// MaxPrepared is the memory for what a connection's prepared statements do.
-	// Past it some are forgotten, and count as opaque from then on.
+	// Past it, or past the sandbox's quota, some are forgotten, and count as opaque from then on.
 	MaxPrepared = 16 << 20
+	// maxShown is more than an approver sees of a text, with any secret that its end cuts.
+	maxShown = 2 * enforce.MaxPreview
+	// entrySize is about what a call, a name or a prepared statement takes beside its text.
+	entrySize = 256
 )
 
 // call is a message that the server has yet to finish with.
@@ -43,9 +48,27 @@ type call struct {
 // prepared is what a Parse holds: one statement, or none.
 type prepared struct {
 	statements []*pgsql.Statement
-	// text is as the guest wrote it, for an approver.
+	// text is the start of what the guest wrote, for an approver.
 	text string
 	size int
+}
+
+func newPrepared(text string, statements []*pgsql.Statement) *prepared {
+	if len(text) > maxShown {
+		text = strings.Clone(text[:maxShown])
+	}
+	p := &prepared{statements: statements, text: text, size: entrySize + len(text)}
+	for _, st := range statements {
+		p.size += st.Size()
+	}
+	return p
+}
+
+func (c *call) size() int {
+	if c.prepared == nil {
+		return entrySize
+	}
+	return entrySize + c.prepared.size
 }
 
 // ledger follows the server through the messages that it was sent. A Bind names
@@ -58,6 +81,8 @@ type ledger struct {
 	known    map[string]*prepared
 	size     int
 	changed  chan struct{} // made by whoever waits
+	// pending is the memory of calls, and remembered that of known.
+	pending, remembered memory.Lease
 }
 
 var errOutOfTurn = refusal.New(api.ReasonUpstream, "the database answered out of turn")
@@ -65,17 +90,21 @@ var errOutOfTurn = refusal.New(api.ReasonUpstream, "the database answered out of
 // ends has, for each kind of call, the answers that complete it.
 var ends = map[byte]string{'P': "1", 'B': "2", 'C': "3", 'D': "Tn", 'E': "CIs", 'S': "Z", 'Q': "Z", 'F': "Z"}
 
-// add notes a message before it is sent. It returns false if the server will ignore it.
-func (l *ledger) add(c *call) (heeded bool) {
+// add notes a message before it is sent. It returns false if the server will ignore
+// it, or there is no memory for it.
+func (l *ledger) add(c *call) (heeded bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.skipping && c.kind != 'S' {
 		c.done = true
-		return false
+		return false, nil
+	}
+	if err := l.pending.Take(c.size()); err != nil {
+		return false, err
 	}
 	l.skipping = false
 	l.calls = append(l.calls, c)
-	return true
+	return true, nil
 }
 
 // answer accounts for one message from the server. It returns the call that the
@@ -93,9 +122,6 @@ func (l *ledger) answer(kind byte, over []*call) (current *call, _ []*call, err 
 	switch {
 	case contains(ends[current.kind], kind):
 		n = 1
-		if kind == '1' || kind == '3' && current.prepared != nil {
-			l.remember(current.name, current.prepared, kind == '1')
-		}
 	case kind == 'E' && ends[current.kind] != "Z":
 		for n < len(l.calls) && l.calls[n].kind != 'S' {
 			n++
@@ -110,6 +136,10 @@ func (l *ledger) answer(kind byte, over []*call) (current *call, _ []*call, err 
 	}
 	for i, c := range l.calls[:n] {
 		c.done, l.calls[i], over = true, nil, append(over, c)
+		l.pending.Give(c.size())
+	}
+	if kind == '1' || kind == '3' && current.prepared != nil {
+		l.remember(current.name, current.prepared, kind == '1')
 	}
 	if l.calls = l.calls[n:]; l.changed != nil {
 		close(l.changed)
@@ -126,14 +156,19 @@ func (l *ledger) remember(name string, p *prepared, exists bool) {
 		delete(l.known, name)
 	}
 	if !exists {
+		_ = l.remembered.Set(l.size) // less is never refused
 		return
 	}
 	for other, old := range l.known {
-		if l.size+p.size <= MaxPrepared {
+		if l.size+p.size <= MaxPrepared && l.remembered.Set(l.size+p.size) == nil {
 			break
 		}
 		l.size -= old.size
 		delete(l.known, other)
+	}
+	if l.remembered.Set(l.size+p.size) != nil {
+		_ = l.remembered.Set(l.size)
+		return
 	}
 	if l.known == nil {
 		l.known = map[string]*prepared{}

@@ -34,6 +34,9 @@ const (
 	// lastWords is how long a guest has to take the error that ends its connection.
 	lastWords = 2 * time.Second
 
+	// greetingSize is the buffers on the guest's side, and sessionSize those for a row that is streamed.
+	greetingSize, sessionSize = 2 * bufferLen, 96 << 10
+
 	readOnlySetting = "default_transaction_read_only"
 )
 
@@ -65,9 +68,15 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox
 		}
 		return srv.leaf(sb, name)
 	}
+	lease := sb.Account().Lease()
+	defer lease.Close()
+	if err := lease.TakeFirst(greetingSize); err != nil {
+		sb.Refuse(ev, refusal.As(err))
+		return
+	}
 	var g *guest
 	var o *opening
-	err := sb.Handshake(ctx, conn, func(conn net.Conn) (err error) {
+	err := sb.Handshake(ctx, conn, &lease, func(conn net.Conn) (err error) {
 		g = &guest{peer: newPeer(conn), conn: conn}
 		o, err = g.greet(leaf)
 		return err
@@ -100,6 +109,10 @@ func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox
 
 // run logs the guest in to Weir, and Weir in to the server, and carries the session.
 func (srv *Server) run(s *session, f *enforce.Flow, o *opening) error {
+	if err := f.Memory().Take(sessionSize); err != nil {
+		return err
+	}
+	s.unsynced, s.ledger.pending, s.ledger.remembered = f.Memory().Part(), f.Memory().Part(), f.Memory().Part()
 	holding, err := s.credentialFor(f, o.user)
 	if err != nil {
 		return err

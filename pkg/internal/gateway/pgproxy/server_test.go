@@ -46,7 +46,7 @@ func TestAFailedParseIsNotRemembered(t *testing.T) {
 	var l ledger
 	harmless, harmful := &prepared{text: "SELECT"}, &prepared{text: "DELETE"}
 	for _, c := range []*call{{kind: 'P', name: "a", prepared: harmful}, {kind: 'S'}, {kind: 'P', name: "a", prepared: harmless}, {kind: 'B'}, {kind: 'S'}} {
-		l.add(c)
+		_, _ = l.add(c)
 	}
 	for _, kind := range []byte("1ZEZ") {
 		if _, _, err := l.answer(kind, nil); err != nil {

@@ -2,6 +2,7 @@ package pgproxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -21,7 +23,10 @@ import (
 // maxBound is how many portals may wait for their Execute at once.
 const maxBound = 256
 
-var errGoodbye = errors.New("the connection was closed")
+var (
+	errGoodbye = errors.New("the connection was closed")
+	errSkipped = errors.New("an earlier message had failed")
+)
 
 // session is one connection. One goroutine reads the guest, and another the server.
 type session struct {
@@ -48,6 +53,8 @@ type session struct {
 	view *enforce.View
 	// fresh has the Parses since the last Sync: if one fails, so does its Bind.
 	fresh map[string]*prepared
+	// unsynced is their memory.
+	unsynced memory.Lease
 	// shadowed has the names that SQL's own PREPARE may have given to something else.
 	shadowed map[string]bool
 	bound    map[string]portal
@@ -111,8 +118,9 @@ func (s *session) request(m message) error {
 	case 'E':
 		name, _, _ := bytes.Cut(m.body(), []byte{0})
 		c := &call{kind: 'E'}
-		if p, ok := s.bound[string(name)]; ok {
-			delete(s.bound, string(name))
+		portal := portalName(string(name))
+		if p, ok := s.bound[portal]; ok {
+			delete(s.bound, portal)
 			c.flows, c.mayCopy = []enforce.Admitted{p.flow}, p.copyIn
 		}
 		return s.pass(m, c)
@@ -125,7 +133,8 @@ func (s *session) request(m message) error {
 	case 'D':
 		return s.pass(m, &call{kind: 'D'})
 	case 'S':
-		s.fresh, s.open = nil, false
+		s.forgetFresh()
+		s.open = false
 		return s.pass(m, &call{kind: 'S', flows: s.unbound()})
 	case 'H':
 		return s.server.send(&pgproto3.Flush{})
@@ -183,9 +192,9 @@ func (s *session) forward(m message, c *call) error {
 		c.drop(err)
 		return err
 	}
-	if !s.ledger.add(c) {
-		c.drop(errors.New("an earlier message had failed"))
-		return nil
+	if heeded, err := s.ledger.add(c); !heeded {
+		c.drop(cmp.Or(err, errSkipped))
+		return err
 	}
 	if _, err := s.server.w.Write(m); err != nil || !c.mayCopy {
 		return err

@@ -10,6 +10,8 @@ import (
 	"net"
 	"runtime"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 var slotsPerSandbox = max(1, runtime.GOMAXPROCS(0)/2)
@@ -74,9 +76,10 @@ func (q *Quota) Compute(ctx context.Context, work func() error) error {
 }
 
 // Handshake gives handshake a connection that holds a slot from each read until the
-// next read or write. Once handshake has returned, it is an ordinary one.
-func (q *Quota) Handshake(ctx context.Context, conn net.Conn, handshake func(net.Conn) error) error {
-	c := &handshakeConn{Conn: conn, slot: q.Slot(ctx)}
+// next read or write. Once handshake has returned, it is an ordinary one. An
+// unusually large handshake counts against the lease.
+func (q *Quota) Handshake(ctx context.Context, conn net.Conn, lease *memory.Lease, handshake func(net.Conn) error) error {
+	c := &handshakeConn{Conn: conn, slot: q.Slot(ctx), lease: lease}
 	defer func() {
 		c.slot.Release()
 		c.over = true
@@ -86,17 +89,28 @@ func (q *Quota) Handshake(ctx context.Context, conn net.Conn, handshake func(net
 
 type handshakeConn struct {
 	net.Conn
-	slot Slot
-	over bool
+	slot     Slot
+	over     bool
+	lease    *memory.Lease
+	received int
 }
+
+// usualHandshake is more than a real client sends in one.
+const usualHandshake = 4 << 10
 
 func (c *handshakeConn) Read(p []byte) (int, error) {
 	c.slot.Release()
 	n, err := c.Conn.Read(p)
-	if err == nil && !c.over {
-		err = c.slot.Acquire()
+	if err != nil || c.over {
+		return n, err
 	}
-	return n, err
+	// The buffers of TLS never shrink, and hold a handshake's messages several times.
+	if c.received += n; c.received > usualHandshake {
+		if err := c.lease.Take(4 * n); err != nil {
+			return 0, err
+		}
+	}
+	return n, c.slot.Acquire()
 }
 
 func (c *handshakeConn) Write(p []byte) (int, error) {

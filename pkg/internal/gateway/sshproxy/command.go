@@ -26,7 +26,9 @@ import (
 // guest is shown the forge's refs, and then the change that it asks for.
 type command struct {
 	*conn
+	// input is what the guest sends on its channel.
 	guest                  ssh.Channel
+	input                  io.Reader
 	service, path, version string
 	holding                *broker.Holding
 	flow                   enforce.Admitted
@@ -85,11 +87,16 @@ func (c *command) admit(f *enforce.Flow, words []byte) (enforce.Admitted, error)
 
 func (c *command) carry(facts *git.Facts) error {
 	f, host := c.flow, c.event.DstHost
+	if err := f.Memory().Take(connectionSize); err != nil {
+		return err
+	}
 	raw, err := f.Dial(f.Context(), "tcp")
 	if err != nil {
 		return err
 	}
-	forge, err := login(f.Context(), raw, host, c.holding)
+	queued := newBacklog(raw, f.Memory())
+	queued.addSessions(1)
+	forge, err := login(f.Context(), queued, host, c.holding)
 	if err == nil {
 		err = f.Send(len(c.path))
 	}
@@ -118,7 +125,7 @@ func (c *command) carry(facts *git.Facts) error {
 			return err
 		})
 	}
-	output, messages := answer(c.guest, stdout), answer(c.guest.Stderr(), stderr)
+	output, messages := answer(c.guest, queued.reader(stdout)), answer(c.guest.Stderr(), stderr)
 	f.Go(func() (err error) {
 		if facts.Operation == git.Push {
 			err = c.push(*facts, stdin)
@@ -132,6 +139,9 @@ func (c *command) carry(facts *git.Facts) error {
 	})
 	_, _ = <-output, <-messages // the command's exit says how it went
 	err = session.Wait()
+	if short := refusal.As(queued.err()); short != nil && err != nil {
+		err = short
+	}
 	if p := c.pushed.Swap(over); p != nil {
 		return p.finish(c, err)
 	}
@@ -146,7 +156,7 @@ func (c *command) converse(f enforce.Admitted, forge io.Writer) error {
 			return 0, err
 		}
 		return counted{forge, f.Send}.Write(p)
-	}), c.guest)
+	}), c.input)
 	return err
 }
 
@@ -174,7 +184,7 @@ func (p *push) drain(guest io.Reader) error {
 }
 
 func (c *command) push(facts git.Facts, forge io.Writer) error {
-	commands, err := facts.ReadCommands(c.guest, c.flow.Memory())
+	commands, err := facts.ReadCommands(c.input, c.flow.Memory())
 	if errors.Is(err, io.EOF) {
 		return nil
 	} else if refusal.As(err) != nil {
@@ -203,7 +213,7 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 	}
 	if p.refused != nil {
 		_, _ = io.WriteString(forge, "0000")
-		c.flow.Go(func() error { return p.drain(c.guest) })
+		c.flow.Go(func() error { return p.drain(c.input) })
 		return nil
 	}
 	p.flow.OnEnd(func() { c.flow.End(p.flow.Err()) })
@@ -213,12 +223,12 @@ func (c *command) push(facts git.Facts, forge io.Writer) error {
 	if len(facts.Deletes) == len(facts.Refs) {
 		return c.converse(f, forge)
 	}
-	pack := p.flow.Guard(c.guest, http.Header{}, p.flow.Watch(nil))
+	pack := p.flow.Guard(c.input, http.Header{}, p.flow.Watch(nil))
 	_, err = io.Copy(counted{forge, f.Send}, pack)
 	if _ = pack.Close(); refusal.As(err) != nil {
 		p.cut.Store(true)
 		p.flow.End(err) // hangs up, before the forge can report on half a pack
-		c.flow.Go(func() error { return p.drain(c.guest) })
+		c.flow.Go(func() error { return p.drain(c.input) })
 	}
 	return err
 }

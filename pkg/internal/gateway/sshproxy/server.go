@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"regexp"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -31,27 +33,41 @@ const (
 	MaxSessions = 10
 )
 
-var errOnlyGit = refusal.New(api.ReasonProtocol, "only git's fetch and push are carried over SSH")
+// A session has sessionTimeout to name its command. It may stay open after that
+// has ended, and a connection without a session, for idleTimeout.
+var sessionTimeout, idleTimeout = 30 * time.Second, 10 * time.Minute
+
+var (
+	errOnlyGit   = refusal.New(api.ReasonProtocol, "only git's fetch and push are carried over SSH")
+	errHandshake = refusal.New(api.ReasonProtocol, "the SSH handshake failed; the client has to trust the key in /etc/ssh/ssh_known_hosts")
+)
 
 // conn is one connection from a guest.
 type conn struct {
 	sandbox *enforce.Sandbox
 	event   api.Event
 	user    string
+	lease   memory.Lease
+	backlog *backlog
 }
 
 // Serve serves one connection, which ev describes, and logs what it is asked for.
 func Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox, ev api.Event) {
-	c := &conn{sandbox: sb, event: ev}
+	c := &conn{sandbox: sb, event: ev, lease: sb.Account().Lease()}
+	defer c.lease.Close()
 	config, refused := c.config()
+	if refused == nil {
+		refused = refusal.As(c.lease.Take(connectionSize))
+	}
 	if refused != nil {
 		_, _ = fmt.Fprintf(raw, "%s\r\n", c.refuse(refused)) // RFC 4253 lets text come before the version
 		return
 	}
 	_ = raw.SetDeadline(time.Now().Add(LoginTimeout))
-	guest, channels, requests, err := ssh.NewServerConn(raw, config)
+	c.backlog = newBacklog(raw, &c.lease)
+	guest, channels, requests, err := ssh.NewServerConn(c.backlog, config)
 	if err != nil {
-		c.refuse(refusal.New(api.ReasonProtocol, "the SSH handshake failed; the client has to trust the key in /etc/ssh/ssh_known_hosts"))
+		c.refuse(cmp.Or(refusal.As(c.backlog.err()), errHandshake))
 		return
 	}
 	_ = raw.SetDeadline(time.Time{})
@@ -63,23 +79,46 @@ func Serve(ctx context.Context, raw net.Conn, sb *enforce.Sandbox, ev api.Event)
 	defer sessions.Wait()
 	defer cancel()
 	go ssh.DiscardRequests(requests)
+	idle := time.AfterFunc(idleTimeout, func() {
+		if c.backlog.idle() {
+			cancel()
+		}
+	})
+	defer idle.Stop()
 	running := make(chan struct{}, MaxSessions)
 	for asked := range channels {
+		var short *refusal.Error
 		switch {
 		case asked.ChannelType() != "session":
 			_ = asked.Reject(ssh.Prohibited, c.refuse(errOnlyGit))
+			continue
 		case len(running) == MaxSessions:
-			_ = asked.Reject(ssh.ResourceShortage, c.refuse(refusal.New(api.ReasonLimit, "the connection has %d sessions, which is the limit", MaxSessions)))
+			short = refusal.New(api.ReasonLimit, "the connection has %d sessions, which is the limit", MaxSessions)
 		default:
-			if channel, requests, err := asked.Accept(); err == nil {
-				running <- struct{}{}
-				sb.Go(&sessions, func() { c.session(ctx, channel, requests) }, func(fault error) {
-					if <-running; fault != nil {
-						c.refuse(enforce.ErrFault)
-					}
-				})
-			}
+			short = refusal.As(c.lease.Take(sessionSize))
 		}
+		if short != nil {
+			_ = asked.Reject(ssh.ResourceShortage, c.refuse(short))
+			continue
+		}
+		running <- struct{}{}
+		c.backlog.addSessions(1)
+		channel, requests, err := asked.Accept()
+		sb.Go(&sessions, func() {
+			if err == nil {
+				c.session(ctx, channel, requests)
+			}
+		}, func(fault error) {
+			c.backlog.addSessions(-1)
+			c.lease.Give(sessionSize)
+			idle.Reset(idleTimeout)
+			if <-running; fault != nil {
+				c.refuse(enforce.ErrFault)
+			}
+		})
+	}
+	if short := refusal.As(c.backlog.err()); short != nil {
+		c.refuse(short)
 	}
 }
 
@@ -120,11 +159,18 @@ var (
 
 // session waits for a channel's command, and runs it.
 func (c *conn) session(ctx context.Context, channel ssh.Channel, requests <-chan *ssh.Request) {
+	// Only the end of the connection frees a channel that its client does not close.
+	deadline := time.AfterFunc(sessionTimeout, func() {
+		c.refuse(refusal.New(api.ReasonLimit, "an SSH session was left open without a command"))
+		_ = c.backlog.Close()
+	})
 	defer func() {
 		_ = channel.Close()
 		ssh.DiscardRequests(requests)
+		deadline.Stop()
 	}()
-	cmd := &command{conn: c, guest: channel}
+	go io.Copy(io.Discard, channel.Stderr()) //nolint:errcheck // git sends nothing this way, and the library would keep it
+	cmd := &command{conn: c, guest: channel, input: c.backlog.reader(channel)}
 	for r := range requests {
 		var env struct{ Name, Value string }
 		var exec struct{ Command string }
@@ -153,7 +199,9 @@ func (c *conn) session(ctx context.Context, channel ssh.Channel, requests <-chan
 			complaint = c.refuse(errOnlyGit)
 		} else {
 			cmd.service, cmd.path = m[1], m[2]
+			deadline.Stop()
 			status, complaint = cmd.run(ctx)
+			deadline.Reset(idleTimeout)
 		}
 		if complaint != "" {
 			_, _ = fmt.Fprintln(channel.Stderr(), complaint)

@@ -4,11 +4,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 func parse(t *testing.T, text string) []*Statement {
 	t.Helper()
-	all, err := Parse(text)
+	all, err := Parse(text, memory.Uncounted)
 	if err != nil || len(all) == 0 {
 		t.Fatalf("%s: %d statements, %v", text, len(all), err)
 	}
@@ -100,7 +102,7 @@ func TestSettingsThatChangeTokens(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	for _, text := range []string{strings.Repeat("(", MaxTokens+1), strings.Repeat("END;", MaxStatements+1)} {
-		if _, err := Parse(text); err == nil {
+		if _, err := Parse(text, memory.Uncounted); err == nil {
 			t.Errorf("%.20s… passed", text)
 		}
 	}
@@ -111,7 +113,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(`WITH a AS (SELECT E'\'', $x$ $x$, "a""b") SELECT set_config('a', 1.e3) /* /* */ */`)
 	f.Add(`EXPLAIN (a) COPY (SET NAMES) TO LOCK IN ACCESS SHARE MODE`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if all, err := Parse(text + "\n;DROP TABLE t"); err == nil && !writes(all[len(all)-1]) {
+		if all, err := Parse(text+"\n;DROP TABLE t", memory.Uncounted); err == nil && !writes(all[len(all)-1]) {
 			t.Fatalf("%q hides a DROP", text)
 		}
 	})

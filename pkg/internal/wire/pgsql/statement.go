@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 const (
@@ -15,6 +17,9 @@ const (
 	MaxTokens = 1 << 20
 	// MaxStatements bounds one query string.
 	MaxStatements = 10_000
+	// A token takes about tokenSize with the lists that are made of it, and a
+	// statement statementSize. Tokens are counted tokenBatch at a time.
+	tokenSize, statementSize, tokenBatch = 96, 256, 1024
 )
 
 // Statement is what one statement does.
@@ -43,8 +48,10 @@ type Statement struct {
 	Misleads  string
 }
 
-// Parse splits a query string into statements. It fails only past a limit.
-func Parse(text string) (all []*Statement, err error) {
+// Parse splits a query string into statements. It fails only past a limit, or
+// if the lease refuses the memory for its work, which then stays counted.
+func Parse(text string, lease *memory.Lease) (all []*Statement, err error) {
+	counted := tokenBatch
 	l := lexer{text: text}
 	ts := make(tokens, 0, min(len(text)/4+1, 1024))
 	for more := true; more; {
@@ -53,13 +60,34 @@ func Parse(text string) (all []*Statement, err error) {
 			if ts = append(ts, t); len(ts) > MaxTokens {
 				return nil, fmt.Errorf("a statement has more than %d tokens", MaxTokens)
 			}
+			if len(ts) > counted {
+				if err := lease.Take(tokenBatch * tokenSize); err != nil {
+					return nil, err
+				}
+				counted += tokenBatch
+			}
 		} else if len(ts) > 0 {
 			if all, ts = append(all, describe(text, ts)), ts[:0]; len(all) > MaxStatements {
 				return nil, fmt.Errorf("a query has more than %d statements", MaxStatements)
 			}
+			if err := lease.Take(all[len(all)-1].Size()); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return all, nil
+}
+
+// Size is about how much memory the statement takes.
+func (s *Statement) Size() int {
+	const nameSize = 32
+	n := statementSize + len(s.Text)
+	for _, names := range [][]string{s.Tables, s.Functions} {
+		for _, name := range names {
+			n += nameSize + len(name)
+		}
+	}
+	return n
 }
 
 // Sensitive reports whether the server's settings bear on how text is split into tokens.
@@ -74,6 +102,7 @@ func describe(text string, ts tokens) *Statement {
 		s.hide("it has an unclosed quote or comment, a name with Unicode escapes, or letters right after a number")
 	}
 	s.Commands = slices.DeleteFunc(tidy(s.Commands), func(c string) bool { return c == s.Command })
+	s.Command, s.Prepares = strings.Clone(s.Command), strings.Clone(s.Prepares)
 	s.Commands = slices.Insert(s.Commands, 0, s.Command)
 	s.Tables, s.Functions = tidy(s.Tables), tidy(s.Functions)
 	return s
