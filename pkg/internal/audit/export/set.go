@@ -122,7 +122,7 @@ func (s *sink) open() error {
 	if err != nil {
 		return err
 	}
-	spool, err := openSpool(s.dir, s.spoolSize, head.Seq)
+	spool, err := openSpool(s.dir, s.spoolSize, head.Seq, s.repair)
 	if err == nil {
 		s.spool.Store(spool)
 	}
@@ -147,7 +147,11 @@ func (s *sink) run(ctx context.Context) {
 			return
 		}
 		s.operator.Error("cannot keep the spool", "error", err)
-		if !sleep(ctx, maxRetry) {
+		pause := maxRetry
+		if errors.Is(err, errDamaged) {
+			pause = minRetry // opening it again repairs it
+		}
+		if !sleep(ctx, pause) {
 			return
 		}
 	}
@@ -158,8 +162,8 @@ func (s *sink) feed(ctx context.Context, spool *spool) error {
 	fed, _ := spool.progress()
 	var warned time.Time
 	return flowlog.Read(ctx, s.log.Path(), fed, true, func(seq uint64, line []byte) error {
-		var ev api.Event
-		if json.Unmarshal(line, &ev) != nil || !s.filter.Match(&ev) && !isReport(&ev) {
+		ev, wanted := s.wants(line)
+		if !wanted {
 			line = nil
 		}
 		dropped, err := spool.add(seq, ev.Sandbox, line, ev.Action == reportPrefix+"gap")
@@ -173,6 +177,12 @@ func (s *sink) feed(ctx context.Context, spool *spool) error {
 		}
 		return err
 	})
+}
+
+// wants reads a record of the log, and says whether it is for this sink.
+func (s *sink) wants(line []byte) (*api.Event, bool) {
+	ev := new(api.Event)
+	return ev, json.Unmarshal(line, ev) == nil && (s.filter.Match(ev) || isReport(ev))
 }
 
 // checkpoint saves the spool's progress, and reports each gap once it has closed.

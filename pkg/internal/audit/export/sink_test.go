@@ -319,7 +319,7 @@ func FuzzSpoolOpensAfterDamage(f *testing.F) {
 		s := &spool{dir: t.TempDir()}
 		_ = os.WriteFile(s.segmentPath(0), segment, 0o600)
 		_ = os.WriteFile(s.statePath(), state, 0o600)
-		if s, err := openSpool(s.dir, MinSpool, 5); err == nil {
+		if s, err := openSpool(s.dir, MinSpool, 5, func(*spool, survey, uint64) error { return errDamaged }); err == nil {
 			if s.total > int64(len(segment)) {
 				t.Errorf("holds %d of %d bytes", s.total, len(segment))
 			}
