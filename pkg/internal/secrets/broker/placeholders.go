@@ -1,9 +1,19 @@
 package broker
 
+import (
+	"maps"
+	"slices"
+)
+
 // AllPlaceholders returns every placeholder of the wallet's lineage, also those
 // that an earlier policy gave it.
 func (w *Wallet) AllPlaceholders() []string {
-	w.lineage.mu.Lock()
-	defer w.lineage.mu.Unlock()
-	return w.lineage.allPlaceholders()
+	l := w.lineage
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := slices.Collect(maps.Values(l.placeholders))
+	for _, m := range l.mintedNow() {
+		all = append(all, m.Placeholders...)
+	}
+	return all
 }
