@@ -12,6 +12,7 @@ import (
 	"runtime"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/builtin"
 )
 
 // launcher is the name under which weir-init runs itself to start a command.
@@ -19,9 +20,10 @@ const launcher = "weir-init:launch"
 
 // builtins are commands that the host can run in any image.
 var builtins = map[string]func(args []string) error{
-	api.GuestPack:   pack,
-	api.GuestUnpack: unpack,
-	api.GuestLook:   look,
+	api.GuestPack:      pack,
+	api.GuestUnpack:    unpack,
+	api.GuestLook:      look,
+	api.GuestWorkspace: builtin.Workspace,
 	api.GuestIdle: func([]string) error {
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err
@@ -48,8 +50,8 @@ func main() {
 
 func run() error {
 	name := os.Args[0]
-	if builtin := builtins[name]; builtin != nil {
-		return builtin(os.Args[1:])
+	if command := builtins[name]; command != nil {
+		return command(os.Args[1:])
 	}
 	if name == launcher {
 		return launch()
