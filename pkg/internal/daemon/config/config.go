@@ -47,6 +47,7 @@ type Config struct {
 	TTL           time.Duration
 	MaxSandboxes  int
 	VM            VM
+	Memory        Memory
 	Disks         Disks
 
 	// UpgradeDeadline is how long open streams may go on after an upgrade.
@@ -124,6 +125,7 @@ var sections = []func(*Config, *hclfile.Reader){
 	(*Config).decodeNode,
 	(*Config).decodeSandboxes,
 	(*Config).decodeDisks,
+	(*Config).decodeMemory,
 	(*Config).decodeAPI,
 	(*Config).decodeMonitoring,
 	(*Config).decodeCA,

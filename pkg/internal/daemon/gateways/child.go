@@ -2,6 +2,7 @@ package gateways
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/printable"
 	"github.com/weirproject/weir/pkg/internal/base/rpc"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
+	"github.com/weirproject/weir/pkg/internal/host/hostmemory"
 )
 
 // A gateway's own log is read at this rate, in lines of at most this many bytes.
@@ -41,6 +43,10 @@ type Child struct {
 	status chan error
 	// lastError is the last error that it logged.
 	lastError atomic.Pointer[string]
+
+	// group limits its memory, and killed says whether that has ended it.
+	group  *hostmemory.Group
+	killed error
 
 	conn *rpc.Conn
 	// deadline is set for one that drains.
@@ -86,6 +92,7 @@ func Spawn(log hclog.Logger) (_ *Child, err error) {
 
 func (c *Child) watch(log hclog.Logger) {
 	c.exited, c.quiet, c.recheck = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
+	c.group = hostmemory.Of(c.pid) // an inherited one has it already
 	go c.relayLog(log)
 	go func() {
 		defer close(c.exited)
@@ -150,6 +157,8 @@ func (c *Child) Close() {
 	}
 	c.kill()
 	<-c.quiet
+	c.killed = cmp.Or(c.killed, c.group.Kill())
+	c.group.Remove()
 	c.release()
 }
 
@@ -167,6 +176,9 @@ func (c *Child) release() {
 
 // cause says how a process ended. It is called once, after Close.
 func (c *Child) cause() error {
+	if c.killed != nil {
+		return c.killed
+	}
 	if c.status != nil {
 		if err := <-c.status; err != nil {
 			return err

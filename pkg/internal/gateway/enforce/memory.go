@@ -15,6 +15,9 @@ const (
 	relaySize = 112 << 10
 )
 
+// MemoryUsage says how full the node's pool is.
+func (r *Registry) MemoryUsage() memory.Usage { return r.pool.Usage() }
+
 // ConnectionMemory returns the lease of a connection that Connect has counted.
 // Disconnect closes it.
 func (sb *Sandbox) ConnectionMemory(conn io.Closer) *memory.Lease {

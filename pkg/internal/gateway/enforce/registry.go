@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/base/store"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
@@ -48,6 +49,7 @@ type Config struct {
 	// Admit, if not nil, is asked before each lookup and flow, and may refuse it.
 	Admit   func(sandbox string) *refusal.Error
 	Budgets budget.Keeper
+	Memory  memory.Limits
 }
 
 // Registry has the sandboxes of one node. It is safe for concurrent use.
@@ -55,6 +57,7 @@ type Registry struct {
 	cfg      Config
 	rules    atomic.Pointer[policy.Rules]
 	activity quota.Activity
+	pool     memory.Pool
 	// markerKey makes the markers of redacted secrets.
 	markerKey []byte
 
@@ -84,6 +87,7 @@ func Open(ctx context.Context, cfg Config) (*Registry, error) {
 		lineages: map[string]*lineage{}, held: map[string]*hold{}, unreadable: map[string]error{},
 		stop: make(chan struct{}), stopped: make(chan struct{}), markerKey: cfg.Broker.DeriveKey("redaction markers"),
 	}
+	r.pool.Limits = cfg.Memory
 	r.rules.Store(cfg.Rules)
 	if err := r.load(ctx); err != nil {
 		return nil, err

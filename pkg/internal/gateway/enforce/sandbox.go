@@ -59,7 +59,7 @@ type Sandbox struct {
 func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
 	return &Sandbox{
 		ID: id, registry: r, lineage: l, active: time.Now(),
-		Quota: quota.New(id, &r.activity, MaxConnections), throttleEvents: rate.NewLimiter(1, 1),
+		Quota: quota.New(id, &r.activity, &r.pool, MaxConnections), throttleEvents: rate.NewLimiter(1, 1),
 		folder: folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
 		conns:  map[io.Closer]*memory.Lease{}, flows: map[*Flow]struct{}{},
 	}

@@ -4,8 +4,6 @@ import (
 	"runtime"
 	"sync"
 	"time"
-
-	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 const (
@@ -63,9 +61,6 @@ func (c *cpuQuota) wait(now time.Time) time.Duration {
 
 // Activity knows when each of the last two sandboxes to do so opened a flow.
 type Activity struct {
-	// Memory is the node's pool.
-	Memory memory.Pool
-
 	mu               sync.Mutex
 	last             string
 	lastAt, beforeAt time.Time

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -27,11 +29,11 @@ func greed(q *Quota, neighbour func(now time.Time)) float64 {
 func TestTheCPUQuotaAppliesOnlyWhileAnotherSandboxIsActive(t *testing.T) {
 	defer func(old float64) { cpuShare = old }(cpuShare)
 	cpuShare = 0.25
-	if got := greed(New("a", new(Activity), 1), func(time.Time) {}); got != 1 {
+	if got := greed(New("a", new(Activity), new(memory.Pool), 1), func(time.Time) {}); got != 1 {
 		t.Errorf("alone, it got %.3f of a processor", got)
 	}
 	r := new(Activity)
-	if got := greed(New("a", r, 1), func(now time.Time) { r.mark("b", now) }); got < 0.249 || got > 0.251 {
+	if got := greed(New("a", r, new(memory.Pool), 1), func(now time.Time) { r.mark("b", now) }); got < 0.249 || got > 0.251 {
 		t.Errorf("beside another, it got %.3f of a processor", got)
 	}
 }

@@ -26,9 +26,9 @@ type Quota struct {
 }
 
 // New returns the quota of a sandbox, which may open burst connections at once.
-// The sandboxes of one gateway share activity.
-func New(sandbox string, activity *Activity, burst int) *Quota {
-	account := activity.Memory.NewAccount()
+// The sandboxes of one gateway share activity and pool.
+func New(sandbox string, activity *Activity, pool *memory.Pool, burst int) *Quota {
+	account := pool.NewAccount()
 	return &Quota{
 		account: account, reserved: account.Lease(),
 		id: sandbox, activity: activity, slots: make(chan struct{}, slotsPerSandbox),

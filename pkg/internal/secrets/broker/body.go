@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -75,9 +76,9 @@ func WithTempFiles(open func() (*os.File, error)) Option {
 	return func(b *Broker) { b.tempFile = open }
 }
 
-// TempFile returns an empty file that has no name.
+// TempFile returns an empty file that has no name. It is not in /tmp, which is often memory.
 func TempFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "weir-spool-")
+	file, err := os.CreateTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "weir-spool-")
 	if err != nil {
 		return nil, err
 	}

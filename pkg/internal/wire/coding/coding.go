@@ -26,7 +26,7 @@ const (
 	// MaxWindow is the largest zstd window, as in RFC 9659.
 	MaxWindow = 8 << 20
 	// WriterSize is the most memory that one of NewWriter's compressors takes.
-	WriterSize = 1280 << 10
+	WriterSize = 1792 << 10
 )
 
 // The errors of this package, beside those of the decompressors.

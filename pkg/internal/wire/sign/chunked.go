@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -52,7 +53,8 @@ type Chunks struct {
 	format chunkFormat
 
 	held     bytes.Buffer // a verified chunk
-	unsigned int64        // what is left of an unsigned chunk
+	lease    memory.Lease
+	unsigned int64 // what is left of an unsigned chunk
 	total    int64
 	checksum string // the trailer's value, set before io.EOF is returned
 	err      error
@@ -83,7 +85,7 @@ func NewChunks(r *request.Request, payload string, chain *Chain) (*Chunks, error
 			return nil, Unsupported(fmt.Sprintf("the trailer %.48q", f.trailer))
 		}
 	}
-	return &Chunks{source: bufio.NewReader(r.Body.Reader()), chain: chain, format: f}, nil
+	return &Chunks{source: bufio.NewReader(r.Body.Reader()), chain: chain, format: f, lease: r.Body.Memory().Part()}, nil
 }
 
 func (c *Chunks) Read(p []byte) (int, error) {
@@ -121,6 +123,9 @@ func (c *Chunks) next() error {
 	if signed && size > MaxChunk {
 		return ErrChunkTooLarge
 	}
+	if err := c.makeSpace(signed, int(size)); err != nil {
+		return err
+	}
 	c.total += size
 	if want := c.format.length; want >= 0 && (c.total > want || size == 0 && c.total < want) {
 		return fmt.Errorf("%w: it is not as long as X-Amz-Decoded-Content-Length says", ErrFraming)
@@ -132,6 +137,21 @@ func (c *Chunks) next() error {
 	}
 	if size == 0 {
 		return c.finish()
+	}
+	return nil
+}
+
+// makeSpace counts the buffer for a chunk that is held, and those that frame it anew.
+func (c *Chunks) makeSpace(held bool, size int) error {
+	space := c.held.Cap()
+	if held {
+		space = max(space, size+bytes.MinRead)
+	}
+	if err := c.lease.Set(space + 4*frameSize); err != nil {
+		return err
+	}
+	if space > c.held.Cap() {
+		c.held = *bytes.NewBuffer(make([]byte, 0, space))
 	}
 	return nil
 }
