@@ -92,6 +92,7 @@ func sandboxFlags(cmd *cobra.Command) *api.SandboxSpec {
 		spec.Mounts = append(spec.Mounts, mount)
 		return err
 	}}, "mount", "show a file or folder to the sandbox, read-only (repeatable)")
+	diskFlags(cmd, spec)
 	lifeFlags(cmd, spec)
 	f.StringVar(&spec.User, "user", "", "the `user` that commands run as (default: the image's, or an unprivileged one)")
 	f.StringVar(&spec.Dir, "workdir", "", "the `folder` that commands start in")

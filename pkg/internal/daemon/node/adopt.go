@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -160,7 +161,7 @@ func (n *Node) settle(sb *sandbox) {
 		case api.StatePaused:
 			return sb.currentMachine().Pause(ctx)
 		case api.StateRunning:
-			return sb.currentMachine().Resume(ctx)
+			return cmp.Or(sb.currentMachine().Resume(ctx), n.machines.thaw(ctx, sb))
 		}
 		return nil
 	})

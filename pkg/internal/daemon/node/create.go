@@ -124,6 +124,9 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	if driver == nil {
 		return s, errorf(ErrInvalid, "there is no driver %q%s", s.Driver, hclfile.Suggest(s.Driver, slices.Sorted(maps.Keys(n.machines.drivers))))
 	}
+	if err := n.planDisks(spec, &s); err != nil {
+		return s, as(ErrInvalid, err)
+	}
 	trial := n.machines.spec(record{ID: id, shape: s})
 	if err := trial.Validate(); err != nil {
 		return s, as(ErrInvalid, err)
@@ -175,10 +178,17 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		if err := n.saveState(sb, api.StateStarting); err != nil {
 			return err
 		}
-		if err := n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent}); err != nil {
+		labels, err := n.claimDisks(ctx, sb, spec, from)
+		if err == nil && !rec.Helper {
+			err = n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: labels})
+		}
+		if err != nil {
 			return err
 		}
 		if err := n.machines.boot(ctx, sb, from.memory); err != nil {
+			return err
+		}
+		if err := n.keepDisks(sb, actor, spec); err != nil {
 			return err
 		}
 		return n.save(sb, func(r *record) {
@@ -193,6 +203,9 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		return nil, errors.Join(err, n.destroy(sb, actor, "it did not start"))
 	}
 	detail := fmt.Sprintf("driver %s, image %s", rec.Driver, rec.imageName())
+	if rec.Helper {
+		detail += ", with no network, to open workspace " + sb.record().workspace()
+	}
 	if from.parent != "" {
 		detail += ", from " + from.parent
 	}

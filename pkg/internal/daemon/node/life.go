@@ -116,9 +116,10 @@ func (n *Node) Pause(ctx context.Context, actor, id string) (api.Sandbox, error)
 			return nil
 		}
 		machine := sb.currentMachine()
+		unflushed := n.machines.freeze(ctx, sb, pauseFlushTimeout) != nil
 		err := machine.Pause(ctx)
 		if err == nil {
-			err = n.saveState(sb, api.StatePaused)
+			err = n.save(sb, func(r *record) { r.State, r.Unflushed = api.StatePaused, unflushed })
 		}
 		if err != nil {
 			return errors.Join(err, n.machines.resumeAfterSave(sb))
@@ -138,7 +139,7 @@ func (n *Node) Resume(ctx context.Context, actor, id string) (api.Sandbox, error
 			if err := sb.currentMachine().Resume(ctx); err != nil {
 				return err
 			}
-			if err := n.saveState(sb, api.StateRunning); err != nil {
+			if err := n.save(sb, func(r *record) { r.State, r.Unflushed = api.StateRunning, false }); err != nil {
 				return errors.Join(err, sb.currentMachine().Pause(ctx))
 			}
 			sb.set(func() { sb.lastUsed = time.Now() })
@@ -196,5 +197,9 @@ func (n *Node) wake(ctx context.Context, sb *sandbox, actor string) error {
 		return errors.Join(fmt.Errorf("cannot wake sandbox %s: %w", sb.id, err), n.machines.halt(sb))
 	}
 	n.audit(sb, actor, "wake", "")
-	return os.RemoveAll(n.machines.sleepDir(sb.id))
+	if len(sb.record().Disks) > 0 {
+		// Only now: once a disk has changed, the saved memory must never run on it again.
+		err = n.machines.refresh(ctx, sb)
+	}
+	return errors.Join(err, os.RemoveAll(n.machines.sleepDir(sb.id)))
 }

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
+	"github.com/weirproject/weir/pkg/internal/host/disk"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
@@ -34,9 +36,13 @@ type machines struct {
 }
 
 func (m *machines) spec(rec record) driver.Spec {
+	var disks []string
+	for _, d := range rec.Disks {
+		disks = append(disks, m.disks().Path(d.ID))
+	}
 	return driver.Spec{
 		ID: rec.ID, Dir: machineDir(m.dir, rec.Driver, rec.ID),
-		Image: rec.Image, Mounts: rec.Mounts, Limits: rec.Limits, Sudo: rec.Sudo,
+		Image: rec.Image, Mounts: rec.Mounts, Disks: disks, Limits: rec.Limits, Sudo: rec.Sudo,
 		Private: []string{m.stateDir}, Persistent: !m.ephemeral && !rec.endsWithNode(),
 	}
 }
@@ -45,6 +51,9 @@ func (m *machines) spec(rec record) driver.Spec {
 // saved in the folder memory. After an error, the caller halts it.
 func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 	rec := sb.record()
+	if rec.Helper {
+		return m.bootHelper(ctx, sb)
+	}
 	port, err := m.bridge.NewPort(sb.id, rec.Bandwidth)
 	if err != nil {
 		return err
@@ -75,6 +84,10 @@ func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 	if err != nil {
 		return err
 	}
+	frozen := memory != "" && len(rec.Disks) > 0
+	if frozen {
+		id.Files = nil // they may lie on a disk
+	}
 	if memory != "" {
 		err = initclient.New(machine.Dial).Refresh(ctx, id)
 	} else {
@@ -82,15 +95,32 @@ func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 		sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
 		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
 			CA: m.authorities.rootFor(sb), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
-			Syscalls: syscalls, Identity: id, Sudo: rec.Sudo,
+			Syscalls: syscalls, Identity: id, Disks: rec.guestDisks(), Sudo: rec.Sudo,
 		})
 	}
-	if err == nil {
-		sb.told = &id
-		port.AwaitLink()
-		m.followSyscalls(sb)
+	if err != nil {
+		return err
 	}
-	return err
+	sb.told = &id
+	port.AwaitLink()
+	m.followSyscalls(sb)
+	if frozen && rec.State == api.StateStarting {
+		return m.refresh(ctx, sb)
+	}
+	return nil
+}
+
+// bootHelper is boot for a sandbox that only opens a workspace, and has no port.
+func (m *machines) bootHelper(ctx context.Context, sb *sandbox) error {
+	rec := sb.record()
+	machine, err := m.drivers[rec.Driver].Start(ctx, m.spec(rec))
+	if err != nil {
+		return err
+	}
+	sb.set(func() { sb.machine = machine })
+	return initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
+		Dir: rec.Dir, Disks: rec.guestDisks(), Syscalls: api.SyscallPolicy{Mode: rec.Syscalls}, Identity: api.GuestIdentity{Hostname: sb.id},
+	})
 }
 
 // bootAttached is boot for a sandbox that has a Link.
@@ -156,7 +186,7 @@ func (m *machines) identity(ctx context.Context, sb *sandbox) (api.GuestIdentity
 	return id, setup.Syscalls, err
 }
 
-// refresh tells a running guest its placeholders and the time.
+// refresh thaws a running guest's disks, and tells it its placeholders and the time.
 func (m *machines) refresh(ctx context.Context, sb *sandbox) error {
 	sb.told = nil
 	return m.refreshIfStale(ctx, sb)
@@ -165,8 +195,14 @@ func (m *machines) refresh(ctx context.Context, sb *sandbox) error {
 // refreshIfStale is refresh, if a change of policy or rules has brought other placeholders.
 // It leaves out the network, since setting that up again would disturb connections.
 func (m *machines) refreshIfStale(ctx context.Context, sb *sandbox) error {
-	if sb.record().Link != nil {
+	rec := sb.record()
+	if rec.Link != nil {
 		return nil // its owner asks with Attachment
+	}
+	if sb.told == nil {
+		if err := m.thaw(ctx, sb); err != nil || rec.Helper {
+			return err
+		}
 	}
 	id, _, err := m.identity(ctx, sb)
 	if err != nil || sb.told != nil && slices.Equal(id.Env, sb.told.Env) && reflect.DeepEqual(id.Files, sb.told.Files) {
@@ -194,16 +230,23 @@ func (m *machines) resumeAfterSave(sb *sandbox) error {
 }
 
 // saveMemory fills dir with a sandbox's memory and scratch space, and returns
-// once they would survive a power cut. It leaves the machine paused.
+// once they would survive a power cut. It leaves the machine paused, and its disks frozen.
 func (m *machines) saveMemory(ctx context.Context, sb *sandbox, dir string) error {
 	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
 	var err error
-	if machine := sb.currentMachine(); machine != nil {
-		err = machine.Snapshot(ctx, dir)
-	} else {
+	switch machine, rec := sb.currentMachine(), sb.record(); {
+	case rec.Helper:
+		err = errorf(ErrConflict, "it only opens a workspace")
+	case rec.Unflushed:
+		err = hint.With(errorf(ErrConflict, "it was paused before it had written its disks back"), "resume it first")
+	case machine == nil:
 		err = linkTree(m.sleepDir(sb.id), dir)
+	default:
+		if err = m.freeze(ctx, sb, flushTimeout); err == nil {
+			err = machine.Snapshot(ctx, dir)
+		}
 	}
 	if err == nil {
 		err = errors.Join(syncTree(dir), syncPath(filepath.Dir(dir)), syncPath(m.dir))
@@ -234,9 +277,12 @@ func (m *machines) sweep(nodeDir string, keep func(id string) bool) error {
 	return errors.Join(errs...)
 }
 
-// sweepRun removes a private node's folder, and ends its machines.
+// sweepRun removes a private node's folder, ends its machines, and frees their disks.
 func (m *machines) sweepRun(dir string) error {
 	if err := m.sweep(dir, func(string) bool { return false }); err != nil {
+		return err
+	}
+	if _, err := m.disks().Release(func(w disk.Writer) bool { return w.Node == m.nodeKey(dir) }, nil); err != nil {
 		return err
 	}
 	return os.RemoveAll(dir)

@@ -8,7 +8,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 )
 
-// Remove ends a sandbox, and returns once nothing is left of it.
+// Remove ends a sandbox, and returns once nothing is left of it but its workspace and volumes.
 func (n *Node) Remove(actor, id string) error {
 	if err := n.enter(); err != nil {
 		return err
@@ -41,11 +41,15 @@ func (n *Node) destroy(sb *sandbox, actor, why string) error {
 		return nil
 	}
 	started := sb.record().State != api.StateStarting
+	n.flushDisks(sb)
 	// A full disk must not stop a removal, which is how space is freed. A
 	// machine that is gone tells the next node as much.
 	_ = n.saveState(sb, stateRemoving)
 	if err := errors.Join(n.machines.halt(sb), os.RemoveAll(n.machines.sleepDir(sb.id))); err != nil {
 		return fmt.Errorf("cannot remove sandbox %s: %w", sb.id, err)
+	}
+	if err := n.releaseDisks(sb); err != nil {
+		return err
 	}
 	if started {
 		n.note(sb, actor, "remove", why)

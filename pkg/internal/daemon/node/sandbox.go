@@ -42,6 +42,10 @@ type shape struct {
 	Cmd        []string          `json:"cmd,omitempty"`
 	Env        []string          `json:"env,omitempty"`
 	Tags       map[string]string `json:"tags,omitempty"`
+	// Disks has the workspace first, if there is one, and then the volumes.
+	Disks []sandboxDisk `json:"disks,omitempty"`
+	// Helper marks a sandbox that only opens a workspace. The gateway does not know it.
+	Helper bool `json:"helper,omitempty"`
 	// Link is set for a sandbox that something else runs.
 	Link *api.Link `json:"link,omitempty"`
 	// Lineage names the placeholders that the guest's memory holds.
@@ -60,6 +64,8 @@ type record struct {
 	Created time.Time     `json:"created"`
 	Expires time.Time     `json:"expires,omitzero"`
 	Idle    time.Duration `json:"idle,omitempty"`
+	// Unflushed says that it was paused before it had written its disks back.
+	Unflushed bool `json:"unflushed,omitempty"`
 	lease
 }
 
@@ -85,6 +91,8 @@ type sandbox struct {
 	syscalls *initclient.SyscallLog
 	clients
 	lastUsed time.Time
+	// sharers counts the requests that have opened its workspace.
+	sharers int
 	// failed says why the sandbox has not been adopted.
 	failed error
 }
@@ -218,7 +226,7 @@ func (n *Node) Sandbox(id string) (api.Sandbox, error) {
 func (n *Node) Sandboxes() []api.Sandbox {
 	list := []api.Sandbox{}
 	for _, sb := range n.allSandboxes() {
-		if sb.visible() {
+		if sb.visible() && !sb.record().Helper {
 			list = append(list, n.describe(sb))
 		}
 	}
@@ -243,6 +251,9 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 	}
 	if port != nil {
 		s.Address = port.Addr.String()
+	}
+	if s.Workspace, s.Volumes = rec.workspace(), rec.volumes(); rec.Helper {
+		return s
 	}
 	enforced, err := n.gateways.Describe(n.ctx, sb.id)
 	s.Policy, s.Labels, s.CutOff = enforced.Policy, enforced.Labels, enforced.CutOff

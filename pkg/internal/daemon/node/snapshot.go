@@ -63,16 +63,34 @@ func diskUsage(dir string) (size int64) {
 // and calls keep before anything else can change it.
 func (n *Node) capture(ctx context.Context, id, snapshotID, feature string, keep func(context.Context, *sandbox) error) error {
 	_, err := n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
-		if err := cmp.Or(canSnapshot(sb.record().Driver, feature), sb.checkUnused()); err != nil {
+		if err := cmp.Or(canSnapshot(sb.record().Driver, feature), sb.checkUnused(), n.checkCopyable(sb, feature)); err != nil {
 			return err
 		}
-		if err := errors.Join(n.machines.saveMemory(ctx, sb, n.snapshots.dir(snapshotID)), n.machines.resumeAfterSave(sb)); err != nil {
+		dir := n.snapshots.dir(snapshotID)
+		err := n.machines.saveMemory(ctx, sb, dir)
+		if workspace := sb.record().workspace(); err == nil && workspace != "" {
+			err = n.machines.disks().Export(workspace, filepath.Join(dir, savedWorkspace))
+		}
+		if err := errors.Join(err, n.machines.resumeAfterSave(sb)); err != nil {
 			return err
 		}
 		return keep(ctx, sb)
 	})
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(n.snapshots.dir(snapshotID)))
+	}
+	return nil
+}
+
+// checkCopyable refuses a sandbox whose disks cannot go with a copy of its memory.
+func (n *Node) checkCopyable(sb *sandbox, feature string) error {
+	rec := sb.record()
+	if volumes := rec.volumes(); len(volumes) > 0 {
+		return hint.With(errorf(ErrConflict, "sandbox %s has the volume %s, which has one writer at a time, and so allows no %s", sb.id, volumes[0].Name, feature),
+			"leave out --volume, and keep those files in the workspace or in scratch space")
+	}
+	if id := rec.workspace(); id != "" && !n.machines.disks().Get(id).Complete {
+		return errorf(ErrConflict, "the first copy into workspace %s has not arrived whole", id)
 	}
 	return nil
 }
@@ -138,7 +156,7 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 	}
 	spec.Name, spec.From, spec.Policy, spec.Env, spec.Tags, spec.TTL, spec.Idle = "", "", "", nil, nil, nil, 0
 	if !reflect.ValueOf(spec).IsZero() {
-		return hint.With(errorf(ErrInvalid, "a sandbox keeps the driver, image, mounts, user, folder, limits and syscall mode of the one that it comes from"),
+		return hint.With(errorf(ErrInvalid, "a sandbox keeps the driver, image, mounts, workspace, user, folder, limits and syscall mode of the one that it comes from"),
 			"give only --name, --policy, --env, --tag, --ttl and --idle")
 	}
 	return nil

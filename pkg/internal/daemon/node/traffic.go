@@ -21,7 +21,7 @@ const budgetBucket = "budgets"
 // openGateways readies all that a gateway asks for. It starts none.
 func (n *Node) openGateways(rules *policy.Rules) (err error) {
 	cfg := gateways.Config{
-		Log: n.log, Rules: rules, SealingKey: []byte(rand.Text()), Resolvers: resolvers(n.cfg), State: n.db, Flows: &n.refusals,
+		Log: n.log, Rules: rules, SealingKey: []byte(rand.Text()), Resolvers: resolvers(n.cfg), State: labelledState{n.db, n}, Flows: &n.refusals,
 		Sign: n.authorities.sign, AllSecrets: !n.ephemeral,
 	}
 	if !n.ephemeral {

@@ -78,16 +78,16 @@ func (s Store) Reserve(r Record) error {
 	return f.Sync()
 }
 
-// Settle waits until the host has unmounted a disk, writes it back, and frees
-// what Reserve took and no guest wrote to.
-func (s Store) Settle(id string) error {
+// settle waits until the host has unmounted a disk, writes it back, and frees
+// what Reserve took and no guest wrote to. It returns the file's size.
+func (s Store) settle(id string) (int64, error) {
 	f, err := OpenExclusive(s.Path(id))
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer f.Close()
 	if err := errors.Join(f.Sync(), f.Chown(0, 0)); err != nil {
-		return err
+		return 0, err
 	}
 	// A page that was only read would count as data.
 	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
@@ -103,7 +103,7 @@ func (s Store) Settle(id string) error {
 	if size, err := eachExtent(f, punch); err == nil {
 		_ = punch(size, size)
 	}
-	return nil
+	return f.Seek(0, io.SeekEnd)
 }
 
 // OpenExclusive opens a disk's file once no loop device has it. A device that

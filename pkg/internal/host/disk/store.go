@@ -194,7 +194,7 @@ func (s Store) Update(id string, change func(*Record) error) error {
 	return s.Put(r)
 }
 
-// Remove deletes a disk. The caller holds the lock.
+// Remove deletes a disk. The caller holds the lock, or is the disk's writer.
 func (s Store) Remove(id string) error {
 	if err := os.Remove(s.Path(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
