@@ -39,6 +39,9 @@ type ExecRequest struct {
 	// Attach asks for a command that outlives the daemon. The command is run only
 	// if there has been none with that key. With no Args, none is ever started.
 	Attach *GuestAttachment `json:"attach,omitempty"`
+	// Join, in place of Args, is the id of a command to connect to. Its kept output comes first,
+	// and it runs on when the client leaves. If it has a terminal, that gets the size in Terminal.
+	Join int `json:"join,omitempty"`
 }
 
 // LeaseRequest is the body of a lease request.

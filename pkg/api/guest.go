@@ -101,6 +101,7 @@ type GuestRequest struct {
 	After    uint64         `json:"after,omitempty"`
 
 	Attachment *GuestAttachment `json:"attachment,omitempty"`
+	Order      GuestOrder       `json:"order,omitzero"`
 }
 
 // GuestReply says whether an operation has begun.
@@ -114,6 +115,12 @@ type GuestReply struct {
 	Attaches bool `json:"attaches,omitempty"`
 	// Commands holds the keys that GuestCommands asks for.
 	Commands []string `json:"commands,omitempty"`
+	// Command is the id of the command that a connection has, if it is listed.
+	Command int `json:"command,omitempty"`
+	// Missing says that the Error is about a command that is not there.
+	Missing bool `json:"missing,omitempty"`
+	// Hint is set by the daemon alone: what can be done about its Error.
+	Hint string `json:"hint,omitempty"`
 }
 
 // GuestConfig is what stays the same for a guest's whole life.
@@ -220,6 +227,8 @@ type GuestExit struct {
 	OOM bool `json:"oom,omitempty"`
 	// Syscalls is the Seq of the last GuestSyscall made before the end.
 	Syscalls uint64 `json:"syscalls,omitempty"`
+	// Detached says that the command has not ended: its client has left it running.
+	Detached bool `json:"detached,omitempty"`
 }
 
 // SyscallMode says which system calls are logged.

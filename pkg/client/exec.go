@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -20,12 +22,19 @@ import (
 type Streams struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// OnExpiry, if set, is warned as the end of the sandbox's time to live comes near.
+	OnExpiry func(api.Expiry)
+	// OnCut, if set, is told where a joined command's output has bytes missing.
+	OnCut func(bytes uint64)
 }
 
 // Process is a command that runs in a sandbox.
 type Process struct {
 	client  *Client
 	sandbox string
+	// id is set by the first connection.
+	id       atomic.Int64
+	onExpiry func(api.Expiry)
 	// attach is nil if the command ends with its connection.
 	attach *api.GuestAttachment
 	// ctx ends, with the reason, when the process is done or is given up.
@@ -51,7 +60,18 @@ type Process struct {
 // command gets SIGHUP. If the daemon goes away and is back within Options.Reconnect,
 // the command carries on, and none of its input or output is lost or repeated.
 func (c *Client) Exec(ctx context.Context, id string, cmd api.GuestCommand, streams Streams) (*Process, error) {
-	p := &Process{client: c, sandbox: id, window: make(chan struct{}, api.StdinWindow), done: make(chan struct{})}
+	return c.exec(ctx, id, api.ExecRequest{GuestCommand: cmd}, streams)
+}
+
+// Join is Exec for a command that is there already. Its kept output comes first. It does not
+// wait for this client to read, and neither the end of ctx nor that of Stdin reaches it.
+// If it has a terminal and size is not nil, it is resized and so made to redraw.
+func (c *Client) Join(ctx context.Context, id string, command int, size *api.GuestWindow, streams Streams) (*Process, error) {
+	return c.exec(ctx, id, api.ExecRequest{Join: command, GuestCommand: api.GuestCommand{Terminal: size}}, streams)
+}
+
+func (c *Client) exec(ctx context.Context, id string, cmd api.ExecRequest, streams Streams) (*Process, error) {
+	p := &Process{client: c, sandbox: id, onExpiry: streams.OnExpiry, window: make(chan struct{}, api.StdinWindow), done: make(chan struct{})}
 	p.changed.L = &p.mu
 	p.ctx, p.end = context.WithCancelCause(ctx)
 	context.AfterFunc(p.ctx, func() { p.use(nil) })
@@ -80,6 +100,17 @@ func (c *Client) Exec(ctx context.Context, id string, cmd api.GuestCommand, stre
 
 var errEnded = errors.New("the command has ended")
 
+// ID is the command's id in its sandbox. It is zero if the sandbox or the daemon is too old to give one.
+func (p *Process) ID() int { return int(p.id.Load()) }
+
+// Detach leaves the command running. Wait then returns an exit that is Detached.
+func (p *Process) Detach() error {
+	if p.ID() == 0 {
+		return errors.New("the sandbox or the daemon is from an earlier release, which cannot detach a command")
+	}
+	return p.enqueue(frame{kind: api.FrameDetach})
+}
+
 // Signal sends the command a signal. While the daemon is away, it is kept until that is back.
 func (p *Process) Signal(sig syscall.Signal) error { return p.message(api.FrameSignal, int(sig)) }
 
@@ -101,7 +132,7 @@ func (p *Process) Refusals() api.Refusals {
 }
 
 // connect dials until the daemon answers.
-func (p *Process) connect(cmd api.GuestCommand, expected bool) (conn io.ReadWriteCloser, err error) {
+func (p *Process) connect(cmd api.ExecRequest, expected bool) (conn io.ReadWriteCloser, err error) {
 	outage := outage{report: p.client.onOutage}
 	err = persist(p.ctx, p.client.reconnect, expected, outage.begin, func() error {
 		conn, err = p.dial(cmd)
@@ -112,27 +143,44 @@ func (p *Process) connect(cmd api.GuestCommand, expected bool) (conn io.ReadWrit
 }
 
 // dial makes one connection to the command, and starts to send on it.
-func (p *Process) dial(cmd api.GuestCommand) (io.ReadWriteCloser, error) {
-	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {api.ExecProtocol}}
-	resp, err := p.client.sendJSON(p.ctx, http.MethodPost, route("sandboxes", p.sandbox, "exec"), header, api.ExecRequest{GuestCommand: cmd, Attach: p.attach})
+func (p *Process) dial(req api.ExecRequest) (io.ReadWriteCloser, error) {
+	path := route("sandboxes", p.sandbox, "exec")
+	if p.onExpiry != nil {
+		path += "?expiry=true"
+	}
+	req.Attach = p.attach
+	conn, header, err := p.client.upgrade(p.ctx, path, req)
 	if p.attach != nil && !unreachable(err) {
 		p.attach.Attempt++
 	}
 	if err != nil {
 		return nil, err
 	}
-	conn, ok := resp.Body.(io.ReadWriteCloser)
-	if !ok || resp.StatusCode != http.StatusSwitchingProtocols {
-		resp.Body.Close()
-		return nil, fmt.Errorf("%s answered %s in place of an upgrade", p.client.address, resp.Status)
-	}
-	received, err := strconv.ParseUint(resp.Header.Get(api.HeaderReceived), 10, 64)
+	// A name or a prefix might mean another sandbox by the next connection.
+	p.sandbox = cmp.Or(header.Get(api.HeaderSandbox), p.sandbox)
+	id, _ := strconv.ParseInt(header.Get(api.HeaderCommand), 10, 64) // zero if there is none
+	p.id.Store(id)
+	received, err := strconv.ParseUint(header.Get(api.HeaderReceived), 10, 64)
 	if err != nil {
 		p.attach = nil
 	}
 	p.use(conn)
 	go p.send(conn, received, p.attach != nil)
 	return conn, nil
+}
+
+// upgrade makes a request whose connection then carries frames.
+func (c *Client) upgrade(ctx context.Context, path string, in any) (io.ReadWriteCloser, http.Header, error) {
+	resp, err := c.sendJSON(ctx, http.MethodPost, path, http.Header{"Connection": {"Upgrade"}, "Upgrade": {api.ExecProtocol}}, in)
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, ok := resp.Body.(io.ReadWriteCloser)
+	if !ok || resp.StatusCode != http.StatusSwitchingProtocols {
+		resp.Body.Close()
+		return nil, nil, fmt.Errorf("%s answered %s in place of an upgrade", c.address, resp.Status)
+	}
+	return conn, resp.Header, nil
 }
 
 // use closes the connection that there was, and makes conn the current one, unless the process is done.
@@ -161,7 +209,7 @@ func (p *Process) follow(conn io.ReadWriteCloser) {
 			return
 		case p.attach == nil || p.ctx.Err() != nil || !errors.Is(err, errConnection):
 		default:
-			if conn, err = p.connect(api.GuestCommand{}, true); predates(err, "attach") {
+			if conn, err = p.connect(api.ExecRequest{}, true); predates(err, "attach") {
 				err = errors.New("lost the daemon while the command ran, and the one that came back is too old to reattach to it")
 			}
 		}

@@ -139,11 +139,13 @@ func (p *Process) receive(conn io.Reader) error {
 			p.mu.Unlock()
 			continue
 		case api.FrameReply:
-			var reply api.GuestReply
-			if err := json.Unmarshal(payload, &reply); err != nil {
-				return err
+			return failureOf(payload)
+		case api.FrameExpiry:
+			var e api.Expiry
+			if p.onExpiry != nil && json.Unmarshal(payload, &e) == nil {
+				p.onExpiry(e)
 			}
-			return errors.New(reply.Error)
+			continue
 		case api.FrameStdinAck:
 			select {
 			case <-p.window:
@@ -157,6 +159,21 @@ func (p *Process) receive(conn io.Reader) error {
 			p.attach.Received++
 		}
 	}
+}
+
+// streamError is the daemon's reason for ending an upgraded connection.
+type streamError struct{ text, hint string }
+
+func (e *streamError) Error() string { return e.text }
+func (e *streamError) Hint() string  { return e.hint }
+
+// failureOf reads the payload of a FrameReply.
+func failureOf(payload []byte) error {
+	var reply api.GuestReply
+	if err := json.Unmarshal(payload, &reply); err != nil {
+		return err
+	}
+	return &streamError{reply.Error, reply.Hint}
 }
 
 // write passes the queued output to streams, up to the exit.
@@ -186,6 +203,11 @@ func (p *Process) write(streams Streams) error {
 			return f.err
 		case f.kind == api.FrameExit:
 			return json.Unmarshal(f.payload, &p.exit)
+		case f.kind == api.FrameCut:
+			var n uint64
+			if streams.OnCut != nil && json.Unmarshal(f.payload, &n) == nil {
+				streams.OnCut(n)
+			}
 		case w != nil && len(f.payload) > 0:
 			if _, err := w.Write(f.payload); err != nil {
 				return err

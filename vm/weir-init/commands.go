@@ -18,23 +18,40 @@ const maxRetired = 4 * api.MaxCommands
 
 var errNoCommand = errors.New("the command is gone: it was hung up, since its client left or did not come back in time")
 
-// commandTable holds the commands that outlive their connections, by key.
+// commandTable holds the sessions that outlive their connections, by key.
 type commandTable struct {
 	mu      sync.Mutex
 	live    map[string]*session
 	retired []string
 }
 
-// attach serves one connection to a command, which it first starts if need be.
-func (g *guest) attach(conn io.ReadWriteCloser, at api.GuestAttachment, cmd *api.GuestCommand) error {
-	s, isNew, err := g.commands.find(at, cmd != nil)
+// opener starts or finds the command of a new session.
+type opener func(*session) (*job, error)
+
+// starter returns nil if there is no command to start.
+func (g *guest) starter(cmd *api.GuestCommand) opener {
+	if cmd == nil {
+		return nil
+	}
+	return func(s *session) (*job, error) { return g.run(cmd, s) }
+}
+
+// connect serves one connection to a session, which it first opens if need be.
+// With no attachment, the session ends with the connection.
+func (g *guest) connect(conn io.ReadWriteCloser, at *api.GuestAttachment, open opener) error {
+	if at == nil {
+		s := newSession(0, func() {})
+		s.start(open)
+		return s.serve(conn, api.GuestAttachment{})
+	}
+	s, isNew, err := g.commands.find(*at, open != nil)
 	if err != nil {
 		return err
 	}
 	if isNew {
-		s.start(g, cmd)
+		s.start(open)
 	}
-	return s.serve(conn, at)
+	return s.serve(conn, *at)
 }
 
 func (t *commandTable) find(at api.GuestAttachment, mayStart bool) (s *session, isNew bool, err error) {

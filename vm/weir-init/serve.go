@@ -18,6 +18,7 @@ type guest struct {
 	children  *reaper
 	log       *syscallLog
 	commands  commandTable
+	jobs      jobTable
 
 	mu      sync.Mutex
 	cgroups []*os.File
@@ -69,19 +70,21 @@ func (g *guest) handle(conn io.ReadWriteCloser) {
 		g.log.stream(conn, req.After)
 		return
 	case req.Op == api.GuestExec && req.Command != nil:
-		s := newSession(0, func() {})
-		s.start(g, req.Command)
-		if err = s.serve(conn, api.GuestAttachment{}); err == nil {
+		if err = g.connect(conn, nil, g.starter(req.Command)); err == nil {
 			return
 		}
 	case req.Op == api.GuestAttach && req.Attachment != nil:
-		if err = g.attach(conn, *req.Attachment, req.Command); err == nil {
+		if err = g.connect(conn, req.Attachment, g.starter(req.Command)); err == nil {
 			return
 		}
 	case req.Op == api.GuestHangUp && req.Attachment != nil:
 		g.commands.hangUp(*req.Attachment)
 	case req.Op == api.GuestCommands:
 		answer.Commands = g.commands.running()
+	case orders[req.Op] != nil:
+		if err = orders[req.Op](g, conn, req); err == nil {
+			return
+		}
 	default:
 		err = fmt.Errorf("unknown or incomplete operation %q", req.Op)
 	}
@@ -91,7 +94,7 @@ func (g *guest) handle(conn io.ReadWriteCloser) {
 func reply(w io.Writer, r api.GuestReply, err error) error {
 	r.Version, r.Attaches = api.GuestProtocol, true
 	if err != nil {
-		r.Error = fmt.Sprintf("%.2000s", err)
+		r.Error, r.Missing = fmt.Sprintf("%.2000s", err), errors.Is(err, errUnlisted)
 	}
 	return api.WriteMessage(w, api.FrameReply, r)
 }

@@ -20,7 +20,7 @@ type frame struct {
 	payload []byte
 }
 
-// session joins a command to one connection after another, and keeps its output meanwhile.
+// session is one client's hold on a command. It serves one connection after another, and keeps the output meanwhile.
 type session struct {
 	// patience is how long it waits for a connection. With none, it ends with its
 	// first one, which acknowledges nothing.
@@ -28,11 +28,12 @@ type session struct {
 	retire   func()
 	// input takes the frames of stdin. It is closed when the session ends.
 	input chan []byte
+	done  chan struct{}
 
 	mu      sync.Mutex
 	changed sync.Cond
-	command *command // nil until it has started
-	ended   error    // why the session is over
+	job     *job  // nil until it has started
+	ended   error // why the session is over
 	// log holds the frames after the first dropped, and cost is their sum.
 	log     []frame
 	dropped uint64
@@ -45,24 +46,24 @@ type session struct {
 }
 
 func newSession(patience time.Duration, retire func()) *session {
-	s := &session{patience: patience, retire: retire, input: make(chan []byte, api.StdinWindow+1)}
+	s := &session{patience: patience, retire: retire, input: make(chan []byte, api.StdinWindow+1), done: make(chan struct{})}
 	s.changed.L = &s.mu
 	return s
 }
 
-func (s *session) start(g *guest, req *api.GuestCommand) {
-	c, err := g.start(req)
+func (s *session) start(open opener) {
+	j, err := open(s)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
 		s.end(err)
 		return
 	}
-	s.command = c
+	s.job = j
 	s.changed.Broadcast()
-	go c.relay(s)
+	go j.feed(s)
 	if s.ended != nil {
-		c.hangUp()
+		j.hangUp(s)
 	}
 }
 
@@ -72,9 +73,9 @@ func (s *session) running() bool {
 	return !s.exited
 }
 
-// emit logs a frame once there is room. After the session's end, output is dropped.
+// emit logs a frame, whose payload must not change, once there is room. After the session's end, output is dropped.
 func (s *session) emit(kind api.FrameKind, payload []byte) {
-	f := frame{kind, slices.Clone(payload)}
+	f := frame{kind, payload}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.ended == nil && s.cost+api.FrameCost(payload) > api.MaxCommandLog {
@@ -95,7 +96,7 @@ func (s *session) drop(n uint64) {
 	s.changed.Broadcast()
 }
 
-// end hangs the command up, if it still runs. The caller holds mu.
+// end hangs the command up, if it still runs and is this session's own. The caller holds mu.
 func (s *session) end(why error) {
 	if s.ended != nil {
 		return
@@ -103,8 +104,9 @@ func (s *session) end(why error) {
 	s.ended, s.log = why, nil
 	s.replace(nil)
 	close(s.input)
-	if s.command != nil {
-		s.command.hangUp()
+	close(s.done)
+	if s.job != nil {
+		s.job.hangUp(s)
 	}
 	s.retire()
 }
@@ -151,7 +153,7 @@ func (s *session) serve(conn io.ReadWriteCloser, at api.GuestAttachment) error {
 func (s *session) adopt(conn io.ReadWriteCloser, at api.GuestAttachment) (received uint64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.command == nil && s.ended == nil {
+	for s.job == nil && s.ended == nil {
 		s.changed.Wait()
 	}
 	switch {
@@ -204,14 +206,20 @@ func (s *session) take(conn io.ReadWriteCloser, f frame) bool {
 			s.end(errNoCommand)
 		}
 		return true
+	case api.FrameDetach:
+		s.job.disown(s)
+		go s.emit(api.FrameExit, encode(api.GuestExit{Detached: true}))
 	case api.FrameStdin:
+		if len(f.payload) == 0 && !s.job.ownedBy(s) {
+			break // the command's input outlives this client's
+		}
 		select {
 		case s.input <- f.payload:
 		default:
 			return false // past the window
 		}
 	default:
-		if !s.command.control(f) {
+		if !s.job.control(f) {
 			return false
 		}
 	}
@@ -223,7 +231,7 @@ func (s *session) take(conn io.ReadWriteCloser, f frame) bool {
 // send writes the reply, and then the frames after the first sent, for as long as conn is the session's.
 func (s *session) send(conn io.ReadWriteCloser, sent, received uint64) {
 	out := bufio.NewWriter(conn) // keeps its first error for Flush
-	_ = reply(out, api.GuestReply{After: received}, nil)
+	_ = reply(out, api.GuestReply{After: received, Command: s.job.id}, nil)
 	for out.Flush() == nil {
 		s.mu.Lock()
 		if s.patience == 0 {

@@ -14,7 +14,7 @@ import (
 // idleSession has a command that has ended, so that a hang-up signals no process.
 func idleSession(patience time.Duration) *session {
 	s := newSession(patience, func() {})
-	s.command = &command{guest: &guest{children: &reaper{}}}
+	s.job = &job{command: &command{guest: &guest{children: &reaper{}}}, table: &jobTable{}, owner: s}
 	return s
 }
 

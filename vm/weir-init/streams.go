@@ -27,34 +27,44 @@ const (
 // groupSignals go to a command's whole process group, as from a terminal.
 var groupSignals = []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGKILL, unix.SIGSTOP, unix.SIGTSTP, unix.SIGCONT}
 
-// relay carries a command's streams to and from its session, until it ends.
-func (c *command) relay(out *session) {
-	go c.feed(out)
+// relay carries a command's output to its history and its owner, until it ends.
+func (j *job) relay() {
 	var pumps sync.WaitGroup
-	pumps.Go(func() { c.pump(c.stdout, api.FrameStdout, out) })
-	if !c.terminal {
-		pumps.Go(func() { c.pump(c.stderr, api.FrameStderr, out) })
+	pumps.Go(func() { j.pump(j.stdout, api.FrameStdout) })
+	if !j.terminal {
+		pumps.Go(func() { j.pump(j.stderr, api.FrameStderr) })
 	}
 
-	status := <-c.ended
+	status := <-j.ended
 	deadline := time.Now().Add(linger)
-	_, _ = c.stdout.SetReadDeadline(deadline), c.stderr.SetReadDeadline(deadline)
+	_, _ = j.stdout.SetReadDeadline(deadline), j.stderr.SetReadDeadline(deadline)
 	pumps.Wait()
-	_ = c.stdin.Close()
+	_ = j.stdin.Close()
 
-	exit := api.GuestExit{Code: status.ExitStatus(), Syscalls: c.guest.log.flush()}
+	exit := api.GuestExit{Code: status.ExitStatus(), Syscalls: j.guest.log.flush()}
 	if status.Signaled() {
 		exit.Signal = int(status.Signal())
 		exit.Code = 128 + exit.Signal
 	}
-	exit.OOM = exit.Code != 0 && c.guest.oomKills() > c.oomKills
-	payload, _ := json.Marshal(exit) // it holds only numbers
-	out.emit(api.FrameExit, payload)
+	exit.OOM = exit.Code != 0 && j.guest.oomKills() > j.oomKills
+	if owner := j.finish(exit); owner != nil {
+		owner.emit(api.FrameExit, encode(exit))
+	}
 }
 
-func (c *command) hangUp() {
-	c.guest.children.signal(c.pid, unix.SIGHUP, true)
-	c.guest.children.signal(c.pid, unix.SIGCONT, true)
+func (j *job) emit(kind api.FrameKind, data []byte) {
+	data = slices.Clone(data)
+	if owner := j.keep(kind, data); owner != nil {
+		owner.emit(kind, data)
+	}
+}
+
+// hangUp does nothing unless s is the command's owner.
+func (j *job) hangUp(s *session) {
+	if j.ownedBy(s) {
+		j.guest.children.signal(j.pid, unix.SIGHUP, true)
+		j.guest.children.signal(j.pid, unix.SIGCONT, true)
+	}
 }
 
 // control acts on a signal or a window size, and says whether f is one.
@@ -72,39 +82,64 @@ func (c *command) control(f frame) bool {
 	return true
 }
 
-func (c *command) feed(s *session) {
+// feed writes a session's input, until the session ends.
+func (j *job) feed(s *session) {
 	for data := range s.input {
-		var err error
-		switch {
-		case len(data) > 0:
-			_, err = c.stdin.Write(data)
-		case c.terminal:
-			_, err = c.stdin.Write([]byte{endOfText})
-		default:
-			err = c.stdin.Close()
+		if !j.awaitTurn(s) {
+			break
 		}
+		var err error
+		if len(data) > 0 {
+			_, err = j.stdin.Write(data)
+		} else {
+			err = j.endInput()
+		}
+		<-j.writing
 		// Input that nobody reads is not acknowledged, so that the host stops sending.
 		if err == nil {
 			s.emit(api.FrameStdinAck, nil)
 		}
 	}
-	if !c.terminal {
-		_ = c.stdin.Close()
+	if !j.terminal && j.ownedBy(s) {
+		_ = j.stdin.Close()
 	}
 }
 
-func (c *command) pump(from *os.File, kind api.FrameKind, out *session) {
+// awaitTurn takes writing. A session that has ended does not wait behind another writer.
+func (j *job) awaitTurn(s *session) bool {
+	select {
+	case j.writing <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case j.writing <- struct{}{}:
+		return true
+	case <-s.done:
+		return false
+	}
+}
+
+func (c *command) endInput() error {
+	if !c.terminal {
+		return c.stdin.Close()
+	}
+	_, err := c.stdin.Write([]byte{endOfText})
+	return err
+}
+
+func (j *job) pump(from *os.File, kind api.FrameKind) {
 	buf := make([]byte, api.MaxFrame)
 	for {
 		n, err := from.Read(buf)
 		if n > 0 {
-			out.emit(kind, buf[:n])
+			j.emit(kind, buf[:n])
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
 		}
 		if err != nil {
-			if !c.terminal {
+			if !j.terminal {
 				_ = from.Close()
 			}
 			return
@@ -119,7 +154,7 @@ func (c *command) pump(from *os.File, kind api.FrameKind, out *session) {
 				if n <= 0 {
 					return
 				}
-				out.emit(kind, buf[:n])
+				j.emit(kind, buf[:n])
 				left -= n
 			}
 		})

@@ -37,10 +37,11 @@ func newExec() *cobra.Command {
 		Use:   "exec ID [flags] -- COMMAND...",
 		Short: "Run a command in a sandbox",
 		Long: `Run a command in a sandbox, passing its streams, signals and exit status.
+With -d, leave it running and print its id. With -t, Ctrl-P Ctrl-Q leaves it later.
 A sandbox that sleeps is woken first. Weir's own failures exit with 125.`,
 		Annotations: passesStatus, Args: atLeast("ID", "COMMAND"),
 	}
-	tty := terminalFlags(cmd)
+	mode := modeFlags(cmd)
 	cmd.Flags().Var(envFlag((*[]string)(&run.Env)), "env", "set a variable for this command (repeatable)")
 	cmd.Flags().StringVar(&run.User, "user", "", "the `user` to run as")
 	cmd.Flags().StringVar(&run.Dir, "workdir", "", "the `folder` to start in")
@@ -51,14 +52,9 @@ A sandbox that sleeps is woken first. Weir's own failures exit with 125.`,
 		run.Args = args[1:]
 		signals, stop := catchSignals()
 		defer stop()
-		return attach(cmd.Context(), c, args[0], run, ownStreams, *tty, signals)
+		return mode.exec(cmd.Context(), c, args[0], run, signals)
 	})
 	return cmd
-}
-
-func terminalFlags(cmd *cobra.Command) (tty *bool) {
-	cmd.Flags().BoolP("interactive", "i", false, "accepted for habit's sake: input is always passed")
-	return cmd.Flags().BoolP("tty", "t", false, "give the command a terminal")
 }
 
 // catchSignals takes over the signals that belong to the guest's command. One
@@ -99,24 +95,60 @@ var ownStreams = client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.S
 // attach runs a command, and passes it this process's signals. It returns the
 // command's status as an exitStatus, unless that is zero.
 func attach(ctx context.Context, c *client.Client, id string, run api.GuestCommand, streams client.Streams, tty bool, signals <-chan os.Signal) error {
+	return (&hookup{client: c, sandbox: id, run: run, tty: tty}).serve(ctx, streams, signals)
+}
+
+// hookup connects this process's streams, signals and terminal to one command.
+type hookup struct {
+	client  *client.Client
+	sandbox string
+	// join is the id of a command that is there already. Without it, run is started.
+	join int
+	run  api.GuestCommand
+	tty  bool
+	// mayLeave, if set, lets the user leave the terminal. It is called first, and may refuse.
+	mayLeave func(context.Context) error
+}
+
+func (h *hookup) start(ctx context.Context, streams client.Streams) (*client.Process, error) {
+	streams.OnExpiry, streams.OnCut = warnOfExpiry, noteCut
+	if h.tty {
+		h.run = withTerminal(h.run)
+	}
+	if h.join != 0 {
+		return h.client.Join(ctx, h.sandbox, h.join, h.run.Terminal, streams)
+	}
+	return h.client.Exec(ctx, h.sandbox, h.run, streams)
+}
+
+// withTerminal gives a command a terminal like this process's.
+func withTerminal(run api.GuestCommand) api.GuestCommand {
+	run.Terminal = new(windowSize())
+	if name := os.Getenv("TERM"); name != "" {
+		run.Env = slices.Insert(run.Env, 0, "TERM="+name)
+	}
+	return run
+}
+
+func (h *hookup) serve(ctx context.Context, streams client.Streams, signals <-chan os.Signal) error {
 	ctx, hangUp := context.WithCancelCause(ctx)
 	defer hangUp(nil)
 	giveUp := func() { hangUp(exitStatus(128 + int(syscall.SIGINT))) }
 	resized, restore := make(chan os.Signal, 1), func() {}
-	if tty {
+	var leaving chan struct{}
+	shown := &screen{out: streams.Stdout}
+	if h.tty {
 		signal.Notify(resized, syscall.SIGWINCH)
 		defer signal.Stop(resized)
-		size := windowSize()
-		run.Terminal = &size
-		if name := os.Getenv("TERM"); name != "" {
-			run.Env = slices.Insert(run.Env, 0, "TERM="+name)
-		}
 		if before, err := term.MakeRaw(syscall.Stdin); err == nil {
 			restore = func() { _ = term.Restore(syscall.Stdin, before) }
 			defer restore()
-			keys := watchKeys(streams.Stdin, giveUp)
+			if h.mayLeave != nil {
+				leaving = make(chan struct{}, 1)
+			}
+			keys := watchKeys(streams.Stdin, giveUp, leaving)
 			defer keys.Close()
-			streams.Stdin = keys
+			streams.Stdin, streams.Stdout = keys, shown
 		}
 	} else {
 		// In the background, reading the terminal then fails instead of stopping Weir.
@@ -125,15 +157,55 @@ func attach(ctx context.Context, c *client.Client, id string, run api.GuestComma
 
 	var p *client.Process
 	err := interruptible(ctx, signals, func(ctx context.Context) (err error) {
-		p, err = c.Exec(ctx, id, run, streams)
+		p, err = h.start(ctx, streams)
 		return err
 	})
 	if err != nil {
 		return err
 	}
+	if h.join != 0 {
+		// Closing a window that has only joined a command must not end that.
+		go func(own <-chan os.Signal) {
+			select {
+			case sig := <-own:
+				hangUp(exitStatus(128 + int(sig.(syscall.Signal))))
+			case <-ctx.Done():
+			}
+		}(signals)
+		signals = nil
+	}
 	go forward(ctx, p, signals, resized, giveUp)
+	go h.awaitLeaving(ctx, p, leaving)
 	exit, err := p.Wait()
+	if err != nil || exit.Detached {
+		shown.reset()
+	}
 	restore()
+	if exit.Detached && leaving != nil {
+		notice("command %d runs on; come back with `weir join %s %d`", p.ID(), h.sandbox, p.ID())
+	}
+	return statusOf(p, exit, err)
+}
+
+func (h *hookup) awaitLeaving(ctx context.Context, p *client.Process, leaving <-chan struct{}) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-leaving:
+		}
+		err := h.mayLeave(ctx)
+		if err == nil {
+			err = p.Detach()
+		}
+		if err != nil && ctx.Err() == nil {
+			notice("cannot leave: %v", err)
+		}
+	}
+}
+
+// statusOf turns the end of a command into this process's.
+func statusOf(p *client.Process, exit api.GuestExit, err error) error {
 	switch {
 	case errors.Is(err, syscall.EPIPE) && strings.Contains(err.Error(), "/dev/std"):
 		return exitStatus(128 + int(syscall.SIGPIPE))

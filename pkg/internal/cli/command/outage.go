@@ -1,15 +1,10 @@
 package command
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"golang.org/x/term"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/client"
@@ -33,49 +28,11 @@ func reconnectOptions(o *client.Options) error {
 	patience := o.Reconnect
 	o.OnOutage = func(change client.Outage) {
 		daemonAway.Store(change == client.OutageBegan)
-		text, end := "reconnected", "\n"
 		if change == client.OutageBegan {
-			text = fmt.Sprintf("lost the daemon; trying to reconnect for %v (interrupt three times to give up)", patience)
+			notice("lost the daemon; trying to reconnect for %v (interrupt three times to give up)", patience)
+		} else {
+			notice("reconnected")
 		}
-		if term.IsTerminal(syscall.Stderr) {
-			end = "\r\n" // it may be in raw mode
-		}
-		fmt.Fprint(os.Stderr, "weir: ", text, end)
 	}
 	return nil
-}
-
-// typeahead is how many reads of a terminal are kept while the command takes none.
-const typeahead = 1024
-
-// watchKeys reads ahead of a command, and calls giveUp if Ctrl-C is typed three times
-// while the daemon is away. A terminal in raw mode makes no signal of that key.
-func watchKeys(terminal io.Reader, giveUp func()) io.ReadCloser {
-	const ctrlC = 3
-	r, w := io.Pipe()
-	typed := make(chan []byte, typeahead)
-	go func() {
-		defer close(typed)
-		var recent interrupts
-		for buf := make([]byte, 4096); ; {
-			n, err := terminal.Read(buf)
-			for range bytes.Count(buf[:n], []byte{ctrlC}) {
-				if daemonAway.Load() && recent.add() {
-					giveUp()
-				}
-			}
-			if typed <- bytes.Clone(buf[:n]); err != nil {
-				return
-			}
-		}
-	}()
-	go func() {
-		defer w.Close()
-		for keys := range typed {
-			if _, err := w.Write(keys); err != nil {
-				return
-			}
-		}
-	}()
-	return r
 }

@@ -30,6 +30,7 @@ func newRun() *cobra.Command {
 		Use:   "run [flags] -- COMMAND...",
 		Short: "Run one command in a new sandbox",
 		Long: `Run one command in a new sandbox, and remove the sandbox when it ends.
+With -d, print the sandbox's id instead, and keep it until its TTL or "weir rm".
 With --rules no daemon is needed; without, the daemon makes the sandbox.
 With no command, the image's own is run. Weir's own failures exit with 125.`,
 		Example:     `  weir run --rules billing.hcl --log flows.jsonl -- curl https://api.stripe.com/v1/charges`,
@@ -37,14 +38,18 @@ With no command, the image's own is run. Weir's own failures exit with 125.`,
 	}
 	cmd.Flags().SetInterspersed(false)
 	once := oneShotFlags(cmd)
-	tty := terminalFlags(cmd)
+	mode := modeFlags(cmd)
+	once.kept = mode.kept.Load
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if mode.detach && once.rules != "" {
+			return usagef("-d needs a daemon to keep the sandbox: start one with `weir serve`, and leave out --rules")
+		}
 		return once.use(cmd, func(ctx context.Context, c *client.Client, id string, signals <-chan os.Signal) error {
 			run, err := imageCommand(ctx, c, id, args)
 			if err != nil {
 				return err
 			}
-			return attach(ctx, c, id, run, ownStreams, *tty, signals)
+			return mode.run(ctx, c, id, run, signals)
 		})
 	}
 	return cmd
@@ -96,10 +101,12 @@ func operatorLog(level string) hclog.Logger {
 type oneShot struct {
 	*settings
 	spec *api.SandboxSpec
+	// kept says whether the sandbox is to stay after all.
+	kept func() bool
 }
 
 func oneShotFlags(cmd *cobra.Command) *oneShot {
-	return &oneShot{settingsFlags(cmd), sandboxFlags(cmd)}
+	return &oneShot{settingsFlags(cmd), sandboxFlags(cmd), func() bool { return false }}
 }
 
 // use makes the sandbox, calls body, and leaves nothing behind. From its
@@ -142,7 +149,7 @@ func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *clie
 	}
 
 	var untidy error
-	if id != "" {
+	if id != "" && !o.kept() {
 		ctx, cancel := context.WithTimeout(ctx, removeTimeout)
 		defer cancel()
 		// The sandbox may be gone already; and a daemon that is gone removes it when it is back.

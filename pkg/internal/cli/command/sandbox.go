@@ -52,7 +52,7 @@ func newCreate() *cobra.Command {
 }
 
 func newLs() *cobra.Command {
-	return listing(&cobra.Command{Use: "ls", Aliases: []string{"list", "ps"}, Short: "List the sandboxes", Args: arguments()},
+	return listing(&cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the sandboxes", Args: arguments()},
 		func(cmd *cobra.Command, c *client.Client, _ []string) ([]api.Sandbox, error) {
 			return c.Sandboxes(cmd.Context())
 		},

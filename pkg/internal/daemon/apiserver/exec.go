@@ -1,15 +1,18 @@
 package apiserver
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
 )
 
@@ -21,17 +24,42 @@ func init() {
 	routes = append(routes, route{
 		method: "POST", path: "/v1/sandboxes/{id}/exec", name: "Exec",
 		summary: "Run a command, on a connection upgraded to " + api.ExecProtocol + ". With attach, and if the reply has the header " +
-			api.HeaderReceived + ", the command outlives the daemon, and a request with the same key reattaches to it",
-		in: bodyType[api.ExecRequest](), status: http.StatusSwitchingProtocols, maxBody: api.MaxGuestRequest, serve: serveExec,
+			api.HeaderReceived + ", the command outlives the daemon, and a request with the same key reattaches to it. With join, connect to a command that is there already",
+		query: map[string]string{"expiry": "true asks for frames that warn of the sandbox's end."},
+		in:    bodyType[api.ExecRequest](), status: http.StatusSwitchingProtocols, maxBody: api.MaxGuestRequest, serve: serveExec,
 	})
 }
 
-func serveExec(c *call) error {
+// decodeUpgrade is decode for a request that must ask for api.ExecProtocol.
+func (c *call) decodeUpgrade(v any, limit int64) error {
 	if !strings.EqualFold(c.r.Header.Get("Upgrade"), api.ExecProtocol) {
 		return failure(http.StatusBadRequest, "this route needs the header Upgrade: %s", api.ExecProtocol)
 	}
+	return c.decode(v, limit)
+}
+
+// upgrade takes the connection over, until ctx ends. The client's frames come from the reader.
+func (c *call) upgrade(ctx context.Context, header http.Header) (net.Conn, io.Reader, error) {
+	conn, buffered, err := http.NewResponseController(c).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	// A client that has stopped reading must not keep the daemon from stopping.
+	context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now().Add(time.Second)) })
+	head := bytes.NewBufferString("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + api.ExecProtocol + "\r\n")
+	_ = header.Write(head)
+	_, _ = io.WriteString(conn, head.String()+"\r\n")
+	return conn, buffered, nil
+}
+
+// sendFailure ends an upgraded connection's frames with an error. It fails only if the client has left.
+func sendFailure(conn io.Writer, err error) {
+	_ = api.WriteMessage(conn, api.FrameReply, api.GuestReply{Version: api.GuestProtocol, Error: err.Error(), Hint: hint.Of(err)})
+}
+
+func serveExec(c *call) error {
 	var req api.ExecRequest
-	if err := c.decode(&req, api.MaxGuestRequest); err != nil {
+	if err := c.decodeUpgrade(&req, api.MaxGuestRequest); err != nil {
 		return err
 	}
 	ctx, leave := context.WithCancel(c.ctx)
@@ -43,18 +71,22 @@ func serveExec(c *call) error {
 		return err
 	}
 	defer p.Close(ctx)
-	conn, buffered, err := http.NewResponseController(c).Hijack()
+	header := http.Header{api.HeaderSandbox: {p.Sandbox()}}
+	if p.Reattachable {
+		header.Set(api.HeaderReceived, fmt.Sprint(p.Received))
+	}
+	if p.Command > 0 {
+		header.Set(api.HeaderCommand, fmt.Sprint(p.Command))
+	}
+	conn, buffered, err := c.upgrade(ctx, header)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	// A client that has stopped reading must not keep the daemon from stopping.
-	defer context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now().Add(time.Second)) })()
-	head := "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + api.ExecProtocol + "\r\n"
-	if p.Reattachable {
-		head += fmt.Sprintf("%s: %d\r\n", api.HeaderReceived, p.Received)
+	stopWarning := func() {}
+	if c.r.URL.Query().Get("expiry") == "true" {
+		stopWarning = p.WarnOfExpiry(func(e api.Expiry) { _ = api.WriteMessage(conn, api.FrameExpiry, e) })
 	}
-	_, _ = io.WriteString(conn, head+"\r\n")
 
 	go func() {
 		defer leave()
@@ -67,6 +99,7 @@ func serveExec(c *call) error {
 		}
 		return err
 	})
+	stopWarning()
 	// These writes fail only if the client has left.
 	switch {
 	case err == nil:
@@ -77,7 +110,7 @@ func serveExec(c *call) error {
 		if cause := context.Cause(c.ctx); cause != nil {
 			err = cause
 		}
-		_ = api.WriteMessage(conn, api.FrameReply, api.GuestReply{Version: api.GuestProtocol, Error: err.Error()})
+		sendFailure(conn, err)
 	}
 	// Closing a TCP connection with input unread would reset it, and lose the exit.
 	select {
@@ -102,7 +135,8 @@ func relayInput(ctx context.Context, r io.Reader, p *node.Process) {
 	}()
 	for {
 		kind, payload, err := api.ReadFrame(r, api.MaxFrame)
-		known := kind == api.FrameStdin || kind == api.FrameSignal || kind == api.FrameResize || kind == api.FrameReceived && p.Reattachable
+		known := kind == api.FrameStdin || kind == api.FrameSignal || kind == api.FrameResize ||
+			kind == api.FrameReceived && p.Reattachable || kind == api.FrameDetach && p.Command > 0
 		if err != nil || !known {
 			return
 		}

@@ -13,6 +13,8 @@ func init() {
 			"With hold, the sandbox outlives the daemon, and a request with the same key takes the lease up again",
 		in: bodyType[api.LeaseRequest](), out: bodyType[api.Sandbox](), status: http.StatusCreated, serve: serveLease,
 	})
+	act(route{method: "POST", path: "/v1/sandboxes/{id}/keep", name: "Keep", summary: "Free a sandbox from its lease, so that it outlives its client"},
+		func(c *call) error { return c.node.Keep(c.ctx, c.actor, c.id()) })
 }
 
 // serveLease ends its reply cleanly only when the sandbox is gone.

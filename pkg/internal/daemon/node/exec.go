@@ -59,15 +59,18 @@ func (n *Node) Exec(ctx context.Context, actor, id string, req api.ExecRequest) 
 	if err != nil {
 		return nil, err
 	}
-	p.release = sync.OnceFunc(func() { sb.set(func() { sb.users, sb.lastUsed = sb.users-1, time.Now() }) })
+	p.release = sync.OnceFunc(sb.release)
 	p.refused = sync.OnceValue(n.refusals.collect(sb.id))
-	if err := p.connect(ctx, initclient.New(machine.Dial), req.GuestCommand); err != nil {
+	if err := p.connect(ctx, initclient.New(machine.Dial), req); err != nil {
 		p.Close(ctx)
 		return nil, err
 	}
-	if len(req.Args) == 0 {
+	switch {
+	case req.Join != 0:
+		n.note(sb, actor, "join", fmt.Sprint("command ", req.Join))
+	case len(req.Args) == 0:
 		n.note(sb, actor, "reattach", "")
-	} else {
+	default:
 		// Arguments may be confidential. The syscall log has them, masked.
 		n.note(sb, actor, "exec", initclient.Printable(req.Args[0], 200))
 	}
@@ -76,7 +79,10 @@ func (n *Node) Exec(ctx context.Context, actor, id string, req api.ExecRequest) 
 
 func checkExec(req api.ExecRequest) error {
 	at := req.Attach
-	if len(req.Args) == 0 && (at == nil || at.Attempt < 2) {
+	if req.Join < 0 || req.Join > 0 && (len(req.Args) > 0 || len(req.Env) > 0 || req.User != "" || req.Dir != "") {
+		return errors.New("to join a command, give its id and at most a terminal's size")
+	}
+	if len(req.Args) == 0 && req.Join == 0 && (at == nil || at.Attempt < 2) {
 		return hint.With(errors.New("there is no command to run"), "give one after --")
 	}
 	if at == nil {
@@ -90,9 +96,14 @@ func checkExec(req api.ExecRequest) error {
 
 func (p *Process) isRetry() bool { return p.attach != nil && p.attach.Attempt > 1 }
 
-func (p *Process) connect(ctx context.Context, guest *initclient.Client, cmd api.GuestCommand) (err error) {
+func (p *Process) connect(ctx context.Context, guest *initclient.Client, req api.ExecRequest) (err error) {
 	if p.attach != nil {
 		p.sandbox.claim(p.attach.Key)
+	}
+	cmd := req.GuestCommand
+	if req.Join != 0 {
+		p.Stream, err = guest.Join(ctx, p.attach, req.Join, req.Terminal)
+	} else if p.attach != nil {
 		start := &cmd
 		if len(cmd.Args) == 0 {
 			start = nil
@@ -104,13 +115,21 @@ func (p *Process) connect(ctx context.Context, guest *initclient.Client, cmd api
 			}
 		}
 	}
-	if p.attach == nil {
+	if p.attach == nil && req.Join == 0 {
 		p.Stream, err = guest.Exec(ctx, cmd)
 	}
 	if err != nil {
 		return p.sandbox.explain(ctx, err)
 	}
 	return nil
+}
+
+// Sandbox returns the sandbox's whole id.
+func (p *Process) Sandbox() string { return p.sandbox.id }
+
+// WarnOfExpiry calls warn as the sandbox's end comes near, until stop is called.
+func (p *Process) WarnOfExpiry(warn func(api.Expiry)) (stop func()) {
+	return p.node.warnOfExpiry(p.sandbox, warn)
 }
 
 // Relay passes the command's frames to out, and returns its exit. The error is
@@ -193,11 +212,17 @@ func (n *Node) use(ctx context.Context, sb *sandbox, actor string) (machine driv
 	return machine, err
 }
 
+// release undoes use.
+func (sb *sandbox) release() { sb.set(func() { sb.users, sb.lastUsed = sb.users-1, time.Now() }) }
+
 // explain prefers the reason why the sandbox ended to the broken connection that it caused.
 func (sb *sandbox) explain(ctx context.Context, err error) error {
+	if refusal := sb.refused(err); refusal != nil && sb.ctx.Err() == nil {
+		return refusal
+	}
 	select {
 	case <-sb.ctx.Done():
-		return as(ErrConflict, context.Cause(sb.ctx))
+		return sb.whyEnded()
 	case <-ctx.Done():
 	case <-time.After(deathNotice):
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 )
 
 // lease is the part of a record that ties a sandbox to the client that made it.
@@ -63,6 +64,25 @@ func (n *Node) findOrCreateLeased(ctx context.Context, actor string, req api.Lea
 	return n.createFromSpec(ctx, actor, req.SandboxSpec, l)
 }
 
+// Keep frees a sandbox from its lease, if it has one.
+func (n *Node) Keep(ctx context.Context, actor, id string) error {
+	_, err := n.change(ctx, id, func(_ context.Context, sb *sandbox) error {
+		switch rec := sb.record(); {
+		case n.endsWithNode(rec):
+			return hint.With(errorf(ErrConflict, "sandbox %s was started to end with its client, and cannot be kept", sb.id),
+				"that takes a daemon, and a time to reconnect above 0 ($WEIR_RECONNECT)")
+		case !rec.Leased:
+			return nil
+		}
+		if err := n.save(sb, func(r *record) { r.lease = lease{} }); err != nil {
+			return err
+		}
+		n.note(sb, actor, "keep", "it outlives its client")
+		return nil
+	})
+	return err
+}
+
 // awaitHolder removes a sandbox unless a later request than holder takes its lease in time.
 func (n *Node) awaitHolder(sb *sandbox, holder int) {
 	select {
@@ -73,10 +93,10 @@ func (n *Node) awaitHolder(sb *sandbox, holder int) {
 	}
 }
 
-// endLease removes a sandbox, unless a later request than holder has taken its lease.
+// endLease removes a sandbox, unless a later request than holder has taken its lease, or it was kept.
 func (n *Node) endLease(sb *sandbox, holder int, why string) {
 	sb.mu.Lock()
-	latest := sb.holders == holder
+	latest := sb.holders == holder && sb.rec.Leased
 	sb.mu.Unlock()
 	if latest {
 		n.discard(sb, why)

@@ -73,6 +73,9 @@ func (n *Node) sleepIfIdle(sb *sandbox) {
 		if left, ok := n.untilIdle(sb); !ok || left > 0 {
 			return nil
 		}
+		if busy, err := sb.busyDetached(ctx); busy || err != nil {
+			return err
+		}
 		return n.sleep(ctx, sb, selfActor)
 	})
 	if err != nil && n.ctx.Err() == nil && sb.ctx.Err() == nil {
@@ -168,8 +171,8 @@ func (sb *sandbox) checkUnused() error {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	if sb.users > 0 {
-		return hint.With(errorf(ErrConflict, "sandbox %s has a `weir exec` under way, whose streams would be lost", sb.id),
-			"wait for it; a process that it has left in the background is no obstacle")
+		return hint.With(errorf(ErrConflict, "sandbox %s has a `weir exec`, `logs -f` or forwarded connection under way, whose streams would be lost", sb.id),
+			"wait for it; a detached command, or a process in the background, is no obstacle")
 	}
 	return nil
 }

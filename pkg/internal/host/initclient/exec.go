@@ -31,15 +31,17 @@ type Stream struct {
 	// then how many of its client's frames the guest says that it has.
 	Reattachable bool
 	Received     uint64
+	// Command is the command's id. It is zero for one that is not listed, and so cannot be detached.
+	Command int
 }
 
 // Exec starts a command that gets SIGHUP when the stream is closed.
 func (c *Client) Exec(ctx context.Context, cmd api.GuestCommand) (*Stream, error) {
-	conn, _, err := c.open(ctx, api.GuestRequest{Op: api.GuestExec, Command: &cmd})
+	conn, reply, err := c.open(ctx, api.GuestRequest{Op: api.GuestExec, Command: &cmd})
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{conn: conn}, nil
+	return &Stream{conn: conn, Command: reply.Command}, nil
 }
 
 // Attach connects to a command. If there has been none with that key, it starts cmd, unless that is nil.
@@ -50,7 +52,7 @@ func (c *Client) Attach(ctx context.Context, at api.GuestAttachment, cmd *api.Gu
 	} else if err != nil {
 		return nil, err
 	}
-	return &Stream{conn: conn, Reattachable: true, Received: reply.After}, nil
+	return &Stream{conn: conn, Reattachable: true, Received: reply.After, Command: reply.Command}, nil
 }
 
 func predatesAttach(reply api.GuestReply) bool {
@@ -102,13 +104,13 @@ func (s *Stream) relay(out func(api.FrameKind, []byte) error) (api.GuestExit, er
 		switch {
 		case err != nil:
 			return api.GuestExit{}, fmt.Errorf("%w (%v)", ErrLost, err)
-		case kind == api.FrameStdout, kind == api.FrameStderr, kind == api.FrameStdinAck, kind == api.FrameReceived && s.Reattachable:
+		case kind == api.FrameStdout, kind == api.FrameStderr, kind == api.FrameStdinAck, kind == api.FrameCut, kind == api.FrameReceived && s.Reattachable:
 			if err := out(kind, payload); err != nil {
 				return api.GuestExit{}, fmt.Errorf("pass on the command's output: %w", err)
 			}
 		case kind == api.FrameExit:
 			var exit api.GuestExit
-			if json.Unmarshal(payload, &exit) != nil || exit.Code < 0 || exit.Code > 255 || exit.Signal < 0 || exit.Signal > 64 {
+			if json.Unmarshal(payload, &exit) != nil || !plausibleExit(exit) {
 				return api.GuestExit{}, errors.New("the guest sent a malformed exit status")
 			}
 			return exit, nil
@@ -116,6 +118,10 @@ func (s *Stream) relay(out func(api.FrameKind, []byte) error) (api.GuestExit, er
 			return api.GuestExit{}, fmt.Errorf("the guest sent a message of kind %d, which has no place in a command's output", kind)
 		}
 	}
+}
+
+func plausibleExit(exit api.GuestExit) bool {
+	return exit.Code >= 0 && exit.Code <= 255 && exit.Signal >= 0 && exit.Signal <= 64
 }
 
 // Finish tells the guest that the exit has reached the client, so that it forgets the command.
