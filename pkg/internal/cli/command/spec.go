@@ -95,6 +95,7 @@ func sandboxFlags(cmd *cobra.Command) *api.SandboxSpec {
 	diskFlags(cmd, spec)
 	lifeFlags(cmd, spec)
 	f.StringVar(&spec.User, "user", "", "the `user` that commands run as (default: the image's, or an unprivileged one)")
+	f.BoolVar(&spec.Sudo, "sudo", false, "let the user become root with sudo, to install packages or, in a microVM, run containers")
 	f.StringVar(&spec.Dir, "workdir", "", "the `folder` that commands start in")
 	f.IntVar(&spec.CPUs, "cpus", 0, "the number of CPUs")
 	f.Var(sizeFlag(&spec.Memory), "memory", "the memory, such as 512M")

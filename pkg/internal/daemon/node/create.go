@@ -114,7 +114,7 @@ func checkEnv(env []string) error {
 func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (shape, error) {
 	s := shape{
 		Driver: cmp.Or(spec.Driver, n.cfg.Driver), User: spec.User, Dir: spec.Dir,
-		Syscalls: spec.Syscalls, Bandwidth: spec.Bandwidth,
+		Syscalls: spec.Syscalls, Bandwidth: spec.Bandwidth, Sudo: spec.Sudo,
 		Limits: driver.Limits{CPUs: spec.CPUs, Memory: spec.Memory, Processes: spec.Processes, Scratch: spec.Scratch},
 	}
 	for _, m := range spec.Mounts {
@@ -180,7 +180,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		}
 		labels, err := n.claimDisks(ctx, sb, spec, from)
 		if err == nil && !rec.Helper {
-			err = n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: labels})
+			err = n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo})
 		}
 		if err != nil {
 			return err
@@ -205,6 +205,9 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 	detail := fmt.Sprintf("driver %s, image %s", rec.Driver, rec.imageName())
 	if rec.Helper {
 		detail += ", with no network, to open workspace " + sb.record().workspace()
+	}
+	if rec.Sudo {
+		detail += ", with sudo"
 	}
 	if from.parent != "" {
 		detail += ", from " + from.parent

@@ -240,7 +240,7 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 	sb.mu.Unlock()
 	s := api.Sandbox{
 		ID: rec.ID, Name: rec.Name, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
-		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd,
+		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd, Sudo: rec.Sudo,
 		Created: rec.Created, Expires: rec.Expires, Idle: api.Duration(rec.Idle), Lineage: rec.Lineage,
 	}
 	for _, m := range rec.Mounts {
