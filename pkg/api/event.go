@@ -66,6 +66,8 @@ const (
 	ReasonLimit Reason = "limit"
 	// ReasonCutOff: a reaction or an operator has cut the sandbox off.
 	ReasonCutOff Reason = "cut_off"
+	// ReasonInterrupted: Weir ended before it had logged how the flow did.
+	ReasonInterrupted Reason = "interrupted"
 )
 
 // Severity ranks an event for a SIEM.

@@ -10,7 +10,7 @@ var (
 		ReasonNoRule, ReasonRule, ReasonSecret, ReasonUnscannable, ReasonDoH, ReasonDNSTunnel, ReasonLargeTransfer,
 		ReasonCredentialScope, ReasonForeignCredential, ReasonBadSignature, ReasonRevoked, ReasonBudget,
 		ReasonApprovalDenied, ReasonApprovalTimeout, ReasonHostMismatch, ReasonPrivateAddress, ReasonAmbiguous,
-		ReasonTooLarge, ReasonProtocol, ReasonSpoofed, ReasonUpstream, ReasonLimit, ReasonCutOff,
+		ReasonTooLarge, ReasonProtocol, ReasonSpoofed, ReasonUpstream, ReasonLimit, ReasonCutOff, ReasonInterrupted,
 	}
 	Severities = []Severity{SeverityInfo, SeverityLow, SeverityMedium, SeverityHigh, SeverityCritical}
 )
@@ -52,4 +52,16 @@ type FlowProof struct {
 	Hash string `json:"hash"`
 	// Torn says that the last line is incomplete, as during a write or after a crash.
 	Torn bool `json:"torn,omitempty"`
+	// GapCount is how often the log says that records were lost. Gaps has the last hundred.
+	GapCount int       `json:"gap_count,omitempty"`
+	Gaps     []FlowGap `json:"gaps,omitempty"`
+}
+
+// FlowGap is a record which says that others are missing before it.
+type FlowGap struct {
+	Seq  uint64    `json:"seq"`
+	Time time.Time `json:"time"`
+	// Count is the most records that are missing, or zero if that is not known.
+	Count  int    `json:"count,omitempty"`
+	Detail string `json:"detail"`
 }

@@ -15,6 +15,8 @@ const (
 	prevKey = `,"prev":"`
 	hashKey = `,"hash":"`
 	hashLen = 2 * sha256.Size
+	// maxSeal is more than the chain adds to a record.
+	maxSeal = 64 + 2*hashLen
 )
 
 // Link is a record's place in the chain. The zero Link comes before the first.

@@ -2,6 +2,7 @@ package flowlog
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,12 +20,22 @@ type file struct {
 	path    string
 	maxSize int64
 	keep    int
+	// reserves says that disk is kept allocated past the file's end.
+	reserves bool
 
 	f      *os.File
 	stream bool  // a terminal, a pipe or a shared descriptor: it cannot be read back
 	size   int64 // as this process left it; -1 if unknown
 	head   Link
 	lines  []byte
+	// reserve is how much is to be allocated past the end, and allocated is up to
+	// where that is known to be so. Full says why no more could be had.
+	reserve, allocated int64
+	full               error
+	// unsynced is the first record since the last sync, or zero.
+	unsynced uint64
+	// syncErr is the failure of a sync that nobody has been told of.
+	syncErr error
 }
 
 func (w *file) open() error {
@@ -72,8 +83,10 @@ func (w *file) lock() error {
 			return w.catchUp(held.Size())
 		}
 		// Another process may have written to it before it was moved.
-		_ = w.catchUp(held.Size())
-		_ = w.f.Sync()
+		if w.catchUp(held.Size()) == nil && w.reserves {
+			_ = w.f.Truncate(w.size) // which hands its reserve back
+		}
+		w.syncErr = cmp.Or(w.syncErr, w.f.Sync())
 		if err := w.open(); err != nil {
 			return err
 		}
@@ -108,7 +121,7 @@ func (w *file) catchUp(size int64) error {
 	if size == 0 {
 		head = w.inherit()
 	}
-	w.head, w.size = head, size
+	w.head, w.size, w.allocated = head, size, 0
 	return nil
 }
 
@@ -164,35 +177,42 @@ func lastRecord(f *os.File, size int64) (head Link, torn []byte, err error) {
 
 const recordStart = `{"schema":`
 
-// append seals and writes a batch of open records, one to a line. After an
-// error none of them is in the file.
-func (w *file) append(batch []byte) error {
+// append seals and writes a batch of ranked lines. It returns those that are not
+// in the file: all after an error, or those for which a full disk has no room.
+func (w *file) append(batch []byte) (rest []byte, err error) {
 	defer w.unlock()
 	if err := w.lock(); err != nil {
-		return err
+		return batch, err
 	}
-	if !w.stream && w.maxSize > 0 && w.size >= w.maxSize {
+	room := w.allocate(len(batch))
+	if !w.stream && w.full == nil && w.maxSize > 0 && w.size >= w.maxSize {
 		if err := w.rotate(); err != nil {
-			return err
+			return batch, err
 		}
+		room = w.allocate(len(batch))
 	}
 	head := w.head
 	w.lines = w.lines[:0]
-	for open := range bytes.Lines(batch) {
-		w.lines = head.seal(w.lines, open[:len(open)-1], w.size == 0 && len(w.lines) == 0)
+	for line := range bytes.Lines(batch) {
+		if w.full != nil && room-int64(len(w.lines)+len(line)+maxSeal) < rank(line[0]).floor(w.reserve) {
+			rest = append(rest, line...)
+			continue
+		}
+		w.lines = head.seal(w.lines, line[1:len(line)-1], w.size == 0 && len(w.lines) == 0)
 	}
 	if len(w.lines) == 0 {
-		return nil
+		return rest, nil
 	}
 	if _, err := w.f.Write(w.lines); err != nil {
 		if !w.stream {
 			_ = w.f.Truncate(w.size)
 		}
 		w.size = -1
-		return err
+		return batch, err
 	}
+	w.unsynced = cmp.Or(w.unsynced, w.head.Seq+1)
 	w.head, w.size = head, w.size+int64(len(w.lines))
-	return nil
+	return rest, nil
 }
 
 // rotate renames the file after its last seq, and locks a new one.
@@ -221,9 +241,13 @@ func rotated(path string) (names []string) {
 	return names
 }
 
-func (w *file) sync() error {
-	if w.f == nil || w.stream {
-		return nil
+// sync returns the first of the records that it was for. If it fails, the kernel
+// may have dropped them, and the next sync will not say so.
+func (w *file) sync() (first uint64, err error) {
+	first, err = w.unsynced, w.syncErr
+	w.unsynced, w.syncErr = 0, nil
+	if first > 0 && w.f != nil && !w.stream {
+		err = cmp.Or(err, w.f.Sync())
 	}
-	return w.f.Sync()
+	return first, err
 }

@@ -4,6 +4,7 @@
 package flowlog
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,12 +19,16 @@ const (
 	// MaxPending is how many bytes of records may wait for the disk. Past it,
 	// Record waits too; or, while writing fails, counts the record as lost.
 	MaxPending = 16 << 20
-	// gather is the pause after a write, in which a busy node's records
-	// collect into one system call.
-	gather = 5 * time.Millisecond
-	// syncEvery bounds what a power cut can take.
-	syncEvery = time.Second
+	// controlPending is how many more there may be of control records, which never wait.
+	controlPending = 1 << 20
+	// busyPending is when the log asks for no more traffic's records.
+	busyPending = 4 << 20
+	// Patience is how long anybody waits for a write or a sync.
+	Patience = 5 * time.Second
 )
+
+// ErrStalled says that a write or a sync has not returned in time. It still may.
+var ErrStalled = fmt.Errorf("flow log: a write has not finished within %v", Patience)
 
 // Options are a log's settings. The zero value never rotates.
 type Options struct {
@@ -33,6 +38,11 @@ type Options struct {
 	// earlier files that stay (at least one).
 	MaxSize int64
 	Keep    int
+	// Tally, if set, is a file in which the log counts what it has yet to write,
+	// so that the next Open can record a gap. Such a log also keeps a reserve on disk.
+	Tally string
+	// Unaccounted says that nothing else can tell what a crash before this Open has lost.
+	Unaccounted bool
 	// Failed is told when writing starts to fail.
 	Failed func(error)
 	// Seen is shown each event, which it must neither change nor keep.
@@ -45,38 +55,50 @@ type Log struct {
 	path   string
 	failed func(error)
 	seen   func(*api.Event)
-	file   file // the writer's alone
+	tally  *tally
+	writer
 
-	wake  chan struct{}
-	syncs chan chan error
-	stop  chan struct{}
-	done  chan struct{}
+	wake     chan struct{}
+	requests chan request
+	stop     chan struct{}
+	done     chan struct{}
 
 	mu      sync.Mutex
 	notFull sync.Cond
 	scratch api.Event
-	pending []byte // open records, one to a line
-	lost    int
+	// pending has open records, one to a line, each after a byte for its rank.
+	pending []byte
+	// taken is how many bytes the writer has, and unwritten how many records both have.
+	taken, unwritten int
+	// lost counts the records that no gap record has reported yet.
+	lost int
+	// writing is when the write under way began.
+	writing time.Time
+	seq     uint64
 	err     error
 	closed  bool
 }
 
 // Open opens or creates the log at path, and carries on from its last record.
-// The path may also be a pipe or a terminal.
+// The path may also be a pipe or a terminal. A full disk shows only in Err.
 func Open(path string, o Options) (*Log, error) {
 	l := &Log{
 		node: o.Node, failed: o.Failed, seen: o.Seen,
-		file: file{path: path, maxSize: o.MaxSize, keep: o.Keep},
-		wake: make(chan struct{}, 1), syncs: make(chan chan error),
+		wake: make(chan struct{}, 1), requests: make(chan request),
 		stop: make(chan struct{}), done: make(chan struct{}),
 	}
+	l.file = file{path: path, maxSize: o.MaxSize, keep: o.Keep, reserves: o.Tally != ""}
 	l.notFull.L = &l.mu
 	if l.node == "" {
 		l.node, _ = os.Hostname()
 	}
 	err := os.MkdirAll(filepath.Dir(path), 0o700)
 	if err == nil {
-		err = l.file.append(nil)
+		_, err = l.file.append(nil)
+	}
+	crashed := false
+	if err == nil && o.Tally != "" {
+		l.tally, l.lost, crashed, err = openTally(o.Tally)
 	}
 	if err != nil {
 		_ = l.file.f.Close()
@@ -84,6 +106,13 @@ func Open(path string, o Options) (*Log, error) {
 	}
 	if !l.file.stream {
 		l.path = path
+	}
+	if crashed && o.Unaccounted {
+		l.Record(Gap(0, "the host went down while Weir ran, so the last records before that may be missing"))
+	}
+	l.seq = l.file.head.Seq
+	if l.lost > 0 || l.file.full != nil {
+		l.flush(true)
 	}
 	go l.run()
 	return l, nil
@@ -106,14 +135,19 @@ func (l *Log) Record(ev *api.Event) {
 	if l.seen != nil {
 		l.seen(ev)
 	}
+	limit := MaxPending
 	l.mu.Lock()
-	for len(l.pending) >= MaxPending && l.err == nil && !l.closed {
+	if ev.Kind == api.KindControl {
+		limit += controlPending
+	}
+	for ev.Kind != api.KindControl && l.backlog() >= limit && l.err == nil && !l.closed {
 		l.notFull.Wait()
 	}
-	if len(l.pending) >= MaxPending || l.closed {
+	if l.backlog() >= limit || l.closed {
 		l.lost++
 	} else {
-		l.queue(ev)
+		l.pending = l.appendLine(l.pending, ev)
+		l.unwritten++
 	}
 	l.mu.Unlock()
 	select {
@@ -122,7 +156,10 @@ func (l *Log) Record(ev *api.Event) {
 	}
 }
 
-func (l *Log) queue(from *api.Event) {
+func (l *Log) backlog() int { return len(l.pending) + l.taken }
+
+// appendLine is called with mu held.
+func (l *Log) appendLine(b []byte, from *api.Event) []byte {
 	ev := &l.scratch
 	*ev = *from
 	ev.Schema, ev.Node = api.EventSchema, l.node
@@ -135,7 +172,7 @@ func (l *Log) queue(from *api.Event) {
 	if ev.Severity == "" {
 		ev.Severity = Severity(ev)
 	}
-	l.pending = append(appendOpen(l.pending, ev), '\n')
+	return append(appendOpen(append(b, byte(rankOf(ev))), ev), '\n')
 }
 
 // Severity ranks an event that its source did not rank.
@@ -148,7 +185,7 @@ func Severity(ev *api.Event) api.Severity {
 		}
 		return api.SeverityMedium
 	case api.ReasonDoH, api.ReasonLargeTransfer, api.ReasonBadSignature, api.ReasonRevoked,
-		api.ReasonPrivateAddress, api.ReasonAmbiguous, api.ReasonCutOff:
+		api.ReasonPrivateAddress, api.ReasonAmbiguous, api.ReasonCutOff, api.ReasonInterrupted:
 		return api.SeverityMedium
 	}
 	if ev.Verdict == api.VerdictAllow {
@@ -157,7 +194,8 @@ func Severity(ev *api.Event) api.Severity {
 	return api.SeverityLow
 }
 
-// Err returns the reason why records cannot be written at present, or nil.
+// Err returns the reason why no more traffic can be recorded at present, or nil.
+// While it is a full disk, control records may still be written: see Sync.
 func (l *Log) Err() error {
 	if l == nil {
 		return nil
@@ -167,17 +205,58 @@ func (l *Log) Err() error {
 	return l.err
 }
 
-// Sync returns once all that was recorded before it is on disk.
-func (l *Log) Sync() error {
+// Busy says that so much is waiting that traffic's records had better wait where they are.
+func (l *Log) Busy() bool {
 	if l == nil {
-		return nil
+		return false
 	}
-	result := make(chan error)
-	select {
-	case l.syncs <- result:
-		return <-result
-	case <-l.done:
-		return l.Err()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.backlog() >= busyPending
+}
+
+// Seq returns that of the last record that was written.
+func (l *Log) Seq() uint64 {
+	if l == nil {
+		return 0
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.seq
+}
+
+// Flush returns nil once the kernel has all that was recorded before it.
+func (l *Log) Flush() error { return l.ask(false).all }
+
+// Sync returns once all that was recorded before it is on disk. While the disk is
+// full, it speaks only for the records that may use all of the reserve.
+func (l *Log) Sync() error { return l.ask(true).vital }
+
+func (l *Log) ask(durable bool) outcome {
+	if l == nil {
+		return outcome{}
+	}
+	l.mu.Lock()
+	patience := Patience
+	if !l.writing.IsZero() {
+		patience -= time.Since(l.writing)
+	}
+	l.mu.Unlock()
+	late := time.NewTimer(patience)
+	defer late.Stop()
+	r := request{durable, make(chan outcome, 1)}
+	for requests := l.requests; ; {
+		select {
+		case requests <- r:
+			requests = nil
+		case result := <-r.result:
+			return result
+		case <-l.done:
+			return outcome{l.Err(), l.Err()}
+		case <-late.C:
+			go l.saveTally() // its disk may be the one that has stalled
+			return outcome{ErrStalled, ErrStalled}
+		}
 	}
 }
 
@@ -193,90 +272,11 @@ func (l *Log) Close() error {
 		l.notFull.Broadcast()
 	}
 	l.mu.Unlock()
-	<-l.done
-	return l.Err()
-}
-
-func (l *Log) run() {
-	defer close(l.done)
-	var (
-		batch []byte
-		due   <-chan time.Time // nil while everything is on disk
-		// Records wait while the next batch gathers, but a Sync does not.
-		wake     = l.wake
-		gathered <-chan time.Time
-	)
-	for {
-		select {
-		case <-wake:
-			if l.Err() == nil {
-				_ = l.flush(&batch, false)
-				wake, gathered = nil, time.After(gather)
-			}
-			if due == nil {
-				due = time.After(syncEvery)
-			}
-		case <-gathered:
-			wake = l.wake
-		case <-due:
-			due = nil
-			if l.flush(&batch, true) != nil {
-				due = time.After(syncEvery)
-			}
-		case result := <-l.syncs:
-			result <- l.flush(&batch, true)
-		case <-l.stop:
-			_ = l.flush(&batch, true)
-			_ = l.file.f.Close()
-			return
-		}
+	select {
+	case <-l.done:
+		return l.Err()
+	case <-time.After(2 * Patience):
+		l.saveTally()
+		return errors.Join(l.Err(), ErrStalled)
 	}
-}
-
-// flush writes the batch that failed last time, if any, then what is pending.
-func (l *Log) flush(batch *[]byte, durable bool) (err error) {
-	if len(*batch) > 0 {
-		err = l.file.append(*batch)
-	}
-	if err == nil {
-		*batch = l.take((*batch)[:0])
-		if len(*batch) > 0 {
-			err = l.file.append(*batch)
-		}
-	}
-	if err == nil {
-		*batch = (*batch)[:0]
-		if durable {
-			err = l.file.sync()
-		}
-	}
-	if err != nil {
-		err = fmt.Errorf("flow log: %w", err)
-	}
-
-	l.mu.Lock()
-	news := err != nil && l.err == nil
-	l.err = err
-	l.notFull.Broadcast()
-	l.mu.Unlock()
-	if news && l.failed != nil {
-		l.failed(err)
-	}
-	return err
-}
-
-// take swaps the pending records for an empty buffer.
-func (l *Log) take(empty []byte) (batch []byte) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.lost > 0 {
-		l.queue(&api.Event{
-			Kind: api.KindControl, Verdict: api.VerdictError, Severity: api.SeverityHigh, Actor: "weir",
-			Action: "log.gap", Count: l.lost, Detail: "events were lost while the flow log could not be written",
-		})
-		l.lost = 0
-	}
-	batch, l.pending = l.pending, empty
-	l.notFull.Broadcast()
-	return batch
 }

@@ -2,6 +2,8 @@ package flowlog
 
 import (
 	"bufio"
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +17,8 @@ import (
 type audit struct {
 	First, Last Link
 	Torn        bool
+	gaps        []api.FlowGap
+	gapCount    int
 	expected    Link // zero once it has been seen
 }
 
@@ -40,7 +44,10 @@ func Verify(files []string, expect string) (proof api.FlowProof, err error) {
 	if p.expected != (Link{}) {
 		return proof, fmt.Errorf("records %d to %d do not have %s among them: the log was cut short or rewritten", p.First.Seq, p.Last.Seq, expect)
 	}
-	return api.FlowProof{First: p.First.Seq, Last: p.Last.Seq, Hash: strings.Trim(string(p.Last.Hash[:]), "\x00"), Torn: p.Torn}, nil
+	return api.FlowProof{
+		First: p.First.Seq, Last: p.Last.Seq, Hash: strings.Trim(string(p.Last.Hash[:]), "\x00"), Torn: p.Torn,
+		GapCount: p.gapCount, Gaps: p.gaps,
+	}, nil
 }
 
 func (p *audit) verifyFile(name string) error {
@@ -94,5 +101,20 @@ func (p *audit) add(line []byte) error {
 		p.First = s.Link
 	}
 	p.Last = s.Link
+	p.noteGap(line)
 	return nil
+}
+
+// maxGaps is how many gaps a proof lists: the latest.
+const maxGaps = 100
+
+func (p *audit) noteGap(line []byte) {
+	var ev api.Event
+	if !bytes.Contains(line, []byte(`"action":"`+actionGap+`"`)) || json.Unmarshal(line, &ev) != nil || ev.Kind != api.KindControl || ev.Action != actionGap {
+		return
+	}
+	if p.gapCount++; len(p.gaps) == maxGaps {
+		p.gaps = p.gaps[1:]
+	}
+	p.gaps = append(p.gaps, api.FlowGap{Seq: ev.Seq, Time: ev.Time, Count: ev.Count, Detail: ev.Detail})
 }
