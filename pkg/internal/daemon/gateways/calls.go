@@ -110,6 +110,7 @@ func (s *Set) IdleFor(ctx context.Context, id string) time.Duration {
 
 // Change carries out an operator's order. When it returns nil, the change is on
 // disk with its audit record, and every gateway has ended the flows that it refuses.
+// One that is in force and could not be recorded gives ErrUnrecorded.
 func (s *Set) Change(o link.Order) (out link.Outcome, err error) {
 	if o.Action == link.ActionAddGrant {
 		o.Name = "grant-" + flowid.New()[:12]
@@ -124,10 +125,18 @@ func (s *Set) Change(o link.Order) (out link.Outcome, err error) {
 		}
 		return err
 	})
+	if err = s.Recorded(err); errors.Is(err, ErrUnrecorded) && o.Action == link.ActionAddGrant {
+		// The log failed at this very record.
+		_, _ = s.Change(link.Order{Actor: SelfActor, Action: link.ActionRemoveGrant, Name: o.Name})
+		return link.Outcome{}, errors.New("the grant was taken back, since the flow log cannot be written")
+	}
 	return out, err
 }
 
 func (s *Set) order(c *Child, o link.Order) (link.Outcome, error) {
+	if err := s.mayRecord(o.Action); err != nil {
+		return link.Outcome{}, err
+	}
 	end := s.permits.issue(o.Actor, o.Action, o.Sandbox)
 	out, err := link.Change.Call(uncancelled, c.conn, o)
 	if logged := end(err == nil); err == nil && !logged {
@@ -137,7 +146,7 @@ func (s *Set) order(c *Child, o link.Order) (link.Outcome, error) {
 }
 
 // Reload puts new rules in force. After an error, nothing has changed. It
-// returns the sandboxes whose policy is gone.
+// returns the sandboxes whose policy is gone. The caller asks Recorded.
 func (s *Set) Reload(actor string, rules *policy.Rules) (stranded []string, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
@@ -221,7 +230,7 @@ func (s *Set) Answer(actor, id string, approve bool) error {
 	}
 	for _, c := range s.drainers() {
 		if _, err := s.order(c, o); err == nil {
-			return nil
+			return s.Recorded(nil)
 		}
 	}
 	_, err := s.Change(o)

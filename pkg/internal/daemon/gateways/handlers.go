@@ -23,6 +23,17 @@ import (
 func (s *Set) handlers(c *Child) rpc.Handlers {
 	h := rpc.Handlers{}
 	act(h, link.Records, func(batch rpc.Raw) error { return s.takeRecords(c, batch) })
+	answer(h, link.Offer, func(batch rpc.Raw) (bool, error) {
+		if s.cfg.Flows.Busy() {
+			return false, nil
+		}
+		_ = s.takeRecords(c, batch) // it is reported, and would be no better a second time
+		return true, nil
+	})
+	answer(h, link.Written, func(link.None) (uint64, error) {
+		err := s.cfg.Flows.Flush()
+		return s.cfg.Flows.Seq(), err
+	})
 	act(h, link.SyncLog, func(link.None) error { return s.cfg.Flows.Sync() })
 	act(h, link.Admit, func(sandbox string) error {
 		if s.cfg.Admit != nil {

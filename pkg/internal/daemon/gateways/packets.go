@@ -60,7 +60,7 @@ func (s *Set) JudgePacket(packet []byte) (relayed bool, refused *api.Event, repl
 func (s *Set) LogPacket(guest netip.Addr, ev *api.Event) {
 	named := *ev
 	if s.locked(func() { named.Sandbox = s.byAddr[guest] }); named.Sandbox != "" {
-		s.Log(&named)
+		s.events.AddPacket(&named)
 	}
 }
 

@@ -1,7 +1,10 @@
 package gateways
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -63,6 +66,44 @@ func (p *permits) allow(ev *api.Event) bool {
 		}
 	}
 	return false
+}
+
+// ErrUnrecorded is in the error of a change that is in force all the same.
+var ErrUnrecorded = errors.New("the change is in force, but its record is not on disk")
+
+// mayRecord refuses an order that may give a right, if it could not be recorded.
+func (s *Set) mayRecord(action string) error {
+	switch action {
+	case link.ActionAddGrant, link.ActionRestore, link.ActionReconnect, link.ActionApprove:
+		return s.MayGive()
+	case link.ActionSetPolicy, link.ActionReload:
+		// These may as well take rights away, so they can use the reserve of a full disk.
+		return refuseUnrecorded(s.cfg.Flows.Sync())
+	}
+	return nil
+}
+
+// MayGive refuses a change that gives a right while the flow log is failing, stalled or on its reserve.
+func (s *Set) MayGive() error {
+	return refuseUnrecorded(cmp.Or(s.cfg.Flows.Flush(), s.cfg.Flows.Err()))
+}
+
+func refuseUnrecorded(why error) error {
+	if why == nil {
+		return nil
+	}
+	return fmt.Errorf("nothing was changed, since the change could not be recorded: %w", why)
+}
+
+// Recorded returns a change's error or, if it has none, why its record is not on disk.
+func (s *Set) Recorded(err error) error {
+	if err != nil {
+		return err
+	}
+	if err := s.cfg.Flows.Sync(); err != nil {
+		return fmt.Errorf("%w: %v", ErrUnrecorded, err)
+	}
+	return nil
 }
 
 // takeRecords logs a gateway's batch.

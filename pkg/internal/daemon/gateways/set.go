@@ -27,6 +27,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/journal"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
@@ -50,8 +51,14 @@ const SelfActor = "weir"
 // ErrDown means that no gateway could be reached.
 var ErrDown = errors.New("the gateway is not running, so no traffic passes; the daemon's log says why")
 
-// FlowLog is where records go.
-type FlowLog = enforce.Log
+// FlowLog is where records go: see flowlog.Log.
+type FlowLog interface {
+	enforce.Log
+	Flush() error
+	Busy() bool
+	Seq() uint64
+	Path() string
+}
 
 // Config is what the daemon offers its gateways.
 type Config struct {
@@ -62,6 +69,10 @@ type Config struct {
 	State      store.Backend
 	Budgets    budget.Keeper
 	Flows      FlowLog
+	// Journals is empty if no log is kept. SharedJournals says that other nodes may
+	// have theirs there too, and Transient that the log does not outlast this node.
+	Journals                  journal.Dir
+	SharedJournals, Transient bool
 	// AllSecrets is link.Setup's.
 	AllSecrets bool
 	// Admit, if not nil, refuses a sandbox for whose records a sink has no room.
@@ -80,7 +91,8 @@ type Set struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	events   link.Queue
+	events   queue
+	journals journals
 	permits  permits
 	restarts atomic.Int64
 	// heldMCP has, by call, the channel that says that a message is held.
@@ -129,6 +141,7 @@ func (s *Set) Start(ctx context.Context, c *Child) error {
 	if err := s.start(ctx, c); err != nil {
 		return err
 	}
+	s.recoverAbandoned()
 	s.keepRunning(c)
 	return nil
 }
@@ -171,7 +184,11 @@ func (s *Set) start(ctx context.Context, c *Child) error {
 
 	ctx, cancel := context.WithTimeout(ctx, 5*patience)
 	defer cancel()
-	err := s.connect(c)
+	var err error
+	setup.LogSeq = s.cfg.Flows.Seq()
+	if setup.Files, err = s.newJournal(c); err == nil {
+		err = s.connect(c)
+	}
 	if err == nil {
 		_, err = link.Start.Call(ctx, c.conn, setup)
 	}
@@ -179,7 +196,7 @@ func (s *Set) start(ctx context.Context, c *Child) error {
 		err = serve(ctx, c, bridge)
 	}
 	if err != nil {
-		if c.Close(); c.lastError.Load() != nil {
+		if s.end(c); c.lastError.Load() != nil {
 			err = errors.New(*c.lastError.Load())
 		}
 		return fmt.Errorf("cannot start the gateway: %w", err)
@@ -206,6 +223,8 @@ func (s *Set) supervise(c *Child) {
 		}
 		s.setCurrent(nil)
 		c.Close()
+		dead := s.journals.take(c.pid)
+		s.running.Go(func() { s.recover(dead) }) // the next gateway does not wait for it
 		detail := fmt.Sprintf("the gateway, process %d, has ended: %v", c.pid, c.cause())
 		s.cfg.Log.Error("the gateway has ended; no traffic passes until another has started", "detail", detail)
 		s.restarts.Add(1)
@@ -357,8 +376,9 @@ func (s *Set) Close() error {
 		if _, err := link.Stop.Call(ctx, c.conn, "the daemon is stopping"); !errors.Is(err, rpc.ErrClosed) && c.deadline.IsZero() {
 			errs = append(errs, err)
 		}
-		c.Close()
+		s.end(c)
 	}
+	s.journals.running.Wait()
 	for _, c := range s.inherited {
 		c.release()
 	}

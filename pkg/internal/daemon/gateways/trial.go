@@ -31,4 +31,8 @@ func (nothing) Put(_, _ string, _ []byte) error { return errors.ErrUnsupported }
 func (nothing) Keys(string) ([]string, error)   { return nil, nil }
 func (nothing) Record(*api.Event)               {}
 func (nothing) Sync() error                     { return nil }
+func (nothing) Flush() error                    { return nil }
+func (nothing) Busy() bool                      { return false }
+func (nothing) Seq() uint64                     { return 0 }
+func (nothing) Path() string                    { return "" }
 func (nothing) Err() error                      { return nil }

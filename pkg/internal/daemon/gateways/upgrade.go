@@ -72,7 +72,7 @@ func (s *Set) Detach(files map[string]*os.File) (list []Suspended) {
 			}
 		}
 		if err != nil {
-			c.Close()
+			s.end(c)
 			s.record(api.VerdictAllow, "gateway.drain", fmt.Sprintf("the gateway, process %d, has ended at an upgrade: %v", c.pid, err))
 			continue
 		}
@@ -83,11 +83,14 @@ func (s *Set) Detach(files map[string]*os.File) (list []Suspended) {
 	}
 	for _, c := range children {
 		c.release()
+		_ = s.journals.take(c.pid).file.Close() // the gateway keeps it, and the next daemon finds it
 	}
+	s.journals.running.Wait()
 	return list
 }
 
 // Inherit takes over the files of suspended gateways, which stay so until Resume or Drain.
+// It also finds the journals that an earlier daemon has left, so it comes before every Start.
 func (s *Set) Inherit(list []Suspended, files map[string]*os.File) (err error) {
 	for _, g := range list {
 		names := g.fileNames()
@@ -103,6 +106,7 @@ func (s *Set) Inherit(list []Suspended, files map[string]*os.File) (err error) {
 		c.watch(s.cfg.Log)
 		s.inherited = append(s.inherited, c)
 	}
+	s.findJournals()
 	return nil
 }
 
@@ -120,10 +124,11 @@ func (s *Set) Resume(ctx context.Context) bool {
 		_ = s.resume(ctx, draining)
 	}
 	if s.resume(ctx, c) != nil {
-		c.Close()
+		s.end(c)
 		return false
 	}
 	s.setCurrent(c)
+	s.recoverAbandoned()
 	s.keepRunning(c)
 	return true
 }
@@ -211,7 +216,7 @@ func (s *Set) awaitDrained(c *Child) {
 	s.locked(func() {
 		s.draining = slices.DeleteFunc(slices.Clone(s.draining), func(d *Child) bool { return d == c })
 	})
-	c.Close()
+	s.end(c)
 	detail := fmt.Sprintf("the earlier gateway, process %d, has ended", c.pid)
 	if time.Now().After(c.deadline) {
 		detail += " at the upgrade's deadline"

@@ -1,14 +1,17 @@
 package node
 
 import (
-	"github.com/weirproject/weir/pkg/api"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/api"
 )
 
 // Record writes a control record with its secrets masked, and returns when that is on disk.
 func (n *Node) Record(ev *api.Event) {
 	n.gateways.Note(ev)
-	_ = n.flows.Sync() // the log reports its own failure, and the change stands
+	if err := n.gateways.Recorded(nil); err != nil {
+		n.log.Error("a change is not in the flow log", "action", ev.Action, "actor", ev.Actor, "sandbox", ev.Sandbox, "error", err)
+	}
 }
 
 // audit logs what an actor did to a sandbox or, if sb is nil, to the node, and

@@ -18,7 +18,7 @@ type Admitted struct{ *flow }
 // Admit is the last word before anything is sent. In this order, it refuses a
 // revoked credential; runs inspect, if that is not nil, which scans what is to be
 // sent first; holds the flow for its approvals; decides again if anything has
-// changed; charges its budgets and its grant; and sets its labels.
+// changed; charges its budgets and its grant; journals its intent; and sets its labels.
 func (f *Flow) Admit(credentials []string, inspect func() error) (Admitted, error) {
 	f.mu.Lock()
 	f.event.Credentials = credentials
@@ -81,12 +81,19 @@ func (f *Flow) commit() error {
 		}
 		f.spentGrant = grant.ID
 	}
+	if err := f.intend(api.VerdictAllow); err != nil {
+		return err
+	}
 	if err := f.label(f.view, f.decision.Labels); err != nil {
 		return err
 	}
 	f.mu.Lock()
 	f.committed = true
 	f.mu.Unlock()
+	// The log may have failed since Open, for instance during a hold.
+	if f.sandbox.registry.cfg.Log.Err() != nil {
+		return ErrUnlogged
+	}
 	return f.Err()
 }
 

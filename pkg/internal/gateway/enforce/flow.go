@@ -49,7 +49,10 @@ type Flow struct {
 	asMemory bool
 	// named says that a rule spells the host out.
 	named bool
-	body  quota.Body
+	// intended says that the journal has the flow's intent.
+	intended bool
+	unmasked unmasked
+	body     quota.Body
 
 	out, in  atomic.Int64
 	findings atomic.Int32
@@ -294,7 +297,11 @@ func (f *Flow) Close(err error) *refusal.Error {
 	case err != nil:
 		ev.Detail = "cut short: " + err.Error()
 	}
-	sb.record(ev, !f.named)
+	if f.intended {
+		sb.conclude(ev, !f.named, &f.unmasked)
+	} else {
+		sb.record(ev, !f.named)
+	}
 	sb.mu.Lock()
 	delete(sb.flows, f)
 	if f.asMemory {
@@ -318,9 +325,9 @@ func (f *Flow) snapshot() api.Event {
 
 func (sb *Sandbox) logOpenFlows() {
 	for _, f := range sb.running() {
-		// Under the lock, so that the flow's last record is its final one.
+		// Under the lock, so that the flow's last record is its final one. Record does not wait.
 		f.mu.Lock()
-		if f.committed && !f.reported && time.Since(f.start) >= openAfter {
+		if f.committed && !f.reported && time.Since(f.start) >= openAfter && !sb.backlogged() {
 			ev := f.snapshot()
 			ev.Open, f.reported = true, true
 			sb.record(&ev, true)

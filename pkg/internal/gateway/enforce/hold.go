@@ -53,8 +53,13 @@ func (f *Flow) hold(asks []*policy.Rule, q *policy.Query) error {
 	defer timeout.Stop()
 
 	f.mu.Lock()
-	ev := f.snapshot()
+	ev, committed := f.snapshot(), f.committed
 	f.mu.Unlock()
+	if !committed { // or else this is a message, and its socket has an intent
+		if err := f.intend(api.VerdictHold); err != nil {
+			return err
+		}
+	}
 	ev.Verdict, ev.Reason, ev.Rule, ev.RuleAt = api.VerdictHold, api.ReasonRule, rule.Name, rule.At
 	sb.record(&ev, true)
 	r.mu.Lock()

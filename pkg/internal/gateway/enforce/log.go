@@ -8,12 +8,12 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 )
 
 // RefusalsPerSecond is how many of one sandbox's refusals and flags get a record
-// each. Past it, like ones are folded into one record a second.
+// each. Past it, like ones are folded into one record a second. While its records
+// are backlogged, so is all else that has not left the node.
 const (
 	RefusalsPerSecond = 500
 	refusalBurst      = 10_000
@@ -40,27 +40,58 @@ func (r *Registry) record(ev *api.Event) {
 	r.cfg.Log.Record(ev)
 }
 
-// record is Log without reactions. A host that a rule spells out needs no mask.
+// record is Log without reactions. It never waits.
 func (sb *Sandbox) record(ev *api.Event, maskHost bool) {
+	sb.attribute(ev)
+	if ev.Kind != api.KindControl && ev.Verdict != api.VerdictHold && !ev.Open {
+		if ev.Verdict != api.VerdictAllow && !sb.folder.rate.Allow() || sb.backlogged() {
+			sb.folder.fold(ev)
+			return
+		}
+	}
+	sb.mask(ev, maskHost, new(unmasked))
+	sb.registry.cfg.Log.Record(ev)
+}
+
+func (sb *Sandbox) backlogged() bool { return sb.registry.journal().Backlogged(sb.ID) }
+
+func (sb *Sandbox) attribute(ev *api.Event) {
 	v := sb.view.Load()
 	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = sb.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
-	if ev.Kind != api.KindControl && ev.Verdict != api.VerdictAllow && ev.Verdict != api.VerdictHold && sb.folder.folds(ev) {
-		return
-	}
+}
+
+// mask takes the secrets out of a record, and brings known up to date. A host that a
+// rule spells out needs no mask.
+func (sb *Sandbox) mask(ev *api.Event, maskHost bool, known *unmasked) {
 	scanner := sb.Scanner()
-	if maskHost && ev.DstHost != "" {
-		ev.DstHost = maskName(scanner, ev.DstHost)
+	if known.scanner != scanner {
+		*known = unmasked{scanner: scanner}
 	}
-	for _, text := range []*string{&ev.Method, &ev.Path, &ev.Detail, &ev.Database, &ev.Statement, &ev.Model} {
-		if len(*text) >= scan.MinHeld {
-			*text = scanner.Mask(*text)
+	maskText := func(text string) string {
+		if len(text) < scan.MinHeld {
+			return text
 		}
+		return scanner.Mask(text)
+	}
+	once := func(text, clean *string, mask func(string) string) {
+		if given := *text; given != *clean {
+			if *text = mask(given); *text == given {
+				*clean = given
+			}
+		}
+	}
+	if maskHost {
+		once(&ev.DstHost, &known.host, func(name string) string { return maskName(scanner, name) })
+	}
+	once(&ev.Path, &known.path, maskText)
+	once(&ev.Statement, &known.statement, maskText)
+	for _, text := range []*string{&ev.Method, &ev.Detail, &ev.Database, &ev.Model} {
+		*text = maskText(*text)
 	}
 	ev.ToolCalls = slices.Clone(ev.ToolCalls)
 	for i, name := range ev.ToolCalls {
 		ev.ToolCalls[i] = scanner.Mask(name)
 	}
-	sb.registry.cfg.Log.Record(ev)
 }
 
 // maskName drops labels from the left until no secret can be read in a name.
@@ -87,7 +118,7 @@ func maskName(scanner *scan.Scanner, name string) string {
 // logged refuses traffic that would leave no record.
 func (sb *Sandbox) logged() error {
 	if sb.registry.cfg.Log.Err() != nil {
-		return refusal.New(api.ReasonUpstream, "Weir cannot keep its flow log at present, and lets nothing out unlogged; try again later")
+		return ErrUnlogged
 	}
 	if admit := sb.registry.cfg.Admit; admit != nil {
 		if refused := admit(sb.ID); refused != nil {
@@ -99,7 +130,8 @@ func (sb *Sandbox) logged() error {
 
 // folder keeps one sandbox's flood of refusals from filling the log.
 type folder struct {
-	rate *rate.Limiter
+	rate         *rate.Limiter
+	provocations provocations
 
 	mu     sync.Mutex
 	counts map[likeness]int
@@ -114,20 +146,22 @@ type likeness struct {
 	detector     string
 }
 
-func (f *folder) folds(ev *api.Event) bool {
-	if f.rate.Allow() {
-		return false
-	}
+func (f *folder) fold(ev *api.Event) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.counts == nil {
 		f.counts = map[likeness]int{}
 	}
 	f.counts[likeness{ev.Kind, ev.Verdict, ev.Reason, ev.Rule, ev.RuleAt, ev.Detector}] += max(1, ev.Count)
-	return true
 }
 
 func (sb *Sandbox) flushFolded() {
+	sb.mu.Lock()
+	bound := sb.addr.IsValid()
+	sb.mu.Unlock()
+	if bound && sb.backlogged() {
+		return // the counts take no more room as they grow
+	}
 	sb.folder.mu.Lock()
 	counts := sb.folder.counts
 	sb.folder.counts = nil
@@ -143,7 +177,7 @@ func (sb *Sandbox) flushFolded() {
 }
 
 // Audit logs what an actor did to a sandbox or, if sb is nil, to the node, and
-// returns when that is on disk.
+// returns when that is on disk, or the log has failed or stalled.
 func (r *Registry) Audit(sb *Sandbox, actor, action, detail string) {
 	r.audit(sb, &api.Event{Actor: actor, Action: action, Detail: detail})
 }
@@ -155,5 +189,5 @@ func (r *Registry) audit(sb *Sandbox, ev *api.Event) {
 	} else {
 		r.record(ev)
 	}
-	_ = r.cfg.Log.Sync() // the log reports its own failure, and the change stands
+	_ = r.cfg.Log.Sync() // the change stands, and the daemon tells an operator who made it
 }

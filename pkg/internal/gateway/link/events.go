@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"math"
 	"reflect"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -21,10 +20,8 @@ import (
 const (
 	// maxText and maxItems are just past what the flow log keeps, so that it still does the cutting.
 	maxText, maxItems = 8<<10 + 8, 256 + 1
-	// gather is how long events collect into one batch.
-	gather = 25 * time.Millisecond
-	// maxQueued is how many bytes may wait. Past it, Add waits too.
-	maxQueued = 2 << 20
+	// Gather is how long events collect into one batch.
+	Gather = 25 * time.Millisecond
 )
 
 // field says where one of an event's fields is. Reaching it through reflect.Value
@@ -194,47 +191,10 @@ func cutItems(value string) (items []string, ok bool) {
 	return items, true
 }
 
-// Queue gathers events into batches, and sends one at a time. It is safe for concurrent use.
-type Queue struct {
-	// Send must not keep the batch.
-	Send func(batch []byte)
-
-	sending sync.Mutex
-	spare   []byte
-
-	mu      sync.Mutex
-	pending []byte
-}
-
-// Add queues an event, which it does not keep. It supplies a time that is missing.
-func (q *Queue) Add(ev *api.Event) {
-	q.mu.Lock()
-	for len(q.pending) >= maxQueued {
-		q.mu.Unlock()
-		q.Flush()
-		q.mu.Lock()
-	}
-	defer q.mu.Unlock()
-	if len(q.pending) == 0 {
-		time.AfterFunc(gather, q.Flush)
-	}
+// AppendTimed is AppendEvent, but supplies a time that is missing.
+func AppendTimed(b []byte, ev *api.Event) []byte {
 	if ev.Time.IsZero() {
-		q.pending = appendNumber(q.pending, timeTag, uint64(time.Now().UnixNano()))
+		b = appendNumber(b, timeTag, uint64(time.Now().UnixNano()))
 	}
-	q.pending = AppendEvent(q.pending, ev)
-}
-
-// Flush returns when all that was added before it has been sent.
-func (q *Queue) Flush() {
-	q.sending.Lock()
-	defer q.sending.Unlock()
-	q.mu.Lock()
-	q.pending, q.spare = q.spare[:0], q.pending
-	q.mu.Unlock()
-	if len(q.spare) > 0 {
-		q.Send(q.spare)
-	}
-	if cap(q.spare) > maxQueued/8 {
-		q.spare = nil // a burst is not paid for while idle
-	}
+	return AppendEvent(b, ev)
 }

@@ -33,14 +33,10 @@ func fullEvent() *api.Event {
 
 func TestEveryFieldOfAnEventCrosses(t *testing.T) {
 	var got []api.Event
-	q := Queue{Send: func(batch []byte) {
-		if err := EachEvent(batch, func(ev *api.Event) { got = append(got, *ev) }); err != nil {
-			t.Error(err)
-		}
-	}}
-	q.Add(fullEvent())
-	q.Add(&api.Event{Count: -1})
-	q.Flush()
+	batch := AppendTimed(AppendTimed(nil, fullEvent()), &api.Event{Count: -1})
+	if err := EachEvent(batch, func(ev *api.Event) { got = append(got, *ev) }); err != nil {
+		t.Error(err)
+	}
 	if len(got) != 2 || !reflect.DeepEqual(&got[0], fullEvent()) || got[1].Time.IsZero() || !reflect.DeepEqual(got[1], api.Event{Time: got[1].Time, Count: -1}) {
 		t.Errorf("got %+v", got)
 	}

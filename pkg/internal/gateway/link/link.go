@@ -93,6 +93,10 @@ var (
 // What a gateway asks of the daemon.
 var (
 	Records = rpc.Method[rpc.Raw, None]{Name: "records", Limit: large}
+	// Offer is Records for a batch that can wait. It returns false if the log is too busy for it.
+	Offer = rpc.Method[rpc.Raw, bool]{Name: "offer", Limit: large}
+	// Written returns the log's seq, once the kernel has every record that was delivered.
+	Written = rpc.Method[None, uint64]{Name: "written"}
 	SyncLog = rpc.Method[None, None]{Name: "sync_log"}
 	// Admit fails with a refusal if a sink has no room for the sandbox's records.
 	Admit = rpc.Method[string, None]{Name: "admit"}
@@ -119,6 +123,10 @@ var (
 
 // Setup is all that a new gateway needs beside the stored state.
 type Setup struct {
+	// Attached has the gateway's journal, if the node keeps a log. LogSeq is the log's.
+	rpc.Attached
+	LogSeq uint64
+
 	Version    int
 	Rules      *policy.Bundle
 	SealingKey []byte

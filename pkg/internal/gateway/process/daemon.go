@@ -26,12 +26,12 @@ type daemon struct {
 	suspended, draining atomic.Bool
 	status              atomic.Pointer[link.Status]
 	secretFailed        atomic.Bool
-	records             link.Queue
+	*recorder
 }
 
 func newDaemon() *daemon {
 	d := &daemon{}
-	d.records.Send = func(batch []byte) { _ = tell(d, link.Records, batch) } // without a daemon the gateway exits
+	d.recorder = newRecorder(d)
 	return d
 }
 
@@ -46,10 +46,19 @@ func tell[In any](d *daemon, m rpc.Method[In, link.None], in In) error {
 	return err
 }
 
-func (d *daemon) Record(ev *api.Event) { d.records.Add(ev) }
+var _ enforce.Journal = (*daemon)(nil)
+
+func (d *daemon) offer(batch []byte) bool {
+	taken, _ := call(d, link.Offer, batch) // without a daemon the gateway exits
+	return taken
+}
+
+func (d *daemon) send(batch []byte) { _ = tell(d, link.Records, batch) }
+
+func (d *daemon) written() (uint64, error) { return call(d, link.Written, link.None{}) }
 
 func (d *daemon) Sync() error {
-	d.records.Flush()
+	d.Flush()
 	return tell(d, link.SyncLog, link.None{})
 }
 

@@ -22,11 +22,15 @@ func (g *gateway) handlers() rpc.Handlers {
 	act(h, link.Stop, func(_ context.Context, why string) error { return g.stop(errors.New(why)) })
 	act(h, link.Suspend, func(context.Context, link.None) error { return g.suspend() })
 	note(h, link.Resume, g.resume)
-	note(h, link.SetStatus, func(s link.Status) { g.daemon.status.Store(&s) })
+	note(h, link.SetStatus, func(s link.Status) {
+		if g.daemon.status.Store(&s); s.LogFailed {
+			g.registry.LogFailed()
+		}
+	})
 	note(h, link.SetSystem, func(s dial.System) { g.dialer.SetSystem(s) })
 	note(h, link.ForgetLeaves, func(link.None) { g.leaves.Forget() })
 	act(h, link.Log, func(_ context.Context, batch rpc.Raw) error {
-		defer g.daemon.records.Flush()
+		defer g.daemon.Flush()
 		return link.EachEvent(batch, g.logEvent)
 	})
 	link.JudgePacket.Handle(h, g.judgePacket)

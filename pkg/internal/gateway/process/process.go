@@ -121,6 +121,9 @@ func (g *gateway) start(ctx context.Context, s link.Setup) error {
 	}
 	d := g.daemon
 	d.status.Store(&s.Status)
+	if err := d.open(s); err != nil {
+		return err
+	}
 	g.leaves = ca.NewLeaves()
 	g.broker = broker.NewBroker(store.In(d, link.CredentialBucket), broker.WithKey(s.SealingKey), broker.WithTempFiles(d.tempFile))
 	g.registry, err = enforce.Open(ctx, enforce.Config{
@@ -178,6 +181,6 @@ func (g *gateway) stop(why error) error {
 	g.registry.EndFlows(why)
 	g.servers.close()
 	err := g.registry.Close()
-	g.daemon.records.Flush()
+	g.daemon.settle()
 	return err
 }

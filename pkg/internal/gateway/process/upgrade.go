@@ -23,7 +23,7 @@ func (g *gateway) suspend() error {
 	}
 	if g.thaw == nil {
 		g.thaw = g.registry.Freeze()
-		g.daemon.records.Flush()
+		g.daemon.Flush()
 		g.daemon.gate.Lock()
 		g.daemon.suspended.Store(true)
 	}
