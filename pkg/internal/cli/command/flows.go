@@ -15,6 +15,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/audit/export/format"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/printable"
 )
 
 func init() { register(groupPolicy, newFlows) }
@@ -236,6 +237,17 @@ the SEQ:HASH that this prints somewhere else (or take it from a sink), and give 
 		if proof.Last == 0 {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "the log has no records")
 			return err
+		}
+		if proof.GapCount > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "the log is not complete; gaps that it records: %d\n", proof.GapCount)
+			for _, gap := range proof.Gaps {
+				missing := "an unknown number of"
+				if gap.Count > 0 {
+					missing = fmt.Sprint("up to ", gap.Count)
+				}
+				fmt.Fprintf(cmd.OutOrStdout(), "  record %d, %s: %s records: %s\n", gap.Seq, gap.Time.Format(time.RFC3339), missing, printable.Text(gap.Detail, 300))
+			}
+			fmt.Fprint(cmd.OutOrStdout(), "apart from that, ")
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "records %d to %d are intact; the last is %d:%s\n", proof.First, proof.Last, proof.Last, proof.Hash)
 		return err

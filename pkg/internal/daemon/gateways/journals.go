@@ -22,9 +22,21 @@ import (
 // recoveryPause is how often a recovery looks whether it can go on.
 const recoveryPause = 100 * time.Millisecond
 
-// journals are those of the gateways that run, by process id.
+// Journals says where the gateways keep their intents. The zero value keeps none.
+type Journals struct {
+	Dir journal.Dir
+	// Shared says that other nodes may have theirs there too, and Transient that the
+	// log does not outlast this node.
+	Shared, Transient bool
+}
+
+// KeepJournals comes before Inherit.
+func (s *Set) KeepJournals(j Journals) { s.journals.Journals = j }
+
 type journals struct {
+	Journals
 	mu sync.Mutex
+	// of has those of the gateways that run, by process id.
 	of map[int]journalFile
 	// abandoned are those of gateways that died with an earlier daemon.
 	abandoned []string
@@ -57,14 +69,14 @@ func (j *journals) take(pid int) journalFile {
 
 // newJournal returns the files for a gateway's Setup.
 func (s *Set) newJournal(c *Child) ([]*os.File, error) {
-	if s.cfg.Journals == "" {
+	if s.journals.Dir == "" {
 		return nil, nil
 	}
-	f, name, err := s.cfg.Journals.Create(c.pid)
+	f, name, err := s.journals.Dir.Create(c.pid)
 	if err != nil {
 		return nil, err
 	}
-	if s.cfg.Transient {
+	if s.journals.Transient {
 		err, name = os.Remove(name), ""
 	}
 	s.journals.put(c.pid, journalFile{name, f})
@@ -73,10 +85,10 @@ func (s *Set) newJournal(c *Child) ([]*os.File, error) {
 
 // findJournals assigns those that an earlier daemon has left to the inherited gateways.
 func (s *Set) findJournals() {
-	if s.cfg.Journals == "" {
+	if s.journals.Dir == "" {
 		return
 	}
-	for name, pid := range s.cfg.Journals.List() {
+	for name, pid := range s.journals.Dir.List() {
 		if slices.ContainsFunc(s.inherited, func(c *Child) bool { return c.pid == pid }) {
 			s.journals.put(pid, journalFile{name: name})
 		} else {
@@ -125,7 +137,7 @@ func (s *Set) recover(j journalFile) {
 		if j.file == nil {
 			retry(func() (err error) {
 				// The journal of a `weir run` that shares the log is that one's to recover.
-				if j.file, err = journal.Claim(j.name); errors.Is(err, fs.ErrNotExist) || s.cfg.SharedJournals {
+				if j.file, err = journal.Claim(j.name); errors.Is(err, fs.ErrNotExist) || s.journals.Shared {
 					return nil
 				}
 				return err

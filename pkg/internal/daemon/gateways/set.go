@@ -27,7 +27,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
-	"github.com/weirproject/weir/pkg/internal/gateway/journal"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
@@ -69,10 +68,6 @@ type Config struct {
 	State      store.Backend
 	Budgets    budget.Keeper
 	Flows      FlowLog
-	// Journals is empty if no log is kept. SharedJournals says that other nodes may
-	// have theirs there too, and Transient that the log does not outlast this node.
-	Journals                  journal.Dir
-	SharedJournals, Transient bool
 	// AllSecrets is link.Setup's.
 	AllSecrets bool
 	// Admit, if not nil, refuses a sandbox for whose records a sink has no room.

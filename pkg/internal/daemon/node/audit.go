@@ -1,10 +1,28 @@
 package node
 
 import (
+	"path/filepath"
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
+	"github.com/weirproject/weir/pkg/internal/gateway/journal"
 )
+
+// flowTally is the file, in the state folder, that counts the records which the log has yet to write.
+const flowTally = "unlogged"
+
+// journals belong to a daemon's state folder, and to the log of a `weir run`. So
+// whoever uses that next writes the records which a kill has left out.
+func (n *Node) journals() gateways.Journals {
+	switch {
+	case n.flowLog == "":
+		return gateways.Journals{}
+	case n.ephemeral:
+		return gateways.Journals{Dir: journal.For(n.flowLog), Shared: true, Transient: n.cfg.FlowLog == "" || n.flows.Path() == ""}
+	}
+	return gateways.Journals{Dir: journal.For(filepath.Join(n.dir, flowTally))}
+}
 
 // Record writes a control record with its secrets masked, and returns when that is on disk.
 func (n *Node) Record(ev *api.Event) {

@@ -48,7 +48,7 @@ func (n *Node) Describe() api.Node {
 	}
 }
 
-// Reload reads the rules again. After an error, nothing has changed.
+// Reload reads the rules again. After an error, nothing has changed, unless it is gateways.ErrUnrecorded.
 func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
@@ -71,7 +71,7 @@ func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
 	}
 	about := n.Describe()
 	about.Stranded = stranded
-	return about, nil
+	return about, n.gateways.Recorded(nil)
 }
 
 // checkPolicy finds what would keep a sandbox from being put under a policy.

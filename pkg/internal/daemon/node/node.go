@@ -168,6 +168,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openGateways(rules); err != nil {
 		return nil, err
 	}
+	n.gateways.KeepJournals(n.journals())
 	first := gateway
 	gateway = nil
 	if err := n.openTraffic(ctx, first, o, from); err != nil {
@@ -249,6 +250,9 @@ func (n *Node) openFlowLog() (err error) {
 			return nil
 		}
 		n.flowLog, o.MaxSize, o.Keep = filepath.Join(n.dir, "flows.jsonl"), flowLogSize, flowLogKeep
+	}
+	if !n.ephemeral {
+		o.Tally, o.Unaccounted = filepath.Join(n.dir, flowTally), len(n.journals().Dir.List()) == 0
 	}
 	if n.flows, err = flowlog.Open(n.flowLog, o); err != nil {
 		return hint.With(err, "choose another file with --log")

@@ -6,30 +6,38 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 )
 
 // Tokens are the control API's tokens, with a record of each change.
 type Tokens struct {
 	*token.Set
-	record func(*api.Event)
+	gateways *gateways.Set
 }
 
 // Tokens returns the node's tokens.
-func (n *Node) Tokens() Tokens { return Tokens{n.tokens, n.Record} }
+func (n *Node) Tokens() Tokens { return Tokens{n.tokens, n.gateways} }
 
 // Add makes a token. Only this reply holds its secret.
 func (s Tokens) Add(actor string, spec api.TokenSpec) (api.Token, error) {
 	if err := token.Check(spec); err != nil {
 		return api.Token{}, as(ErrInvalid, err)
 	}
+	if err := s.gateways.MayGive(); err != nil {
+		return api.Token{}, err
+	}
 	t, err := s.Set.Add(spec)
 	if errors.Is(err, token.ErrExists) {
 		return t, hint.With(errorf(ErrConflict, "there is a token %q already", spec.Name), "remove it first, with `weir token rm %s`", spec.Name)
-	} else if err == nil {
-		s.record(controlEvent(nil, actor, "token.add", fmt.Sprintf("%s, with the role %s", t.ID, t.Role)))
+	} else if err != nil {
+		return t, err
 	}
-	return t, err
+	s.gateways.Note(controlEvent(nil, actor, "token.add", fmt.Sprintf("%s, with the role %s", t.ID, t.Role)))
+	if s.gateways.Recorded(nil) != nil {
+		return api.Token{}, errors.Join(errors.New("the token was taken back, since the flow log cannot be written"), s.Set.Remove(spec.Name))
+	}
+	return t, nil
 }
 
 // Remove ends a token, and the requests that are using it.
@@ -38,7 +46,7 @@ func (s Tokens) Remove(actor, name string) error {
 	if errors.Is(err, token.ErrUnknown) {
 		return errorf(ErrNotFound, "there is no token %q", name)
 	} else if err == nil {
-		s.record(controlEvent(nil, actor, "token.remove", name))
+		s.gateways.Note(controlEvent(nil, actor, "token.remove", name))
 	}
-	return err
+	return s.gateways.Recorded(err)
 }

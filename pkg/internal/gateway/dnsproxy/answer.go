@@ -52,7 +52,11 @@ func (r *Resolver) reply(ctx context.Context, x exchange, raw []byte) []byte {
 		}
 	}
 	ev.DurationMS = float64(time.Since(start).Microseconds()) / 1000
-	x.guest.Log(ev)
+	if ev.ID != "" {
+		x.guest.Conclude(ev)
+	} else {
+		x.guest.Log(ev)
+	}
 	return packed
 }
 
@@ -155,7 +159,9 @@ func (r *Resolver) answer(ctx context.Context, guest Sandbox, reply *dns.Msg, ev
 	case q.Qtype != dns.TypeA && !slices.Contains(reach.Types, q.Qtype):
 		return refused // and empty either way
 	case refused == nil:
-		refused = guest.SpendLabels(reach)
+		if refused = guest.SpendLabels(reach); refused == nil {
+			refused = guest.Intend(ctx, ev)
+		}
 	}
 	if refused != nil {
 		if q.Qtype == dns.TypeA { // so that the client comes to the proxy, which can say why

@@ -46,6 +46,10 @@ type Sandbox interface {
 	Names() *names.Book
 	// Log masks the event's host.
 	Log(*api.Event)
+	// Intend is called last before a name is looked up. Unless it refuses that, it gives
+	// the event an id, and Conclude is called in place of Log.
+	Intend(context.Context, *api.Event) error
+	Conclude(*api.Event)
 	// Protect and Go turn a panic into an error.
 	Protect(work func() error) error
 	Go(group *sync.WaitGroup, work func(), done func(fault error))

@@ -80,6 +80,9 @@ func (w *world) Log(ev *api.Event) {
 	w.events = append(w.events, *ev)
 }
 
+func (w *world) Intend(context.Context, *api.Event) error { return nil }
+func (w *world) Conclude(ev *api.Event)                   { w.Log(ev) }
+
 func (w *world) note(host string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/origin"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -129,7 +130,10 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	c := newConn(ctx, s, sb, tcp)
 	pause, err := sb.Connect(c)
 	if err != nil {
-		c.refuse(err)
+		if refused := refusal.As(err); refused != nil {
+			sb.RefuseNow(c.event, refused)
+		}
+		_ = tcp.SetLinger(0)
 		_ = c.Close()
 		return
 	}

@@ -78,7 +78,7 @@ func (g guest) judgeUDP(ev *api.Event) func(net.Conn) error {
 	if !named {
 		host = ev.DstIP
 	}
-	v, q := g.View(), &policy.Query{Protocol: policy.UDP, Host: host, Port: ev.DstPort}
+	v, q := g.Glance(), &policy.Query{Protocol: policy.UDP, Host: host, Port: ev.DstPort}
 	if refused := v.Policy.Decide(&v.Sandbox, q).Refusal; refused != nil {
 		if refused.Reason != api.ReasonNoRule {
 			refused.Describe(ev)
