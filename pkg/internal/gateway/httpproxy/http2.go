@@ -14,7 +14,6 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
-	"github.com/weirproject/weir/pkg/internal/wire/http1"
 )
 
 const (
@@ -40,7 +39,8 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 	}
 	var handlers sync.RWMutex
 	var complained sync.Once
-	listener := newSingle(stream, in)
+	referee := newReferee(c)
+	listener := newSingle(stream, in, referee)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if !handlers.TryRLock() {
@@ -59,7 +59,10 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 			}
 			growStack(0)
 			client := &client2{w: w, req: req, body: upload2{w: w, req: req}}
-			if !client.gone() {
+			if largeHead(req) {
+				req.Header, req.RequestURI = http.Header{}, "" // none of it is read
+				c.reject(client, req, c.event, errLargeHead)
+			} else if !client.gone() {
 				if fault := c.sandbox.Protect(func() error { c.exchange(client, req, &client.body); return nil }); fault != nil {
 					c.dropAfter(fault)
 					return
@@ -86,16 +89,20 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 						_, _ = c.sandbox.Throttle(MaxStreams)
 					}
 				}
+				// A fault in a stream is logged with its reset, unless it comes of an ordinary race between the ends.
+				if strings.HasPrefix(kind, "stream_") || kind == "frame_headers_pad_too_big" || kind == "frame_windowupdate_zero_inc_stream" {
+					if !strings.Contains(kind, "STREAM_CLOSED") && !strings.Contains(kind, "REFUSED_STREAM") {
+						referee.complaint.Store(&kind)
+					}
+					return
+				}
 				if strings.HasPrefix(kind, "conn_") {
 					listener.deaf.Store(true)
 				}
-				// These two come of ordinary races between the ends.
-				if !strings.Contains(kind, "STREAM_CLOSED") && !strings.Contains(kind, "REFUSED_STREAM") {
-					complained.Do(func() { c.log(refusal.New(reason, "the client broke the rules of HTTP/2 (%s)", kind)) })
-				}
+				referee.fatal.Do(func() { referee.log(api.KindConn, brokenRule(reason, kind)) })
 			},
 		},
-		Protocols: new(http.Protocols), MaxHeaderBytes: http1.MaxHead, IdleTimeout: IdleTimeout,
+		Protocols: new(http.Protocols), MaxHeaderBytes: libraryHead, IdleTimeout: IdleTimeout,
 		DisableGeneralOptionsHandler: true, ErrorLog: silence,
 	}
 	server.Protocols.SetUnencryptedHTTP2(true) // TLS, if any, is beneath stream

@@ -3,6 +3,7 @@ package httpproxy
 import (
 	"bufio"
 	"encoding/binary"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 type single struct {
 	net.Conn
 	in       *bufio.Reader
+	referee  *referee
 	accepted bool
 	closing  sync.Once
 	closed   chan struct{}
@@ -26,8 +28,8 @@ type single struct {
 	due  *time.Timer
 }
 
-func newSingle(stream net.Conn, in *bufio.Reader) *single {
-	s := &single{Conn: stream, in: in, closed: make(chan struct{})}
+func newSingle(stream net.Conn, in *bufio.Reader, r *referee) *single {
+	s := &single{Conn: stream, in: in, referee: r, closed: make(chan struct{})}
 	s.due = time.AfterFunc(time.Hour, func() { _, _ = s.Write(nil) })
 	s.due.Stop()
 	return s
@@ -49,7 +51,25 @@ func (s *single) Read(p []byte) (int, error) {
 		<-s.closed
 		return 0, net.ErrClosed
 	}
-	return s.in.Read(p)
+	n, err := s.in.Read(p)
+	if s.referee.in.scan(p[:n], s.referee.received); s.referee.cut != nil {
+		s.refuseHead()
+		_ = s.Close()
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+// insert writes frames of Weir's own, if the library's are at a point where they fit.
+func (s *single) insert(frames []byte) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if out := &s.referee.out; out.at != 0 || out.block != 0 {
+		return false
+	}
+	_, _ = s.Conn.Write(append(s.held, frames...)) // the connection ends either way
+	s.held = nil
+	return true
 }
 
 // Write lets a reply's head wait a moment for its body. The library writes the
@@ -57,6 +77,7 @@ func (s *single) Read(p []byte) (int, error) {
 func (s *single) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.referee.out.scan(p, s.referee.sent)
 	switch {
 	case len(s.held) > 0:
 		s.due.Stop()
@@ -73,7 +94,7 @@ func (s *single) Write(p []byte) (int, error) {
 
 // isOpenHead reports whether p is one HEADERS frame that does not end its stream.
 func isOpenHead(p []byte) bool {
-	const frameHeader, headers, endStream = 9, 1, 1
+	const headers, endStream = 1, 1
 	return len(p) > frameHeader && int(binary.BigEndian.Uint32(p)>>8) == len(p)-frameHeader && p[3] == headers && p[4]&endStream == 0
 }
 
