@@ -50,6 +50,7 @@ func (g *gateway) handlers() rpc.Handlers {
 	act(h, link.Bind, func(_ context.Context, b link.Binding) error { return g.bind(b) })
 	about(g, h, link.Describe, func(sb *enforce.Sandbox) (s api.Sandbox) { sb.Describe(&s); return s })
 	about(g, h, link.Identity, guestSetup)
+	about(g, h, link.Placeholders, func(sb *enforce.Sandbox) []string { return sb.View().Wallet.AllPlaceholders() })
 	about(g, h, link.IdleFor, func(sb *enforce.Sandbox) time.Duration { return sb.Quiet() })
 	link.Change.Handle(h, g.change)
 	list(h, link.Revoked, func() []string { return g.registry.Revoked() })
