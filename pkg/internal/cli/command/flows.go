@@ -15,7 +15,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/audit/export/format"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
-	"github.com/weirproject/weir/pkg/internal/base/printable"
 )
 
 func init() { register(groupPolicy, newFlows) }
@@ -245,7 +244,7 @@ the SEQ:HASH that this prints somewhere else (or take it from a sink), and give 
 				if gap.Count > 0 {
 					missing = fmt.Sprint("up to ", gap.Count)
 				}
-				fmt.Fprintf(cmd.OutOrStdout(), "  record %d, %s: %s records: %s\n", gap.Seq, gap.Time.Format(time.RFC3339), missing, printable.Text(gap.Detail, 300))
+				fmt.Fprintf(cmd.OutOrStdout(), "  record %d, %s: %s records: %s\n", gap.Seq, gap.Time.Format(time.RFC3339), missing, printable(gap.Detail))
 			}
 			fmt.Fprint(cmd.OutOrStdout(), "apart from that, ")
 		}
