@@ -1,7 +1,6 @@
 package test
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,8 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-
-	"github.com/miekg/dns"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/test/internal/lab"
@@ -27,7 +24,7 @@ credential "token" "key" {
 policy "p" {
   credentials = ["key"]
   inspect { secrets = "flag" }
-  allow "api" { hosts = ["api.example.com", "late.example.com"] }
+  allow "api" { hosts = ["api.example.com"] }
   ask "held" {
     hosts = ["api.example.com"]
     paths = ["/held"]
@@ -102,7 +99,6 @@ func TestAKillLeavesOneRecordOfAllThatLeft(t *testing.T) {
 			t.Parallel()
 			l, origin := recordLab(t)
 			servers := map[string]*lab.Raw{"tcp": l.TCP("tcp.example.com", 7000, nil), "udp": l.UDP("udp.example.com", 7000)}
-			l.Address("late.example.com")
 			d := l.Serve()
 			s := d.Create()
 			s.Fetch("GET", "https://api.example.com/control", "")
@@ -130,13 +126,14 @@ func TestAKillLeavesOneRecordOfAllThatLeft(t *testing.T) {
 			}
 			_ = f.Close()
 
-			// These two are over, but their records are on their way to a daemon that does not read.
+			// This request and its lookup are over, but their records are on their way to a daemon that does not read.
 			gateway := d.Gateways()[0]
+			lookups := api.Event{Kind: api.KindDNS, DstHost: "api.example.com"}
+			l.Eventually("the lookups so far", func() bool { return len(l.Flows(lookups)) == 3 })
 			if victim != "gateway" {
 				d.Signal(syscall.SIGSTOP)
 			}
 			s.Fetch("GET", "http://api.example.com/done", "")
-			orFail(s.Query(context.Background(), "late.example.com", dns.TypeA))(t)
 			if victim != "daemon" {
 				_ = syscall.Kill(gateway, syscall.SIGKILL)
 			}
@@ -151,13 +148,16 @@ func TestAKillLeavesOneRecordOfAllThatLeft(t *testing.T) {
 			d.Kill()
 			d.Start()
 			for _, like := range []api.Event{
-				{Path: "/control", Status: 200}, {Path: "/control"}, {Path: "/held"}, {Path: "/done"}, {Kind: api.KindDNS, DstHost: "late.example.com"},
+				{Path: "/control", Status: 200}, {Path: "/control"}, {Path: "/held"}, {Path: "/done"},
 				{Kind: api.KindHTTP, Verdict: api.VerdictAllow, Credentials: []string{"key"}},
 				{Kind: api.KindConn, Rule: "tcp", Reason: api.ReasonInterrupted}, {Kind: api.KindConn, Rule: "udp", Reason: api.ReasonInterrupted},
 			} {
 				if got := closings(l, like); len(got) != 1 {
 					t.Errorf("%d records like %+v: %+v", len(got), like, got)
 				}
+			}
+			if got := l.Flows(lookups); len(got) != 4 {
+				t.Errorf("four lookups have the records %+v", got)
 			}
 			l.Weir("flows", "verify").OK()
 			l.NoLeak(recordKey)

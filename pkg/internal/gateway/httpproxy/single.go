@@ -14,8 +14,10 @@ import (
 // waits for that to be closed.
 type single struct {
 	net.Conn
-	in       *bufio.Reader
-	referee  *referee
+	in      *bufio.Reader
+	referee *referee
+	// ahead has been read, and is yet to go to the library.
+	ahead    []byte
 	accepted bool
 	closing  sync.Once
 	closed   chan struct{}
@@ -51,13 +53,28 @@ func (s *single) Read(p []byte) (int, error) {
 		<-s.closed
 		return 0, net.ErrClosed
 	}
-	n, err := s.in.Read(p)
-	if s.referee.in.scan(p[:n], s.referee.received); s.referee.cut != nil {
-		s.refuseHead()
-		_ = s.Close()
-		return 0, io.EOF
+	// The library gets a head of several frames only once it is whole, or it might refuse it first.
+	for r, reading := s.referee, len(s.ahead) == 0; reading; reading = r.in.block > 0 {
+		n, err := s.in.Read(p)
+		if r.in.scan(p[:n], r.received); r.cut != nil {
+			s.refuseHead()
+			_ = s.Close()
+			return 0, io.EOF
+		}
+		if len(s.ahead) == 0 && r.in.block == 0 {
+			return n, err
+		} else if err != nil {
+			return 0, err
+		}
+		if s.ahead = append(s.ahead, p[:n]...); len(s.ahead) > libraryHead {
+			break // other frames have come amid the head, which the library refuses
+		}
 	}
-	return n, err
+	n := copy(p, s.ahead)
+	if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
+		s.ahead = nil
+	}
+	return n, nil
 }
 
 // insert writes frames of Weir's own, if the library's are at a point where they fit.
