@@ -89,9 +89,6 @@ func (g *guest) refresh(id *api.GuestIdentity) error {
 		g.config.Identity.Hostname = id.Hostname
 		g.commands.hangUpAll()
 	}
-	if err := g.notePlaced(id.Files); err != nil {
-		return err
-	}
 	return g.assume(id)
 }
 

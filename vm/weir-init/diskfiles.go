@@ -12,14 +12,12 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/weirproject/weir/pkg/api"
 )
 
-// These files lie at the top of a disk.
+// These notes lie at the top of a disk.
 const (
-	ownerNote  = "owner"
-	placedFile = "placed"
+	ownerNote = "owner"
+	nssNote   = "nss"
 )
 
 // owner is the user of the last sandbox that had a disk.
@@ -120,67 +118,33 @@ func copyContent(from, to string) error {
 	return errors.Join(err, out.Close())
 }
 
-// notePlaced lists, on each volume, the files that Weir is about to put there:
-// placeholders, and the browser's trust in its certificate. They are of no use
-// to the next sandbox, which has its own.
-func (g *guest) notePlaced(files []api.GuestFile) error {
-	if len(g.disks) == 0 {
-		return nil
-	}
-	var paths []string
-	for _, f := range files {
-		paths = append(paths, g.user.expand(f.Path))
-	}
-	nss := filepath.Join(g.user.Home, nssPath)
-	if _, err := os.Lstat(nss); err != nil && g.config == nil {
-		paths = append(paths, nss)
-	}
+// noteNSS notes on a volume that Weir is about to put the browser's trust in its
+// certificate there. The next sandbox may have another certificate.
+func (g *guest) noteNSS() error {
+	path := filepath.Join(g.user.Home, nssPath)
 	for _, d := range slices.Backward(g.disks) { // the innermost first
-		known := len(d.placed)
-		paths = slices.DeleteFunc(paths, func(path string) bool {
-			rest, within := strings.CutPrefix(path, d.target+"/")
-			if within && !d.isWorkspace() && !slices.Contains(d.placed, rest) {
-				d.placed = append(d.placed, rest)
+		if rest, within := strings.CutPrefix(path, d.target+"/"); within {
+			if _, err := os.Lstat(path); err == nil || d.isWorkspace() {
+				return nil
 			}
-			return within
-		})
-		if len(d.placed) == known {
-			continue
-		}
-		if err := d.atTop(func(top *os.Root) error {
-			return top.WriteFile(placedFile, []byte(strings.Join(d.placed, "\x00")), 0o600)
-		}); err != nil {
-			return fmt.Errorf("the volume at %s: %w", d.target, err)
+			return writeNote(fmt.Sprintf("/proc/self/fd/%d/%s", d.top.Fd(), nssNote), rest)
 		}
 	}
 	return nil
 }
 
-func (d *disk) removePlaced() error {
-	return d.atTop(func(top *os.Root) error {
-		list, err := top.ReadFile(placedFile)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		data, err := top.OpenRoot(dataDir)
-		if err != nil {
-			return err
-		}
-		defer data.Close()
-		for path := range strings.SplitSeq(string(list), "\x00") {
-			_ = data.Remove(path) // the guest may have
-		}
-		return top.Remove(placedFile)
-	})
-}
-
-func (d *disk) atTop(use func(*os.Root) error) error {
-	top, err := os.OpenRoot(fmt.Sprint("/proc/self/fd/", d.top.Fd()))
+// removeNSS takes the file that noteNSS noted off a disk.
+func removeNSS(top string) error {
+	note := filepath.Join(top, nssNote)
+	path, err := os.Readlink(note)
+	if err != nil {
+		return nil
+	}
+	data, err := os.OpenRoot(filepath.Join(top, dataDir))
 	if err != nil {
 		return err
 	}
-	defer top.Close()
-	return use(top)
+	defer data.Close()
+	_ = data.Remove(path) // the guest may have
+	return os.Remove(note)
 }

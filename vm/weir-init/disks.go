@@ -34,8 +34,6 @@ type disk struct {
 	// top is the disk's own root, and target where the guest sees its dataDir.
 	top    *os.File
 	target string
-	// placed lists the files that Weir has put on a volume.
-	placed []string
 }
 
 // openDisk mounts a microVM's drive where nothing can reach it yet.
@@ -75,7 +73,7 @@ func (g *guest) mountDisks(c *api.GuestConfig) error {
 			return fmt.Errorf("mount %s: %w", d.target, err)
 		}
 	}
-	return g.notePlaced(c.Identity.Files)
+	return g.noteNSS()
 }
 
 // expand replaces a leading ~ by the user's home.
@@ -168,14 +166,14 @@ func (d *disk) enlarge() error {
 
 // writeNote keeps a short text as a link's target, which takes no block, and so works on a full disk.
 func writeNote(path, text string) error {
-	_ = os.Remove(path + ".new")
+	_ = os.RemoveAll(path + ".new")
 	if err := os.Symlink(text, path+".new"); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)
 }
 
-// prepare lays out a new disk, and takes Weir's files of the last sandbox off a volume.
+// prepare lays out a new disk, and takes the last sandbox's certificate off a volume.
 func (d *disk) prepare(target string) error {
 	top := d.top.Name()
 	data := filepath.Join(top, dataDir)
@@ -184,7 +182,7 @@ func (d *disk) prepare(target string) error {
 	case err == nil && !info.IsDir():
 		return errors.New("the disk's files are no longer in a folder")
 	case err == nil:
-		return d.removePlaced()
+		return removeNSS(top)
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
@@ -194,7 +192,7 @@ func (d *disk) prepare(target string) error {
 	}
 	if d.isWorkspace() {
 		err = os.MkdirAll(filepath.Join(top, metaDir), 0o700)
-	} else if err = copyTree(target, draft); err != nil {
+	} else if err = cmp.Or(copyTree(target, draft), unix.Syncfs(int(d.top.Fd()))); err != nil {
 		err = fmt.Errorf("fill the volume with what the image has there: %w", err)
 	}
 	if err != nil {

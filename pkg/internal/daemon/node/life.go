@@ -200,9 +200,9 @@ func (n *Node) wake(ctx context.Context, sb *sandbox, actor string) error {
 		return errors.Join(fmt.Errorf("cannot wake sandbox %s: %w", sb.id, err), n.machines.halt(sb))
 	}
 	n.audit(sb, actor, "wake", "")
-	if len(sb.record().Disks) > 0 {
-		// Only now: once a disk has changed, the saved memory must never run on it again.
-		err = n.machines.refresh(ctx, sb)
+	if err = os.RemoveAll(n.machines.sleepDir(sb.id)); len(sb.record().Disks) > 0 {
+		// The disks thaw only now: once they change, the saved memory must never run on them again.
+		return errors.Join(err, n.machines.refresh(ctx, sb))
 	}
-	return errors.Join(err, os.RemoveAll(n.machines.sleepDir(sb.id)))
+	return err
 }
