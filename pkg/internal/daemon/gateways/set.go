@@ -12,7 +12,6 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -65,6 +64,7 @@ type Config struct {
 	Rules      *policy.Rules
 	SealingKey []byte
 	Resolvers  []string
+	Memory     Memory
 	State      store.Backend
 	Budgets    budget.Keeper
 	Flows      FlowLog
@@ -116,6 +116,7 @@ type Set struct {
 
 // New returns a set with no gateway yet.
 func New(cfg Config) *Set {
+	cfg.State = newBoundedState(cfg.State)
 	s := &Set{
 		cfg: cfg, changed: make(chan struct{}), rules: cfg.Rules, secrets: cfg.Rules.Secrets(),
 		system: dial.ReadSystem(), bindings: map[string]link.Binding{}, byAddr: map[netip.Addr]string{}, since: time.Now(),
@@ -169,8 +170,9 @@ func (s *Set) connect(c *Child) error {
 func (s *Set) start(ctx context.Context, c *Child) error {
 	setup := link.Setup{
 		Version: link.Version, SealingKey: s.cfg.SealingKey, Resolvers: s.cfg.Resolvers, AllSecrets: s.cfg.AllSecrets, Status: s.status(),
-		LogLevel: s.cfg.Log.GetLevel().String(), MaxProcs: runtime.GOMAXPROCS(0), GOGC: os.Getenv("GOGC"), MemoryLimit: debug.SetMemoryLimit(-1),
+		LogLevel: s.cfg.Log.GetLevel().String(), MaxProcs: runtime.GOMAXPROCS(0), GOGC: os.Getenv("GOGC"),
 	}
+	s.limitMemory(c, &setup)
 	s.mu.Lock()
 	setup.Rules, setup.System, setup.Withheld = s.rules.Bundle, s.system, s.withheld
 	setup.Bindings = slices.Collect(maps.Values(s.bindings))

@@ -218,7 +218,9 @@ func (s *Set) awaitDrained(c *Child) {
 	})
 	s.end(c)
 	detail := fmt.Sprintf("the earlier gateway, process %d, has ended", c.pid)
-	if time.Now().After(c.deadline) {
+	if c.killed != nil {
+		detail += ": " + c.killed.Error()
+	} else if time.Now().After(c.deadline) {
 		detail += " at the upgrade's deadline"
 	}
 	s.cfg.Log.Info(detail)

@@ -55,6 +55,7 @@ func (n *Node) addGauges() {
 		func() float64 { return float64(n.secrets.missing.Load()) })
 	m.Gauge("weir_gateways_draining", "Gateways that finish their connections after an upgrade.", func() float64 { return float64(n.gateways.Stats().Draining) })
 	m.Counter("weir_gateway_restarts_total", "Gateways that have died.", func() float64 { return float64(n.gateways.Stats().Restarts) })
+	n.addMemoryGauges()
 	m.Process("weir_gateway", func() (int, error) {
 		if stats := n.gateways.Stats(); stats.Up {
 			return stats.PIDs[0], nil

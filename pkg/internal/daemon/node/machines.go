@@ -33,6 +33,7 @@ type machines struct {
 	gateways      *gateways.Set
 	authorities   *Authorities
 	tasks         *tasks
+	admission     *admission
 }
 
 func (m *machines) spec(rec record) driver.Spec {
@@ -54,6 +55,11 @@ func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 	if rec.Helper {
 		return m.bootHelper(ctx, sb)
 	}
+	started, err := m.admission.admit(sb)
+	if err != nil {
+		return err
+	}
+	defer started()
 	port, err := m.bridge.NewPort(sb.id, rec.Bandwidth)
 	if err != nil {
 		return err

@@ -29,6 +29,9 @@ func (n *Node) openGateways(rules *policy.Rules) (err error) {
 			return err
 		}
 	}
+	if cfg.Memory, err = n.planMemory(); err != nil {
+		return err
+	}
 	if n.sinks != nil {
 		cfg.Admit = n.sinks.Admit
 	}

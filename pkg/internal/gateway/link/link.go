@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/rpc"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
@@ -137,6 +138,7 @@ type Setup struct {
 	Status     Status
 	// AllSecrets has the secrets of every policy read, and not only of those that a sandbox has.
 	AllSecrets bool
+	Memory     memory.Limits
 	// The rest stands in for the environment.
 	LogLevel    string
 	MaxProcs    int

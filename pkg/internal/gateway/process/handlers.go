@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/profile"
 	"github.com/weirproject/weir/pkg/internal/base/rpc"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
@@ -39,6 +40,7 @@ func (g *gateway) handlers() rpc.Handlers {
 		return profile.Take(ctx, p.Name, p.Duration)
 	})
 
+	list(h, link.MemoryUsage, func() memory.Usage { return g.registry.MemoryUsage() })
 	list(h, link.List, func() []enforce.Entry { return g.registry.Entries() })
 	act(h, link.Add, func(ctx context.Context, spec enforce.Spec) (err error) {
 		if g.registry.Get(spec.ID) == nil {

@@ -128,6 +128,7 @@ func (g *gateway) start(ctx context.Context, s link.Setup) error {
 	g.broker = broker.NewBroker(store.In(d, link.CredentialBucket), broker.WithKey(s.SealingKey), broker.WithTempFiles(d.tempFile))
 	g.registry, err = enforce.Open(ctx, enforce.Config{
 		Rules: rules, Log: d, State: d, Broker: g.broker, Held: d.held, Admit: d.admit, Budgets: budgets{d}, Dialer: g.dialer, Logger: g.log,
+		Memory: s.Memory,
 	})
 	if err != nil {
 		return err

@@ -52,7 +52,7 @@ type gate struct {
 func (s *Scanner) Guard(r io.Reader, h http.Header, w Watch) io.ReadCloser {
 	x := s.begin(w, "body")
 	g := &gate{in: r, x: x, stage: x.body(h), lease: w.Memory.Part()}
-	if x.scratch.size() > usualScratch {
+	if x.size() > usualScratch {
 		x.scratch = new(scratch) // another scan has grown it, and this one would pay
 	}
 	// Nobody waits for an answer in the middle of a body of known length, so
@@ -82,7 +82,7 @@ func (g *gate) Read(p []byte) (int, error) {
 }
 
 func (g *gate) fill() {
-	if err := g.lease.Set(guardSize + max(cap(g.buf), chunkSize) + g.x.scratch.size()); err != nil {
+	if err := g.lease.Set(guardSize + max(cap(g.buf), chunkSize) + g.x.size()); err != nil {
 		g.end(err)
 		return
 	}
