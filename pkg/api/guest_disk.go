@@ -13,11 +13,18 @@ const (
 // come after those of the mounts.
 const BootDisk = "weir.disk"
 
+// GuestDisk is a workspace or a volume.
+type GuestDisk struct {
+	// Target is WorkspaceDir for the workspace. A leading ~ stands for the user's home.
+	Target string `json:"target"`
+	// Enlarge, if set, is the size in bytes that the file system is to grow to.
+	Enlarge int64 `json:"enlarge,omitempty"`
+}
+
 // GuestDisks says where a guest's writable disks go.
 type GuestDisks struct {
-	// Targets has one path for each disk, in the driver's order. WorkspaceDir
-	// marks the workspace, and ~ stands for the user's home.
-	Targets []string `json:"targets,omitempty"`
+	// List is in the driver's order.
+	List []GuestDisk `json:"list,omitempty"`
 	// Mounts are the targets of the read-only mounts, which no disk may hide.
 	Mounts []string `json:"mounts,omitempty"`
 	// AsOwner makes the user whoever owns the workspace, so that no file changes.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"unsafe"
 
@@ -23,6 +22,7 @@ const (
 	metaDir = "meta"
 	// diskKeeper owns the top. It is past the ids that a command can run as.
 	diskKeeper = 1<<32 - 2
+	diskBlock  = 4096
 
 	ioctlFreeze, ioctlThaw, ioctlResize = 0xc0045877, 0xc0045878, 0x40086610 // FIFREEZE, FITHAW, EXT4_IOC_RESIZE_FS
 )
@@ -32,8 +32,9 @@ type disk struct {
 	// mount is detached until the guest is configured.
 	mount int
 	// top is the disk's own root, and target where the guest sees its dataDir.
-	top    *os.File
-	target string
+	top     *os.File
+	target  string
+	enlarge int64
 }
 
 // openDisk mounts a microVM's drive where nothing can reach it yet.
@@ -57,11 +58,11 @@ func openDisk(device string) (*disk, error) {
 
 // mountDisks puts each disk in its place, for the guest's user. No command has run yet.
 func (g *guest) mountDisks(c *api.GuestConfig) error {
-	if len(c.Disks.Targets) != len(g.disks) {
-		return fmt.Errorf("the guest has %d writable disks, not %d", len(g.disks), len(c.Disks.Targets))
+	if len(c.Disks.List) != len(g.disks) {
+		return fmt.Errorf("the guest has %d writable disks, not %d", len(g.disks), len(c.Disks.List))
 	}
 	for i, d := range g.disks {
-		d.target = g.user.expand(c.Disks.Targets[i])
+		d.target, d.enlarge = g.user.expand(c.Disks.List[i].Target), c.Disks.List[i].Enlarge
 	}
 	// A disk within another comes after it.
 	slices.SortFunc(g.disks, func(a, b *disk) int { return strings.Compare(a.target, b.target) })
@@ -103,8 +104,10 @@ func (g *guest) mountDisk(d *disk, c api.GuestDisks) (err error) {
 	if d.top, err = os.Open(at); err != nil {
 		return err
 	}
-	if err := d.enlarge(); err != nil {
-		return fmt.Errorf("enlarge the file system: %w", err)
+	if blocks := uint64(d.enlarge / diskBlock); blocks > 0 {
+		if err := ioctl(int(d.top.Fd()), ioctlResize, unsafe.Pointer(&blocks)); err != nil {
+			return fmt.Errorf("enlarge the file system, which takes CAP_SYS_RESOURCE: %w", err)
+		}
 	}
 	target, err := g.diskPoint(d.target)
 	if err != nil {
@@ -135,33 +138,6 @@ func (g *guest) diskPoint(target string) (string, error) {
 		return "", fmt.Errorf("the sandbox needs %s for itself", path)
 	}
 	return path, makeDir(path, g.user)
-}
-
-// enlarge lets the file system fill its device.
-func (d *disk) enlarge() error {
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(d.top.Fd()), &stat); err != nil {
-		return err
-	}
-	text, err := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/size", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
-	if err != nil {
-		return err
-	}
-	// The size that was last asked for, since ext4 may leave a short last group unused.
-	note := filepath.Join(d.top.Name(), "sectors")
-	last, err := os.Readlink(note)
-	size := strings.TrimSpace(string(text))
-	if last == size {
-		return nil
-	}
-	if err == nil {
-		sectors, _ := strconv.ParseUint(size, 10, 64)
-		blocks := sectors / 8
-		if err := ioctl(int(d.top.Fd()), ioctlResize, unsafe.Pointer(&blocks)); err != nil {
-			return err
-		}
-	}
-	return writeNote(note, size)
 }
 
 // writeNote keeps a short text as a link's target, which takes no block, and so works on a full disk.

@@ -38,6 +38,8 @@ type sandboxDisk struct {
 	ID     string `json:"id,omitempty"`
 	Volume string `json:"volume,omitempty"`
 	Target string `json:"target"`
+	// Enlarge is the disk's new size. Its record has that only once the guest has grown the file system.
+	Enlarge int64 `json:"enlarge,omitempty"`
 }
 
 // workspace returns the id of the workspace, if there is one.
@@ -116,7 +118,8 @@ func checkVolume(d sandboxDisk, others []sandboxDisk) error {
 // claim is a disk that a new sandbox is to have.
 type claim struct {
 	disk.Record
-	fresh bool
+	fresh   bool
+	enlarge int64
 }
 
 // claimDisks makes a starting sandbox the writer of its disks, makes those that
@@ -143,7 +146,7 @@ func (n *Node) claimDisks(ctx context.Context, sb *sandbox, spec api.SandboxSpec
 	}
 	claimed := slices.Clone(rec.Disks)
 	for i, c := range claims {
-		claimed[i].ID, labels = c.ID, append(labels, c.Labels...)
+		claimed[i].ID, claimed[i].Enlarge, labels = c.ID, c.enlarge, append(labels, c.Labels...)
 		switch {
 		case c.fresh && from.memory != "":
 			err = store.Import(filepath.Join(from.memory, savedWorkspace), c.ID)
@@ -152,7 +155,7 @@ func (n *Node) claimDisks(ctx context.Context, sb *sandbox, spec api.SandboxSpec
 		}
 		// A helper does without the space: on a full host, it is how the work gets out.
 		if err == nil {
-			if err = store.Reserve(c.Record); errors.Is(err, disk.ErrNoSpace) && rec.Helper {
+			if err = store.Reserve(c.ID, c.enlarge); errors.Is(err, disk.ErrNoSpace) && rec.Helper {
 				err = nil
 			} else if errors.Is(err, disk.ErrNoSpace) {
 				err = hint.With(as(ErrConflict, err), "free some space (see `weir workspace ls` and `weir volume ls`), or give a new one a smaller size")
@@ -175,10 +178,10 @@ func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, 
 		case d.Volume != "":
 			size = spec.Volumes[slices.IndexFunc(spec.Volumes, func(v api.VolumeMount) bool { return v.Name == d.Volume })].Size
 			if c.Record, err = findVolume(all, d.Volume); err != nil {
-				c = claim{disk.Record{ID: newID(string(disk.Volume)), Name: d.Volume}, true}
+				c = claim{Record: disk.Record{ID: newID(string(disk.Volume)), Name: d.Volume}, fresh: true}
 			}
 		case from.memory != "":
-			c = claim{disk.Exported(filepath.Join(from.memory, savedWorkspace), newID(string(disk.Workspace))), true}
+			c = claim{Record: disk.Exported(filepath.Join(from.memory, savedWorkspace), newID(string(disk.Workspace))), fresh: true}
 			c.Writer, c.History, c.Complete = disk.Writer{}, nil, false
 		case spec.Workspace.ID != "":
 			if c.Record, err = n.findWorkspace(all, spec.Workspace.ID); err != nil {
@@ -186,7 +189,7 @@ func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, 
 			}
 			size = spec.Workspace.Size
 		default:
-			c, size = claim{disk.Record{ID: newID(string(disk.Workspace)), Origin: spec.Workspace.Origin}, true}, spec.Workspace.Size
+			c, size = claim{Record: disk.Record{ID: newID(string(disk.Workspace)), Origin: spec.Workspace.Origin}, fresh: true}, spec.Workspace.Size
 		}
 		if err := cmp.Or(as(ErrConflict, c.Unreadable), n.checkFree(c.Record)); err != nil {
 			return nil, err
@@ -196,10 +199,10 @@ func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, 
 				"use --driver %s", drivers.Default)
 		}
 		if c.fresh {
-			c.Created, c.Driver, size = now, rec.Driver, cmp.Or(c.Size, size, n.cfg.Disks.Size)
+			c.Created, c.Driver, c.Size = now, rec.Driver, disk.RoundSize(cmp.Or(c.Size, size, n.cfg.Disks.Size))
+		} else if size > c.Size {
+			c.enlarge = disk.RoundSize(size)
 		}
-		const unit = 1 << 20
-		c.Size = max(c.Size, (size+unit-1)&^(unit-1), disk.MinSize)
 		if vm {
 			c.Untrusted, c.Driver = true, rec.Driver
 		}
@@ -217,7 +220,7 @@ func (n *Node) checkQuota(all []disk.Record, claims []claim) error {
 	var taken, asked int64
 	count := len(claims)
 	for _, c := range claims {
-		asked += c.Size
+		asked += max(c.Size, c.enlarge)
 	}
 	for _, r := range all {
 		if slices.ContainsFunc(claims, func(c claim) bool { return c.ID == r.ID }) {
@@ -254,7 +257,7 @@ func (n *Node) keepDisks(sb *sandbox, actor string, spec api.SandboxSpec) error 
 			if !r.Complete {
 				action = "create"
 			}
-			r.Driver, r.Image, r.LastUsed = rec.Driver, rec.imageName(), time.Now().UTC()
+			r.Driver, r.Image, r.LastUsed, r.Size = rec.Driver, rec.imageName(), time.Now().UTC(), max(r.Size, d.Enlarge)
 			r.Complete = d.Volume != "" || spec.Workspace == nil || spec.Workspace.Origin == api.WorkspaceOrigin{}
 			if d.Volume == "" {
 				r.History = append(r.History[max(0, len(r.History)+1-maxHistory):], disk.Use{Sandbox: sb.id, Name: rec.Name, Since: r.LastUsed})

@@ -52,7 +52,7 @@ func (s shape) guestDisks() (g api.GuestDisks) {
 	}
 	g.AsOwner = s.Helper
 	for _, d := range s.Disks {
-		g.Targets = append(g.Targets, d.Target)
+		g.List = append(g.List, api.GuestDisk{Target: d.Target, Enlarge: d.Enlarge})
 	}
 	for _, m := range s.Mounts {
 		g.Mounts = append(g.Mounts, filepath.Clean(m.Target))

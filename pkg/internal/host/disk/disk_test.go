@@ -27,7 +27,7 @@ func claimed(t *testing.T) (Store, Record) {
 	unlock, err := s.Lock()
 	must(t, err)
 	defer unlock()
-	must(t, s.Put(r), s.Format(t.Context(), r), s.Reserve(r))
+	must(t, s.Put(r), s.Format(t.Context(), r), s.Reserve(r.ID, 0))
 	f, err := os.OpenFile(s.Path(r.ID), os.O_WRONLY, 0)
 	must(t, err)
 	_, err = f.WriteAt(bytes.Repeat([]byte("work"), 1<<18), 40<<20+100)

@@ -30,6 +30,12 @@ const (
 // ErrNoSpace is the cause of a reservation that the host's disk has no room for.
 var ErrNoSpace = errors.New("the host's disk is too full")
 
+// RoundSize returns the least size, from size up, that a disk can have.
+func RoundSize(size int64) int64 {
+	const unit = 1 << 20
+	return max((size+unit-1)&^(unit-1), MinSize)
+}
+
 // Format gives a stored record an empty ext4 file system, with a journal.
 func (s Store) Format(ctx context.Context, r Record) error {
 	mkfs, err := diskcache.Tool("mkfs.ext4")
@@ -50,25 +56,27 @@ func (s Store) Format(ctx context.Context, r Record) error {
 	return syncPath(filepath.Dir(path))
 }
 
-// Reserve allocates all of a disk's size on the host. A guest's write is
-// acknowledged long before it reaches the file, so a hole that could not be
-// filled then would lose it unnoticed.
-func (s Store) Reserve(r Record) error {
-	f, err := os.OpenFile(s.Path(r.ID), os.O_RDWR, 0)
+// Reserve allocates all of a disk's file on the host, and extends it to size if
+// it is shorter. A guest's write is acknowledged long before it reaches the
+// file, so a hole that could not be filled then would lose it unnoticed.
+func (s Store) Reserve(id string, size int64) error {
+	f, err := os.OpenFile(s.Path(id), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	var host unix.Statfs_t
-	if err := unix.Fstatfs(int(f.Fd()), &host); err != nil {
+	length, err := f.Seek(0, io.SeekEnd)
+	if err := errors.Join(err, unix.Fstatfs(int(f.Fd()), &host)); err != nil {
 		return err
 	}
-	need, free := r.Size-s.Allocated(r.ID), max(0, int64(host.Bavail)*host.Bsize-headroom)
+	size = max(size, length)
+	need, free := size-s.Allocated(id), max(0, int64(host.Bavail)*host.Bsize-headroom)
 	if need > free {
 		return fmt.Errorf("%w: it needs %d MiB more, and %s has %d MiB to spare", ErrNoSpace, need>>20, s.dir, free>>20)
 	}
 	for err = unix.EINTR; err == unix.EINTR; {
-		err = unix.Fallocate(int(f.Fd()), 0, 0, r.Size)
+		err = unix.Fallocate(int(f.Fd()), 0, 0, size)
 	}
 	if err == unix.ENOSPC || err == unix.EDQUOT {
 		return fmt.Errorf("%w: %w", ErrNoSpace, err)
@@ -79,15 +87,15 @@ func (s Store) Reserve(r Record) error {
 }
 
 // settle waits until the host has unmounted a disk, writes it back, and frees
-// what Reserve took and no guest wrote to. It returns the file's size.
-func (s Store) settle(id string) (int64, error) {
+// what Reserve took and no guest wrote to.
+func (s Store) settle(id string) error {
 	f, err := OpenExclusive(s.Path(id))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer f.Close()
 	if err := errors.Join(f.Sync(), f.Chown(0, 0)); err != nil {
-		return 0, err
+		return err
 	}
 	// A page that was only read would count as data.
 	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
@@ -103,7 +111,7 @@ func (s Store) settle(id string) (int64, error) {
 	if size, err := eachExtent(f, punch); err == nil {
 		_ = punch(size, size)
 	}
-	return f.Seek(0, io.SeekEnd)
+	return nil
 }
 
 // OpenExclusive opens a disk's file once no loop device has it. A device that

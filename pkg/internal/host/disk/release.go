@@ -61,13 +61,11 @@ func (s Store) release(id string, w Writer, labels []string) (removed bool, err 
 	if !r.Complete {
 		return true, s.Remove(id)
 	}
-	size, err := s.settle(id)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := s.settle(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
 	return false, s.Update(id, func(r *Record) error {
-		// The file is smaller than its record says if there was no room to enlarge it.
-		r.Writer, r.Labels, r.Size = Writer{}, union(r.Labels, labels), size
+		r.Writer, r.Labels = Writer{}, union(r.Labels, labels)
 		if !w.Helper {
 			r.LastUsed = time.Now().UTC()
 		}
