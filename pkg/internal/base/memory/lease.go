@@ -13,9 +13,9 @@ type Lease struct {
 	account *Account
 	parent  *Lease
 
-	mu     sync.Mutex
-	held   int64
-	closed bool
+	mu          sync.Mutex
+	held, spare int64
+	closed      bool
 }
 
 // Uncounted refuses nothing. It is for work whose size and number no guest chooses.
@@ -37,7 +37,7 @@ func (l *Lease) Take(n int) error { return l.take(int64(n), normal) }
 func (l *Lease) TakeFirst(n int) error { return l.take(int64(n), first) }
 
 // TakeSpare is Take for a buffer that only makes things faster. It succeeds
-// while the quota and the pool are at most a quarter full.
+// while the quota and the pool are at most a quarter full, and is kept until Close.
 func (l *Lease) TakeSpare(n int) bool { return l.take(int64(n), spare) == nil }
 
 // Give undoes Take.
@@ -61,7 +61,10 @@ func (l *Lease) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_ = l.add(-l.held, normal)
-	l.closed = true
+	if l.spare > 0 {
+		l.account.spare.Add(-l.spare)
+	}
+	l.spare, l.closed = 0, true
 }
 
 func (l *Lease) take(n int64, by priority) error {
@@ -81,7 +84,10 @@ func (l *Lease) add(n int64, by priority) (err error) {
 	case l.account == nil:
 		err = l.parent.take(n, by)
 	case n > 0:
-		err = l.account.take(n, by)
+		if err = l.account.take(n, by); err == nil && by == spare {
+			l.spare += n
+			l.account.spare.Add(n)
+		}
 	default:
 		l.account.give(-n)
 	}

@@ -43,7 +43,9 @@ func (p *Pool) Usage() Usage { return Usage{p.Limits.Pool, p.used.Load(), p.refu
 // Account is one sandbox's part of a pool. It is safe for concurrent use.
 type Account struct {
 	pool *Pool
-	held atomic.Int64
+	// spare is the part of held that was taken while memory was plentiful, and only
+	// for speed. It makes no sandbox less modest.
+	held, spare atomic.Int64
 }
 
 // NewAccount returns an empty account.
@@ -90,7 +92,7 @@ func (a *Account) take(n int64, by priority) error {
 	}
 	for {
 		used := a.pool.used.Load() + n
-		if used > shared && (by == spare || held > min(maxModest, (size-used)/modestShare)) {
+		if used > shared && (by == spare || held-a.spare.Load() > min(maxModest, (size-used)/modestShare)) {
 			a.held.Add(-n)
 			return a.refuse(by, "the node's %d MiB of memory for traffic are nearly used up, and this sandbox holds %d MiB of them; send fewer requests at once, or try again later",
 				size>>20, (held-n)>>20)

@@ -41,10 +41,13 @@ func TestGreedySandboxesLeaveAModestOneItsShare(t *testing.T) {
 	for _, c := range []struct{ pool, greedy, modest int }{{256 << 20, 8, 2 << 20}, {256 << 20, 24, 768 << 10}, {6 << 30, 100, 12 << 20}} {
 		p := &Pool{Limits: Limits{Pool: int64(c.pool)}}
 		var greedy []*Lease
+		neighbour := p.NewAccount().Lease()
+		if !neighbour.TakeSpare(16 << 20) {
+			t.Fatal("an empty pool has nothing to spare")
+		}
 		for range c.greedy {
 			greedy = append(greedy, fill(p))
 		}
-		neighbour := p.NewAccount().Lease()
 		if err := neighbour.Take(c.modest); err != nil {
 			t.Errorf("%+v: %v", c, err)
 		}

@@ -73,7 +73,18 @@ func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
 	if a.Summary = scanner.Mask(a.Summary); len(a.Summary) > maxSummary {
 		a.Summary = clip(a.Summary, maxSummary) + "…"
 	}
-	return a, nil
+	return a, f.Memory().Take(sizeOfApproval(&a))
+}
+
+func sizeOfApproval(a *api.Approval) int {
+	const fieldSize = 96
+	n := len(a.Body) + len(a.Path) + len(a.Query)
+	for name, values := range a.Headers {
+		for _, value := range values {
+			n += fieldSize + len(name) + len(value)
+		}
+	}
+	return n
 }
 
 // readable returns as much of a body as can be shown as text.

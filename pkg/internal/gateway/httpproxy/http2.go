@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 )
 
@@ -47,9 +48,9 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				return
 			}
 			defer handlers.RUnlock()
-			lease := c.sandbox.Account().Lease()
-			defer lease.Close()
-			if err := lease.TakeFirst(sizeOfRequest(req)); err != nil {
+			client := &client2{w: w, req: req, body: upload2{w: w, req: req}, lease: c.sandbox.Account().Lease()}
+			defer client.lease.Close()
+			if err := client.lease.TakeFirst(sizeOfRequest(req)); err != nil {
 				// An answer would hold the stream for as long as the client does not read it.
 				complained.Do(func() { c.log(err) })
 				if _, err := c.sandbox.Throttle(1); err != nil {
@@ -58,7 +59,6 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				panic(http.ErrAbortHandler)
 			}
 			growStack(0)
-			client := &client2{w: w, req: req, body: upload2{w: w, req: req}}
 			if largeHead(req) {
 				req.Header, req.RequestURI = http.Header{}, "" // none of it is read
 				c.reject(client, req, c.event, errLargeHead)
@@ -128,6 +128,7 @@ type client2 struct {
 	w       http.ResponseWriter
 	req     *http.Request
 	body    upload2
+	lease   memory.Lease
 	unwatch func() bool
 	early   bool
 	aborted bool
