@@ -69,6 +69,7 @@ func TestPackages(t *testing.T) {
 	w.step("apt", func(t *testing.T, w *world) {
 		w.box.Exec(install+`; stat -c 'owner=%U' /var/lib/greeter`).Has("hello from a package", "owner=greeter").OK()
 		w.WaitFlow(api.Event{Rule: "apt-debian", Verdict: api.VerdictAllow})
+		equal(t, "refused lookups", len(w.Flows(api.Event{Kind: api.KindDNS, Verdict: api.VerdictDeny})), 0)
 	})
 	w.step("what root cannot do", testRootIsConfined)
 	w.step("a policy forbids it", testSudoForbidden)

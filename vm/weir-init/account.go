@@ -40,8 +40,9 @@ func writeEtc() error {
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
 		"/etc/hosts":         localHosts,
 		"/etc/machine-id":    fmt.Sprintf("%x\n", machine),
-		// Without capabilities, apt cannot change to a user of its own.
-		"/etc/apt/apt.conf.d/00weir": "APT::Sandbox::User \"root\";\n",
+		// Without capabilities, apt cannot change to a user of its own. Its
+		// SRV lookups would be refused, and look like an attempt at something.
+		"/etc/apt/apt.conf.d/00weir": "APT::Sandbox::User \"root\";\nAcquire::EnableSrvRecords \"false\";\n",
 	} {
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, replace(path, []byte(text)))

@@ -53,7 +53,7 @@ func BaseDisk(ctx context.Context) (string, error) {
 			"use --image host, or `weir image pull` one")
 	}
 	family := filepath.Join(diskcache.Dir(), "disks", Base+"-")
-	disk := family + diskcache.Key(fmt.Sprint(status.Size(), status.ModTime().Unix(), BasePackages))
+	disk := family + diskcache.Key(fmt.Sprint(status.Size(), status.ModTime().Unix(), BasePackages, fixedFiles))
 	return disk, diskcache.Fill(ctx, disk, func(draft string) error {
 		diskcache.Retire(family)
 		return writeDiskOf(ctx, draft, KeepOwners, func(c *copier) error {

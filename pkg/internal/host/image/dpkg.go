@@ -30,7 +30,7 @@ func HostPackagesDisk(ctx context.Context) (string, error) {
 		return "", nil
 	}
 	family := filepath.Join(diskcache.Dir(), "disks", "packages-")
-	disk := family + diskcache.Key(fmt.Sprint(status.Size(), status.ModTime().Unix()))
+	disk := family + diskcache.Key(fmt.Sprint(status.Size(), status.ModTime().Unix(), fixedFiles))
 	return disk, diskcache.Fill(ctx, disk, func(draft string) error {
 		diskcache.Retire(family)
 		return writeDiskOf(ctx, draft, KeepOwners, func(c *copier) error {
@@ -46,11 +46,13 @@ func HostPackagesDisk(ctx context.Context) (string, error) {
 	})
 }
 
-// fixedFiles stand in for those that packages make when they are installed.
+// fixedFiles stand in for those that packages make when they are installed. dpkg
+// need not sync a disk that ends with the sandbox, nor ask about the settings
+// that the image has of packages that it lacks, such as Java's.
 var fixedFiles = map[string]string{
 	dpkgDir + "/info/format":                   "1\n",
 	dpkgDir + "/triggers/Unincorp":             "",
-	"/etc/dpkg/dpkg.cfg.d/weir":                "# The disk ends with the sandbox.\nforce-unsafe-io\n",
+	"/etc/dpkg/dpkg.cfg.d/weir":                "force-unsafe-io\nforce-confold\n",
 	"/etc/pam.d/common-auth":                   "auth required pam_unix.so\n",
 	"/etc/pam.d/common-account":                "account required pam_unix.so\n",
 	"/etc/pam.d/common-password":               "password required pam_unix.so\n",
