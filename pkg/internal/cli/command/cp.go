@@ -27,7 +27,6 @@ type copier struct {
 	client   *client.Client
 	id, user string
 	maxBytes int64
-	warnings io.Writer
 }
 
 func newCp() *cobra.Command {
@@ -39,7 +38,8 @@ func newCp() *cobra.Command {
 the copy goes into it; SOURCE/. copies only a folder's content.
 
 What a sandbox sends cannot reach outside the destination, and is put there only
-once all of it has arrived. Links that lead out of the copy are left out.`,
+once all of it has arrived. Links that lead out of the copy are left out.
+Under sudo, the copy belongs to the user who called sudo.`,
 		Args: arguments("SOURCE", "DESTINATION"),
 	}
 	cmd.Flags().StringVar(&c.user, "user", "", "the sandbox's `user` that reads or writes")
@@ -50,7 +50,7 @@ once all of it has arrived. Links that lead out of the copy are left out.`,
 		if (fromID == "") == (toID == "") || from == "" || to == "" {
 			return usagef("one side must be ID:PATH and the other a path here (write ./a:b for a name with a colon)")
 		}
-		c.client, c.id, c.warnings = daemon, fromID+toID, cmd.ErrOrStderr()
+		c.client, c.id = daemon, fromID+toID
 		signals, stop := catchSignals()
 		defer stop()
 		return interruptible(cmd.Context(), signals, func(ctx context.Context) error {
@@ -78,10 +78,6 @@ func copyName(source string) string {
 	return "."
 }
 
-func (c *copier) warn(format string, args ...any) {
-	fmt.Fprintln(c.warnings, "weir:", printable(fmt.Sprintf(format, args...)))
-}
-
 func (c *copier) put(ctx context.Context, from, to string) error {
 	if _, err := os.Stat(from); err != nil {
 		return err
@@ -89,7 +85,7 @@ func (c *copier) put(ctx context.Context, from, to string) error {
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		packed <- api.WriteTree(w, from, func(path string) { c.warn("left out %s: it is no file, folder or link", path) })
+		packed <- api.WriteTree(w, from, func(path string) { notice("left out %s: it is no file, folder or link", path) })
 		_ = w.Close()
 	}()
 	err := c.run(ctx, client.Streams{Stdin: r}, api.GuestUnpack, to, copyName(from))
@@ -134,7 +130,15 @@ func (c *copier) get(ctx context.Context, from, to string) error {
 		return err
 	}
 	for _, name := range draft.Skipped {
-		c.warn("left out the link %s, which leads outside the copy", name)
+		notice("left out the link %s, which leads outside the copy", name)
+	}
+	if draft.Repository != "" {
+		notice("the copy has %s, and git will obey the sandbox's settings and hooks in it: `weir apply` brings work out without them", draft.Repository)
+	}
+	if user := sudoUser(); user != nil {
+		if err := draft.Chown(user.UID, user.GID); err != nil {
+			return err
+		}
 	}
 	return draft.Commit()
 }
@@ -142,7 +146,7 @@ func (c *copier) get(ctx context.Context, from, to string) error {
 func (c *copier) run(ctx context.Context, streams client.Streams, args ...string) error {
 	stderr, err := runBuiltin(ctx, c.client, c.id, api.GuestCommand{Args: args, User: c.user}, streams)
 	for line := range strings.Lines(stderr) {
-		c.warn("%s", strings.TrimSpace(line))
+		notice("%s", strings.TrimSpace(line))
 	}
 	return err
 }

@@ -100,17 +100,18 @@ func operatorLog(level string) hclog.Logger {
 // oneShot is a sandbox that lasts as long as one command of Weir's.
 type oneShot struct {
 	*settings
-	spec *api.SandboxSpec
+	spec      *api.SandboxSpec
+	workspace *workspaceSource
 	// kept says whether the sandbox is to stay after all.
 	kept func() bool
 }
 
 func oneShotFlags(cmd *cobra.Command) *oneShot {
-	return &oneShot{settingsFlags(cmd), sandboxFlags(cmd), func() bool { return false }}
+	return &oneShot{settingsFlags(cmd), sandboxFlags(cmd), workspaceFlags(cmd), func() bool { return false }}
 }
 
-// use makes the sandbox, calls body, and leaves nothing behind. From its
-// start, signals no longer end the process: body gets them.
+// use makes the sandbox, calls body, and leaves nothing behind but a
+// workspace. From its start, signals no longer end the process: body gets them.
 func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *client.Client, id string, signals <-chan os.Signal) error) (err error) {
 	signals, stop := catchSignals()
 	defer stop()
@@ -134,15 +135,18 @@ func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *clie
 			}
 		}
 		if err == nil {
-			err = pullingImage(ctx, c, o.spec.Image, func() (err error) {
-				id, err = c.Lease(ctx, *o.spec)
-				return err
-			})
+			id, err = o.workspace.start(ctx, c, *o.spec, c.Lease)
 		}
 		return err
 	})
 	if _, ok := errors.AsType[*client.UnreachableError](err); ok && !errors.Is(err, os.ErrPermission) {
 		err = hint.With(err, "give --rules to run without a daemon, or start one with `weir serve`")
+	}
+	if err == nil && (o.workspace.name != "" || o.spec.Workspace != nil) {
+		var w api.Workspace
+		if w, err = c.Workspace(ctx, id); err == nil {
+			defer o.tellOfWork(w)
+		}
 	}
 	if err == nil {
 		err = body(ctx, c, id, signals)

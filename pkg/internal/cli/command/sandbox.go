@@ -40,11 +40,11 @@ func atLeast(names ...string) cobra.PositionalArgs {
 
 func newCreate() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Start a sandbox, and print its id", Args: arguments()}
-	spec := sandboxFlags(cmd)
+	spec, workspace := sandboxFlags(cmd), workspaceFlags(cmd)
 	cmd.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		sb, err := c.Create(cmd.Context(), *spec)
+		id, err := workspace.create(cmd.Context(), c, *spec)
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), sb.ID)
+			fmt.Fprintln(cmd.OutOrStdout(), id)
 		}
 		return err
 	})
@@ -98,6 +98,10 @@ func show(w io.Writer, b api.Sandbox) error {
 	}
 	row("tags", pairs(b.Tags))
 	row("labels", strings.Join(b.Labels, ","))
+	row("workspace", b.Workspace)
+	for _, v := range b.Volumes {
+		row("volume", v.Name+":"+v.Target)
+	}
 	for _, m := range b.Mounts {
 		row("mount", m.Source+":"+m.Target)
 	}

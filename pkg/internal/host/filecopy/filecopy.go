@@ -28,6 +28,8 @@ type Draft struct {
 	dir, target string
 	// Skipped lists the links that were left out, because they lead outside the tree.
 	Skipped []string
+	// Repository is an entry named .git, if there is one.
+	Repository string
 }
 
 // Receive reads a tree of at most maxBytes that is meant for target, and leaves
@@ -85,6 +87,9 @@ func (d *Draft) read(in *tar.Reader, maxBytes int64) error {
 		if err := d.write(h, in); err != nil {
 			return err
 		}
+		if strings.EqualFold(filepath.Base(h.Name), ".git") {
+			d.Repository = h.Name
+		}
 		if h.Typeflag == tar.TypeDir {
 			open = append(open, h.Name)
 		}
@@ -135,6 +140,16 @@ func staysInside(name, link string) bool {
 		}
 	}
 	return link != "" && !filepath.IsAbs(link)
+}
+
+// Chown gives the whole tree to a user.
+func (d *Draft) Chown(uid, gid int) error {
+	return filepath.WalkDir(d.top(), func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		return os.Lchown(path, uid, gid)
+	})
 }
 
 // Commit moves the tree to its target, merging folders and replacing files. If

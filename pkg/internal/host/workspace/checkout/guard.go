@@ -191,17 +191,19 @@ func (g *guard) rulesAfter(dir string) string {
 // checkIgnored leaves out what would be ignored once it had arrived, and so would never show
 // in `git status`. It does so whether or not such a file is there, which the guest must not learn.
 func (g *guard) checkIgnored(ctx context.Context) error {
-	ignored := g.ignorer(g.rulesAfter)
-	for _, c := range g.update.Changes {
-		if _, listed := g.files[c.Path]; listed || c.Outcome == tree.LeftOut || c.Outcome == tree.Kept {
-			continue
-		}
-		// A folder's rules often ignore themselves too.
-		if _, last := tree.Split(c.Path); ignored(c.Path) && (last != ignore.FileName || c.Outcome != tree.Added) {
-			c.Outcome, c.Why = tree.LeftOut, whyIgnored
-		}
-		if err := ctx.Err(); err != nil {
-			return err
+	// Files of rules come first, so that one that is left out has no say in the rest.
+	for _, ofRules := range []bool{true, false} {
+		ignored := g.ignorer(g.rulesAfter)
+		for _, c := range g.update.Changes {
+			_, listed := g.files[c.Path]
+			if _, last := tree.Split(c.Path); listed || (last == ignore.FileName) != ofRules || c.Outcome == tree.LeftOut || c.Outcome == tree.Kept {
+				continue
+			}
+			if err := ctx.Err(); err != nil {
+				return err
+			} else if ignored(c.Path) {
+				c.Outcome, c.Why = tree.LeftOut, whyIgnored
+			}
 		}
 	}
 	return nil

@@ -97,6 +97,7 @@ func TestALyingGuestChangesNothing(t *testing.T) {
 		"a folder in its place":           {was(".env", secret), gone(".env"), file(".env/x", "")},
 		"a file for an ignored folder":    {was("node_modules/x", "x\n"), gone("node_modules/x"), file("node_modules", "")},
 		"a new file that git won't show":  {file("node_modules/y", ""), file("d/.env", "")},
+		"one under rules that never come": {file("d/.gitignore", "!.env\n.gitignore\n"), file("d/.env", "")},
 		"through the user's link":         {file("out/x", "")},
 		"through its own link":            {link("l", "d"), file("l/x", "")},
 		"links by way of the user's":      {link("l", "out"), link("m", "out/x"), link("n", "l/x")},

@@ -1,0 +1,35 @@
+package apiserver
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+
+	"github.com/weirproject/weir/pkg/api"
+)
+
+const patchMedia = "text/x-diff"
+
+func init() {
+	routes = append(routes, route{
+		method: "GET", path: "/v1/workspaces/{id}/diff", name: "Diff", summary: "Show the work in a workspace that has not been applied, as a patch for git apply",
+		query:    map[string]string{"stat": "If true, list the files instead, with the number of lines added and removed"},
+		outMedia: patchMedia, status: http.StatusOK, serve: serveDiff,
+	})
+	add(route{method: "GET", path: "/v1/workspaces/{id}/changes", name: "WorkspaceChanges", summary: "Count the work in a workspace that has not been applied"},
+		func(c *call, _ none) (api.WorkspaceChanges, error) {
+			return c.node.WorkspaceChanges(c.ctx, c.actor, c.id())
+		})
+}
+
+func serveDiff(c *call) error {
+	stat, err := strconv.ParseBool(cmp.Or(c.r.URL.Query().Get("stat"), "false"))
+	if err != nil {
+		return failure(http.StatusBadRequest, "stat must be true or false")
+	}
+	c.Header().Set("Content-Type", patchMedia)
+	if err = c.node.Diff(c.ctx, c.actor, c.id(), stat, unbuffered{c}); err == nil && !c.begun {
+		c.WriteHeader(http.StatusOK)
+	}
+	return err
+}
