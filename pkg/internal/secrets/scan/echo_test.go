@@ -145,7 +145,7 @@ func TestSecretsComeAndGo(t *testing.T) {
 	for _, text := range held {
 		secrets.Remove("k", text)
 	}
-	if left := secrets.now(); left.text != nil || left.encoded != nil || left.sieve.grams+len(secrets.grams)+len(secrets.byText) > 0 {
+	if left := secrets.now(); left.text != nil || left.encoded != nil || left.keys+len(secrets.keys)+len(secrets.byText) > 0 {
 		t.Error("an empty set keeps something")
 	}
 }

@@ -85,7 +85,9 @@ func entityAfter(b []byte, at int) (r rune, end int) {
 // entityNamed returns the character of a name or a number, or 0, and whether
 // any starts that way.
 func entityNamed(name []byte) (r rune, possible bool) {
-	if name[0] != '#' {
+	if class[name[0]]&isAlnum == 0 && name[0] != '#' {
+		return 0, false
+	} else if name[0] != '#' {
 		r, possible = entities().runes[string(name)]
 		return r, possible
 	}

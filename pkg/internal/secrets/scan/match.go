@@ -124,7 +124,7 @@ func (m matcher) gap(b []byte, want byte) (size int) {
 // zerosAt returns the size of the zeros that b starts with, plain or escaped,
 // unless they are more than UTF-32 has between two characters.
 func zerosAt(b []byte) (size int) {
-	for range 7 {
+	for range maxZeros + 1 {
 		c, n := charAt(b[size:], 2)
 		if c != 0 || n == 0 {
 			return size

@@ -122,7 +122,6 @@ func (n *needle) grams() (grams []uint32) {
 		return grams
 	}
 	lower := bytes.ToLower(lead)
-	add(string(lower)) // as the name of a header is read
 	starts := [][]byte{lead}
 	if n.form.kind == asText && !n.word {
 		add(string(bytes.ToUpper(lower[:1])), string(lower[1:]))

@@ -201,7 +201,7 @@ func (x *scan) start(v *view, at int) {
 func (x *scan) secretsAt(v *view, at int, gram uint32) {
 	if v.b[at] == '&' && x.held.opens(v.b[at:]) {
 		x.heldNear(v, at)
-	} else if x.held.sieve.has(gram) {
+	} else if x.held.hasGram(gram) {
 		x.heldAt(v, at)
 	}
 	if at > 0 || !v.cut {

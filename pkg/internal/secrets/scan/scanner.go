@@ -29,10 +29,10 @@ func (s *Secrets) Scanner(ds *Detectors, source Source) *Scanner {
 		return last
 	}
 	fresh := &Scanner{detectors: ds, held: held, source: source}
-	if last != nil && last.detectors == ds && last.held.sieve == held.sieve {
+	if last != nil && last.detectors == ds && last.held.prefilter == held.prefilter {
 		fresh.sieve = last.sieve
 	} else {
-		fresh.sieve = ds.sieve.union(held.sieve)
+		fresh.sieve = ds.sieve.union(&held.sieve)
 	}
 	s.scanner.CompareAndSwap(last, fresh)
 	return fresh

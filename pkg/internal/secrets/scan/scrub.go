@@ -53,17 +53,17 @@ func (s *Scrubber) Header(h http.Header, hit func(name string)) {
 func (s *Scrubber) name(name string, hit func(string)) string {
 	held, m := s.Secrets.now(), matcher{inName: true}
 	var b []byte
-	for at := 0; at+MinHeld <= len(name); at++ {
-		gram := lowerCase[name[at]] | lowerCase[name[at+1]]<<8 | lowerCase[name[at+2]]<<16 | lowerCase[name[at+3]]<<24
-		if !held.sieve.has(gram) && name[at] != '%' && !strings.Contains(name[at+1:at+gramSize], "%") {
+	var last start
+	for i, done := 0, 0; i < len(name); i++ {
+		if last = last.then(name[i]); startChar[name[i]] != 0 && !held.starts.has(last) {
 			continue
 		}
 		if b == nil {
 			b = []byte(name)
 		}
-		if n, _, size := held.among(b, at, at+1, m); n != nil {
+		if n, at, size := held.among(b, max(done, i+1-MinHeld), i+1, m); n != nil {
 			s.replace(n, b, at, size, m, hit)
-			at += size - 1
+			done = at + size
 		}
 	}
 	if b == nil || string(b) == name {
@@ -71,15 +71,6 @@ func (s *Scrubber) name(name string, hit func(string)) string {
 	}
 	return http.CanonicalHeaderKey(string(b))
 }
-
-var lowerCase = func() (t [256]uint32) {
-	for c := range t {
-		if t[c] = uint32(c); 'A' <= c && c <= 'Z' {
-			t[c] |= 0x20
-		}
-	}
-	return t
-}()
 
 // Bytes returns b if it is clean, and otherwise a scrubbed copy.
 func (s *Scrubber) Bytes(b []byte, hit func(name string)) []byte {
@@ -145,10 +136,10 @@ func (held *snapshot) find(b []byte, from int, m matcher) (_ *needle, at, size i
 			for places := marked.gram | marked.escape; places != 0; places &= places - 1 {
 				k := bits.TrailingZeros64(places)
 				i := base + k
-				gram, first := marked.gram>>k&1 != 0 && held.sieve.has(gramOf(b[i:])), i
+				gram, first := marked.gram>>k&1 != 0 && held.hasGram(gramOf(b[i:])), i
 				if (marked.escape>>k&1 != 0 || gram && b[i] == '&') && held.opens(b[i:]) {
 					first = max(from, i-gramSize)
-				} else if !gram {
+				} else if !gram || !held.mayStart(b[i:]) {
 					continue
 				}
 				if n, at, size := held.among(b, first, i+1, m); n != nil {

@@ -17,8 +17,8 @@ type Secrets struct {
 
 	mu     sync.Mutex
 	byText map[string]*heldSecret
-	// grams and opening count the needles that need each entry of the snapshot.
-	grams   map[uint32]int32
+	// keys and opening count the needles that need each entry of the snapshot. A key is a gram or a start.
+	keys    map[uint64]int32
 	opening [256]int32
 }
 
@@ -36,15 +36,31 @@ type heldSecret struct {
 // snapshot is the set at one moment. It is immutable.
 type snapshot struct {
 	text, encoded, folded *trie
-	// sieve may have the grams of secrets that are gone.
-	sieve *sieve
-	// opening has each byte that is among the first four of a needle, and wide
-	// is set if one of those is not ASCII.
+	*prefilter
+	// opening has each byte that is among the first of a needle, and wide is set
+	// if one of those is zero or not ASCII.
 	opening [256]bool
 	wide    bool
 }
 
-var noSecrets = &snapshot{sieve: new(sieve)}
+// prefilter says where the tries are worth a look. It may have the keys of secrets that are gone.
+type prefilter struct {
+	sieve  sieve
+	starts starts
+	keys   int
+}
+
+func (p *prefilter) add(key uint64) {
+	p.keys++
+	if p.starts.add(start(key &^ isStart)); key&isStart == 0 {
+		p.sieve.add(uint32(key))
+	}
+}
+
+// hasGram has far fewer false members than the sieve.
+func (p *prefilter) hasGram(gram uint32) bool { return p.sieve.has(gram) && p.starts.has(start(gram)) }
+
+var noSecrets = &snapshot{prefilter: new(prefilter)}
 
 func (s *Secrets) now() *snapshot {
 	if held := s.current.Load(); held != nil {
@@ -66,7 +82,7 @@ func (s *Secrets) Add(name, text string) {
 	if folded := appendFolded(nil, text); len(folded) >= minCaseless {
 		fresh.folded = &needle{secret: fresh, text: folded}
 	}
-	grams := fresh.grams()
+	keys := fresh.keys()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -75,17 +91,17 @@ func (s *Secrets) Add(name, text string) {
 		return
 	}
 	if s.byText == nil {
-		s.byText, s.grams = map[string]*heldSecret{}, map[uint32]int32{}
+		s.byText, s.keys = map[string]*heldSecret{}, map[uint64]int32{}
 	}
 	s.byText[text] = fresh
 	old := s.now()
 	held := s.changed(fresh, 1, (*trie).with)
-	for _, gram := range grams {
-		if s.grams[gram]++; s.grams[gram] == 1 {
-			if held.sieve == old.sieve {
-				held.sieve = new(*old.sieve)
+	for _, key := range keys {
+		if s.keys[key]++; s.keys[key] == 1 {
+			if held.prefilter == old.prefilter {
+				held.prefilter = new(*old.prefilter)
 			}
-			held.sieve.add(gram)
+			held.add(key)
 		}
 	}
 	s.current.Store(held)
@@ -108,16 +124,16 @@ func (s *Secrets) Remove(name, text string) {
 	}
 	delete(s.byText, text)
 	held := s.changed(known, -1, (*trie).without)
-	for _, gram := range known.grams() {
-		if s.grams[gram]--; s.grams[gram] == 0 {
-			delete(s.grams, gram)
+	for _, key := range known.keys() {
+		if s.keys[key]--; s.keys[key] == 0 {
+			delete(s.keys, key)
 		}
 	}
-	// A sieve cannot forget a gram, so it is made anew when a third are stale.
-	if 2*held.sieve.grams > 3*len(s.grams) {
-		held.sieve = new(sieve)
-		for gram := range s.grams {
-			held.sieve.add(gram)
+	// A prefilter cannot forget a key, so it is made anew when a third are stale.
+	if 2*held.keys > 3*len(s.keys) {
+		held.prefilter = new(prefilter)
+		for key := range s.keys {
+			held.add(key)
 		}
 	}
 	s.current.Store(held)
@@ -130,11 +146,14 @@ func (s *Secrets) Has(text string) bool {
 	return s.byText[text] != nil
 }
 
-func (h *heldSecret) grams() (grams []uint32) {
+func (h *heldSecret) keys() (keys []uint64) {
 	for _, n := range h.needles {
-		grams = append(grams, n.grams()...)
+		keys = append(keys, uint64(n.start())|isStart)
+		for _, gram := range n.grams() {
+			keys = append(keys, uint64(gram))
+		}
 	}
-	return grams
+	return keys
 }
 
 // changed returns a copy of the snapshot with a secret's needles added or removed. The caller holds s.mu.
@@ -146,7 +165,10 @@ func (s *Secrets) changed(h *heldSecret, by int32, change func(*trie, *needle, [
 		} else {
 			held.encoded = change(held.encoded, n, n.key())
 		}
-		for _, c := range n.text[:gramSize] {
+		for i, c := range n.text[:MinHeld] {
+			if i >= gramSize && c != 0 && c < utf8.RuneSelf {
+				continue
+			}
 			if s.opening[c] += by; n.form.kind == asText && 'a' <= c|0x20 && c|0x20 <= 'z' {
 				s.opening[c^0x20] += by
 			}
@@ -158,13 +180,13 @@ func (s *Secrets) changed(h *heldSecret, by int32, change func(*trie, *needle, [
 	for c, count := range s.opening {
 		held.opening[c] = count > 0
 	}
-	held.wide = slices.Contains(held.opening[utf8.RuneSelf:], true)
+	held.wide = held.opening[0] || slices.Contains(held.opening[utf8.RuneSelf:], true)
 	return &held
 }
 
 // at visits the needles with which b starts, and reports whether visit never stopped it.
 func (held *snapshot) at(b []byte, m matcher, visit visitor) bool {
-	return held.text.walk(m.of(asText), b, 0, 0, visit) && held.encoded.walk(m.of(asBase64), b, 0, 0, visit)
+	return !held.mayStart(b) || held.text.walk(m.of(asText), b, 0, 0, visit) && held.encoded.walk(m.of(asBase64), b, 0, 0, visit)
 }
 
 // opens reports whether b starts with an escape or an entity that may be among
