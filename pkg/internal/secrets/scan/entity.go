@@ -59,15 +59,20 @@ func entityAt(b []byte) (r rune, size int) {
 
 // entityAfter is entityAt for an entity whose ampersand ends at b[at].
 func entityAfter(b []byte, at int) (r rune, end int) {
+	// Most ampersands stand before a word that no semicolon ends.
+	if word := at + len(leading(b[at:], isAlnum, maxEntity)); word < len(b) && b[word] != ';' && b[word] != '#' && !isCode(b[word]) {
+		return 0, 0
+	}
 	var buf [maxEntity]byte
 	for name := buf[:0]; len(name) < maxEntity; {
 		if at == len(b) {
 			return 0, cutOff
 		}
 		c, size := escapeAt(b[at:])
-		if size == cutOff {
+		switch size {
+		case cutOff:
 			return 0, cutOff
-		} else if size == 0 {
+		case 0:
 			c, size = b[at], 1
 		}
 		if at += size; c == ';' && r != 0 {
@@ -85,9 +90,7 @@ func entityAfter(b []byte, at int) (r rune, end int) {
 // entityNamed returns the character of a name or a number, or 0, and whether
 // any starts that way.
 func entityNamed(name []byte) (r rune, possible bool) {
-	if class[name[0]]&isAlnum == 0 && name[0] != '#' {
-		return 0, false
-	} else if name[0] != '#' {
+	if name[0] != '#' {
 		r, possible = entities().runes[string(name)]
 		return r, possible
 	}

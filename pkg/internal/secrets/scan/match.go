@@ -210,7 +210,7 @@ func (m matcher) spelledRune(b, text []byte) (size, chars int) {
 	return 0, 0
 }
 
-// wideForms returns text in UTF-16 and in UTF-32, each in both byte orders.
+// wideForms returns text in UTF-16LE, UTF-32LE, UTF-16BE and UTF-32BE.
 func wideForms(text string) (list [][]byte) {
 	runes := []rune(text)
 	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {

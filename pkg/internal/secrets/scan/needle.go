@@ -127,20 +127,26 @@ func (n *needle) grams() (grams []uint32) {
 		add(string(bytes.ToUpper(lower[:1])), string(lower[1:]))
 		starts = append(starts, lower, bytes.ToUpper(lead))
 	}
-	for _, lead := range starts {
+	// Each gram makes ordinary text dearer, so unlikely pairs of disguises get none.
+	for variant, lead := range starts {
 		start := string(lead)
 		add(start)
 		add(string(bytes.ReplaceAll(lead, []byte(" "), []byte("+"))))
-		for _, wide := range wideForms(start) {
-			add(string(bytes.TrimLeft(wide, "\x00")))
+		for i, wide := range wideForms(start) {
+			if in16 := i%2 == 0; in16 || variant == 0 && n.form.kind == asText {
+				add(string(bytes.TrimLeft(wide, "\x00")))
+			}
 		}
 		for i, r := range start {
 			if i >= gramSize {
 				break
 			}
-			grams = appendEntityGrams(grams, r)
-			if class[start[i]]&isAlnum == 0 {
+			sign := class[start[i]]&isAlnum == 0
+			if sign {
 				add(start[:i], "&amp")
+			}
+			if sign || n.form.kind == asText && (i == 0 || variant == 0) {
+				grams = appendEntityGrams(grams, r)
 			}
 			// The sieve marks only those escapes that can stand for a letter.
 			if k := bytes.IndexByte([]byte(shortEscaped), start[i]); k >= 0 {
@@ -148,7 +154,7 @@ func (n *needle) grams() (grams []uint32) {
 					add(start[:i], slashes, shortEscapes[k:k+1], start[i+1:])
 				}
 			}
-			if i > 0 && n.form.kind == asText {
+			if i > 0 && variant == 0 && n.form.kind == asText {
 				add(start[:i], "\x1b(B")
 				for _, c := range "0123456789;?mK" {
 					add(start[:i], "\x1b[", string(c))

@@ -55,7 +55,7 @@ func (s *Scrubber) name(name string, hit func(string)) string {
 	var b []byte
 	var last start
 	for i, done := 0, 0; i < len(name); i++ {
-		if last = last.then(name[i]); startChar[name[i]] != 0 && !held.starts.has(last) {
+		if last = last.then(name[i]); startChar[name[i]] != 0 && (i+1 < MinHeld || !held.starts.has(last)) {
 			continue
 		}
 		if b == nil {

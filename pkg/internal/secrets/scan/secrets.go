@@ -199,9 +199,14 @@ func (held *snapshot) opens(b []byte) bool {
 	if size > 0 && (held.opening[c] || c == '%' || c == esc || c == 0) || b[0] == '\\' && held.wide {
 		return true
 	}
-	if b[0] != '&' && c != '&' {
+	if b[0] == '&' {
+		size = 1
+	} else if c != '&' {
 		return false
 	}
-	r, size := entityAt(b)
-	return size == cutOff || size > 0 && (r == '&' || r < utf8.RuneSelf && held.opening[r] || r >= utf8.RuneSelf && held.wide)
+	r, size := entityAfter(b, size)
+	if r == '&' && !held.opening[r] {
+		r, size = entityAfter(b, size)
+	}
+	return size == cutOff || size > 0 && (r < utf8.RuneSelf && held.opening[r] || r >= utf8.RuneSelf && held.wide)
 }
