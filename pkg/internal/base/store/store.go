@@ -9,20 +9,23 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 )
+
+// FileName is the file's name in the state folder.
+const FileName = "state.db"
 
 // Version is the layout of the file. A newer file is refused, not guessed at.
 const Version = 1
 
 const (
-	fileName   = "state.db"
 	metaBucket = "meta"
 	versionKey = "version"
 	// lockWait covers the exit of a process that was killed a moment ago.
@@ -35,6 +38,9 @@ var ErrLocked = errors.New("another Weir is using it")
 // DB is a node's state. It is safe for concurrent use.
 type DB struct {
 	bolt *bolt.DB
+	path string
+	// damage is set once a transaction has met some.
+	damage atomic.Pointer[error]
 
 	mu      sync.Mutex
 	pending *batch // writes that wait for the commit in progress
@@ -57,11 +63,12 @@ type write struct {
 
 // Exists reports whether a node has kept state in dir.
 func Exists(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, fileName))
+	_, err := os.Stat(Path(dir))
 	return err == nil
 }
 
-// Open opens the state in dir, and makes both if need be.
+// Open opens the state in dir, and makes both if need be. It takes an empty file
+// for a new one: Check tells them apart.
 func Open(dir string) (*DB, error) { return open(dir, false) }
 
 // OpenEphemeral is Open for state that nothing will read after a crash of the
@@ -72,37 +79,42 @@ func open(dir string, ephemeral bool) (*DB, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("state directory: %w", err)
 	}
-	path := filepath.Join(dir, fileName)
-	b, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, NoSync: ephemeral, NoGrowSync: ephemeral})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		err = ErrLocked
-	}
+	path := Path(dir)
+	b, err := openBolt(path, bolt.Options{Timeout: lockWait, NoSync: ephemeral, NoGrowSync: ephemeral})
 	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w", path, err)
+		return nil, err
 	}
-	if err := b.Update(checkVersion); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot use %s: %w", path, err), b.Close())
+	db := &DB{bolt: b, path: path}
+	err = db.run(b.Update, func(tx *bolt.Tx) error {
+		meta, err := tx.CreateBucketIfNotExists([]byte(metaBucket))
+		if err != nil {
+			return err
+		}
+		if got := meta.Get([]byte(versionKey)); got != nil {
+			return knownVersion(path, got)
+		}
+		return meta.Put([]byte(versionKey), []byte(strconv.Itoa(Version)))
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot use the state: %w", err), db.Close())
 	}
-	return &DB{bolt: b}, nil
+	return db, nil
 }
 
-func checkVersion(tx *bolt.Tx) error {
-	meta, err := tx.CreateBucketIfNotExists([]byte(metaBucket))
-	if err != nil {
-		return err
+func knownVersion(path string, got []byte) error {
+	if string(got) == strconv.Itoa(Version) {
+		return nil
 	}
-	want := strconv.Itoa(Version)
-	switch got := meta.Get([]byte(versionKey)); {
-	case got == nil:
-		return meta.Put([]byte(versionKey), []byte(want))
-	case string(got) != want:
-		return fmt.Errorf("it has version %q, and this Weir reads version %s", got, want)
-	}
-	return nil
+	return hint.With(fmt.Errorf("%s has version %.20q, and this Weir reads version %d", path, got, Version), "run the Weir that wrote it")
 }
 
-// Close releases the file.
-func (db *DB) Close() error { return db.bolt.Close() }
+// Close releases the file. One that has turned out damaged is held until the process ends.
+func (db *DB) Close() error {
+	if db.damage.Load() != nil {
+		return nil
+	}
+	return db.bolt.Close()
+}
 
 // apply returns when the writes are on disk. Writers that arrive during a
 // commit share the next one, so a lone writer never waits, and many
@@ -128,7 +140,7 @@ func (db *DB) apply(writes ...write) error {
 		db.mu.Lock()
 		db.pending = nil
 		db.mu.Unlock()
-		b.err = db.bolt.Update(b.store)
+		b.err = db.run(db.bolt.Update, b.store)
 		db.commit.Unlock()
 		close(b.done)
 	}
@@ -167,7 +179,7 @@ type Backend interface {
 
 // Get implements Backend.
 func (db *DB) Get(bucket, key string) (value []byte, err error) {
-	err = db.bolt.View(func(tx *bolt.Tx) error {
+	err = db.run(db.bolt.View, func(tx *bolt.Tx) error {
 		if b := tx.Bucket([]byte(bucket)); b != nil {
 			value = bytes.Clone(b.Get([]byte(key)))
 		}
@@ -181,7 +193,7 @@ func (db *DB) Put(bucket, key string, value []byte) error { return db.apply(writ
 
 // Keys implements Backend.
 func (db *DB) Keys(bucket string) (keys []string, err error) {
-	err = db.bolt.View(func(tx *bolt.Tx) error {
+	err = db.run(db.bolt.View, func(tx *bolt.Tx) error {
 		b := tx.Bucket([]byte(bucket))
 		if b == nil {
 			return nil

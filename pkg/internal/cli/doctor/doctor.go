@@ -20,6 +20,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/daemon/node"
+	"github.com/weirproject/weir/pkg/internal/daemon/statedir"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/host/driver/namespace"
@@ -74,6 +75,7 @@ var checks = []check{
 	{"firecracker", "or do without microVMs, with --driver namespace", (*checker).firecracker},
 	{"clock", "run chrony or systemd-timesyncd: signatures and certificates need the right time", (*checker).clock},
 	{"state", "choose another folder, with state_dir or --state", (*checker).state},
+	{"stored", "", (*checker).stored},
 	{"rules", "`weir rules check` shows the same, and needs no root", (*checker).compile},
 	{"secrets", "run doctor as the daemon runs: with its user and its environment", (*checker).secrets},
 	{"webhooks", "fix the webhook block in the settings", (*checker).webhooks},
@@ -224,11 +226,13 @@ func (p *checker) certificate(context.Context) (string, error) {
 func (p *checker) authority(context.Context) (string, error) {
 	authority, err := node.OwnAuthority(p.cfg)
 	if p.cfg.CA == nil {
-		dir := node.AuthorityDir(p.cfg)
-		if _, err := os.Stat(dir); err != nil {
+		if statedir.Check(p.cfg).Authority != nil {
+			return "", errNothing // stored has named it
+		}
+		stored, _ := ca.ReadStored(node.AuthorityDir(p.cfg))
+		if authority = stored.Current; authority == nil {
 			return "the daemon makes one when it first starts", nil
 		}
-		authority, err = ca.Open(dir)
 	}
 	if err != nil {
 		return "", hint.With(err, "fix the files, or leave out the ca block to have Weir make its own")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/daemon/statedir"
 	"github.com/weirproject/weir/pkg/internal/host/diskcache"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
@@ -79,7 +80,10 @@ func (h *Host) Run(ctx context.Context) iter.Seq[Result] {
 }
 
 func (h *Host) authority(context.Context) (string, error) {
-	dir := filepath.Join(h.Config.StateDir, "ca")
+	dir := filepath.Join(h.Config.StateDir, statedir.AuthorityDir)
+	if err := statedir.Check(h.Config).Authority; err != nil {
+		return "", hint.With(err, statedir.Remedy)
+	}
 	_, err := ca.Open(dir)
 	return "in " + dir, err
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/store"
+	"github.com/weirproject/weir/pkg/internal/daemon/statedir"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
 )
@@ -28,7 +30,7 @@ func (n *Node) adopt(ctx context.Context) error {
 		var rec record
 		err := json.Unmarshal(value, &rec)
 		if err != nil {
-			rec, err = record{ID: id}, fmt.Errorf("the record of sandbox %s cannot be read: %w", id, err)
+			rec, err = record{ID: id}, fmt.Errorf("the record of sandbox %s in %s cannot be read; restore a backup, or end it with `weir rm`: %w", id, store.Path(n.dir), err)
 		}
 		sb := newSandbox(rec)
 		n.sandboxes[id], sb.failed = sb, err
@@ -37,6 +39,7 @@ func (n *Node) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	n.listUnrecorded()
 	entries, err := n.gateways.List(ctx)
 	if err != nil {
 		return err
@@ -116,7 +119,10 @@ func (n *Node) keepAdopting(sb *sandbox, policy *enforce.Entry) {
 
 func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.Entry) error {
 	rec := sb.record()
-	drv := n.machines.drivers[rec.Driver]
+	drv, dir := n.machines.drivers[rec.Driver], machineDir(n.dir, rec.Driver, sb.id)
+	// With no port it is gone, and a crash of the host may have torn its files.
+	port := n.bridge.Port(sb.id)
+	remains := port != nil || rec.State == api.StateAsleep
 	switch {
 	case drv == nil:
 		return fmt.Errorf("this Weir has no driver %q", rec.Driver)
@@ -126,23 +132,29 @@ func (n *Node) adoptSandbox(ctx context.Context, sb *sandbox, policy *enforce.En
 		return errorf(errLost, "its client left")
 	case !rec.Expires.IsZero() && time.Now().After(rec.Expires):
 		return errorf(errLost, whyExpired)
+	case policy == nil && remains:
+		return fmt.Errorf("%s has no record of its policy; restore a backup, or end it with `weir rm`", store.Path(n.dir))
 	case policy == nil:
 		return errorf(errLost, "its policy's state is missing")
 	case policy.Problem != "":
 		return errors.New(policy.Problem)
+	case remains && n.authorities.ring.Has(rec.Authority) != nil:
+		return n.authorities.ring.Has(rec.Authority)
 	case rec.State == api.StateAsleep:
 		// Weir may have stopped with the machine not yet gone, or half woken.
 		return n.machines.halt(sb)
 	}
 
-	machine, err := drv.Adopt(ctx, machineDir(n.dir, rec.Driver, sb.id))
+	if err := statedir.CheckMachine(dir); err != nil && remains && rec.Link == nil {
+		return err
+	}
+	machine, err := drv.Adopt(ctx, dir)
 	if errors.Is(err, driver.ErrGone) {
 		return errorf(errLost, "it stopped while Weir was not running")
 	} else if err != nil {
 		return err
 	}
 	sb.set(func() { sb.machine = machine })
-	port := n.bridge.Port(sb.id)
 	if port == nil {
 		return errorf(errLost, "its network is gone")
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/daemon/statedir"
 	"github.com/weirproject/weir/pkg/internal/secrets/ca"
 )
 
@@ -21,7 +22,7 @@ func OwnAuthority(cfg *config.Config) (*ca.CA, error) {
 }
 
 // AuthorityDir is where a daemon keeps its authorities.
-func AuthorityDir(cfg *config.Config) string { return filepath.Join(cfg.StateDir, "ca") }
+func AuthorityDir(cfg *config.Config) string { return filepath.Join(cfg.StateDir, statedir.AuthorityDir) }
 
 // Authorities are a node's certificate authorities: the current one, and those
 // that a sandbox or a snapshot still trusts.

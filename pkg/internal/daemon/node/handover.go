@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
+	"github.com/weirproject/weir/pkg/internal/daemon/statedir"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
@@ -54,6 +55,9 @@ func checkHandoverVersion(version int) error {
 // in some version. It touches no state.
 func Check(ctx context.Context, o Options, version int) error {
 	if err := checkHandoverVersion(version); err != nil {
+		return err
+	}
+	if err := statedir.Check(o.Config).Err(); err != nil {
 		return err
 	}
 	path := o.Config.Rules

@@ -27,6 +27,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/rundir"
+	"github.com/weirproject/weir/pkg/internal/daemon/statedir"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -117,6 +118,10 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
+	restart, err := checkState(o)
+	if err != nil {
+		return nil, err
+	}
 	member, err := joinFleet(ctx, &o)
 	if err != nil {
 		return nil, err
@@ -134,7 +139,6 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	restart := !o.Ephemeral && store.Exists(o.Config.StateDir)
 	if !restart {
 		if err := checkAllSecrets(ctx, o, rules); err != nil {
 			return nil, err
@@ -168,6 +172,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openGateways(rules); err != nil {
 		return nil, err
 	}
+	n.markState()
 	n.gateways.KeepJournals(n.journals())
 	first := gateway
 	gateway = nil
@@ -249,7 +254,7 @@ func (n *Node) openFlowLog() (err error) {
 		if n.ephemeral && len(n.cfg.Sinks) == 0 {
 			return nil
 		}
-		n.flowLog, o.MaxSize, o.Keep = filepath.Join(n.dir, "flows.jsonl"), flowLogSize, flowLogKeep
+		n.flowLog, o.MaxSize, o.Keep = filepath.Join(n.dir, statedir.FlowLogFile), flowLogSize, flowLogKeep
 	}
 	if !n.ephemeral {
 		o.Tally, o.Unaccounted = filepath.Join(n.dir, flowTally), len(n.journals().Dir.List()) == 0

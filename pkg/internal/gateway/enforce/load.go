@@ -25,7 +25,7 @@ func (r *Registry) load(ctx context.Context) error {
 			_, err = r.install(id, rec, terms)
 		}
 		if err != nil {
-			r.unreadable[id] = fmt.Errorf("the stored policy of sandbox %s: %w", id, err)
+			r.unreadable[id] = fmt.Errorf("the policy of sandbox %s in %s: %w", id, store.FileName, err)
 		}
 		return nil
 	})

@@ -22,7 +22,7 @@ func (r *Registry) RevokeAll(actor, name string) error {
 		r.changing.Unlock()
 		return err
 	}
-	defer r.Audit(nil, actor, "credential.revoke", name+", for all sandboxes")
+	defer r.Audit(nil, actor, "credential.revoke", name+forAll)
 	defer r.changing.Unlock()
 	r.revoked = with(r.revoked, name)
 	err := each(r.All(), func(sb *Sandbox) error { return sb.narrow(revoking(name)) })
@@ -33,7 +33,7 @@ func (r *Registry) RevokeAll(actor, name string) error {
 func (r *Registry) RestoreAll(actor, name string) (err error) {
 	defer func() {
 		if err == nil {
-			r.Audit(nil, actor, "credential.restore", name+", for all sandboxes")
+			r.Audit(nil, actor, "credential.restore", name+forAll)
 		}
 	}()
 	r.changing.Lock()

@@ -41,7 +41,7 @@ func read(path string) (*CA, error) {
 	}
 	ca, err := parse(text)
 	if err != nil {
-		return nil, fmt.Errorf("certificate authority %s: %w; restore the file, or remove it and the sandboxes that trust it", path, err)
+		return nil, fmt.Errorf("the certificate authority %s cannot be used: %w", path, err)
 	}
 	return ca, nil
 }
