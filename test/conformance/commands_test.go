@@ -15,6 +15,7 @@ import (
 	"github.com/creack/pty"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/client"
 	"github.com/weirproject/weir/test/internal/lab"
 )
 
@@ -235,7 +236,11 @@ func testDetachedIsSaved(t *testing.T, d desk) {
 func TestTheTerminalIsWarnedOfTheTTL(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, (*lab.Lab).Serve)
-	w.box = w.daemon.Create("--name", "dev")
+	c, err := client.New(client.Options{Address: w.Socket()})
+	must(t, err)
+	defer c.Close()
+	box, err := c.Create(t.Context(), api.SandboxSpec{Name: "dev", Driver: lab.Driver, Image: lab.Image, Workspace: &api.WorkspaceSpec{Size: 64 << 20}})
+	must(t, err)
 	both := desks(w)
 	both[0].detach("-d", "echo ready; sleep 600")
 	clients := []*lab.Process{w.Start(both[1].command("logs", "dev", "-f"))}
@@ -248,16 +253,21 @@ func TestTheTerminalIsWarnedOfTheTTL(t *testing.T) {
 	}
 	const warning = "for more time, run `weir extend dev 1h`"
 	// The second warning shows that the first extension moved it. A slow host needs longer to extend in time.
-	ttl := map[bool]string{true: "8s", false: "30s"}[lab.Driver == "namespace"]
-	for round := 1; round <= 2; round++ {
+	ttls := []string{"12s", "5s"}
+	if lab.Driver != "namespace" {
+		ttls = []string{"36s", "20s"}
+	}
+	for round, ttl := range ttls {
 		w.Weir("extend", "dev", "--ttl", ttl).OK()
 		for _, p := range clients {
-			p.Until("a warning", func() bool { return strings.Count(p.Stderr.String(), warning) >= round })
+			p.Until("a warning", func() bool { return strings.Count(p.Stderr.String(), warning) > round })
 		}
 	}
+	why := []string{"its time to live ran out", "its work is kept", "weir diff " + box.Workspace, "--ttl"}
 	for _, p := range clients {
-		p.Wait().Fails("its time to live ran out", "hint: --ttl")
+		p.Wait().Fails(why...)
 	}
+	w.Weir("logs", "dev").Fails(why...)
 }
 
 func TestAnOldGuestSaysWhatItCannotDo(t *testing.T) {

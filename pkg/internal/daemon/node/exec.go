@@ -222,7 +222,7 @@ func (sb *sandbox) explain(ctx context.Context, err error) error {
 	}
 	select {
 	case <-sb.ctx.Done():
-		return sb.whyEnded()
+		return as(ErrConflict, context.Cause(sb.ctx))
 	case <-ctx.Done():
 	case <-time.After(deathNotice):
 	}

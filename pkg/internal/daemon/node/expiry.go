@@ -3,16 +3,21 @@ package node
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/base/lookup"
 )
 
 // expiryCheck is how often a running command's sandbox has its end looked at, since that can be moved.
 const expiryCheck = 500 * time.Millisecond
+
+// maxExpired is how many expired sandboxes a node remembers.
+const maxExpired = 256
 
 // warnings are the times before a sandbox's end at which its commands' clients are warned.
 var warnings = []time.Duration{5 * time.Minute, time.Minute, 10 * time.Second}
@@ -59,12 +64,40 @@ func (n *Node) warnOfExpiry(sb *sandbox, warn func(api.Expiry)) (stop func()) {
 // handle is what a user types for the sandbox.
 func (sb *sandbox) handle() string { return cmp.Or(sb.record().Name, sb.id) }
 
-// whyEnded is the error for a client whose sandbox has ended under it.
-func (sb *sandbox) whyEnded() error {
-	err := as(ErrConflict, context.Cause(sb.ctx))
+// endOf is the error for those whose sandbox ends under them.
+func (n *Node) endOf(sb *sandbox, why string) error {
 	var remedies []string
-	if strings.HasSuffix(err.Error(), whyExpired) {
+	rec := sb.record()
+	if id := rec.workspace(); id != "" && !rec.Helper && n.machines.disks().Get(id).Complete {
+		remedies = append(remedies, fmt.Sprintf("its work is kept: see it with `weir diff %s`, or carry on with `weir create --workspace %[1]s`", id))
+	}
+	if why == whyExpired {
 		remedies = append(remedies, "--ttl gives a sandbox more time, and --ttl 0 has no limit")
 	}
-	return hint.With(err, "%s", strings.Join(remedies, "; "))
+	err := hint.With(fmt.Errorf("sandbox %s has ended: %s", sb.id, why), "%s", strings.Join(remedies, "; "))
+	if why == whyExpired {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.expired = append(n.expired[max(0, len(n.expired)+1-maxExpired):], expired{sb.id, rec.Name, err})
+	}
+	return err
+}
+
+// expired is a sandbox that has run out of time. No client may have been there to be told.
+type expired struct {
+	id, name string
+	end      error
+}
+
+// missing is the error for a text that names no sandbox. It is called with mu held.
+func (n *Node) missing(text string) error {
+	search := lookup.Search{Text: text}
+	for _, e := range n.expired {
+		search.Add(e.id, e.name)
+	}
+	id, _ := search.ID() // if it is ambiguous, no reason is given
+	if i := slices.IndexFunc(n.expired, func(e expired) bool { return e.id == id }); i >= 0 {
+		return errorf(ErrNotFound, "there is no sandbox %q: %w", text, n.expired[i].end)
+	}
+	return notFound(text)
 }

@@ -26,7 +26,7 @@ func (n *Node) lookUp(text string) (*sandbox, error) {
 	}
 	id, err := search.ID()
 	if id == "" {
-		return nil, cmp.Or(as(ErrInvalid, err), notFound(text))
+		return nil, cmp.Or(as(ErrInvalid, err), n.missing(text))
 	}
 	return n.sandboxes[id], nil
 }
@@ -35,7 +35,9 @@ func (n *Node) lookUp(text string) (*sandbox, error) {
 func (n *Node) find(text string) (*sandbox, error) {
 	sb, err := n.lookUp(text)
 	if err == nil && !sb.visible() {
-		return nil, notFound(text)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		return nil, n.missing(text)
 	}
 	return sb, err
 }

@@ -100,6 +100,8 @@ type Node struct {
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
+	// expired has the latest sandboxes that ran out of time, oldest first.
+	expired []expired
 }
 
 // Open checks its input, and only then starts anything. It takes over the

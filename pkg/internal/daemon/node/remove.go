@@ -34,7 +34,7 @@ func (n *Node) discard(sb *sandbox, why string) {
 
 // destroy may be called at any point of a sandbox's life, and again.
 func (n *Node) destroy(sb *sandbox, actor, why string) error {
-	sb.end(fmt.Errorf("sandbox %s has ended: %s", sb.id, why))
+	sb.end(n.endOf(sb, why))
 	sb.lock <- struct{}{}
 	defer func() { <-sb.lock }()
 	if sb.gone {
