@@ -194,7 +194,10 @@ func (h *hookup) awaitLeaving(ctx context.Context, p *client.Process, leaving <-
 			return
 		case <-leaving:
 		}
-		err := h.mayLeave(ctx)
+		var err error
+		if p.ID() != 0 { // or else Detach says why it cannot
+			err = h.mayLeave(ctx)
+		}
 		if err == nil {
 			err = p.Detach()
 		}

@@ -35,8 +35,10 @@ func serveForward(c *call) error {
 	if err != nil {
 		sendFailure(conn, err)
 		// Closing a TCP connection with input unread would reset it, and lose the server's last bytes.
-		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
-		_, _ = io.Copy(io.Discard, conn)
+		select {
+		case <-c.ctx.Done():
+		case <-time.After(time.Second):
+		}
 	}
 	return nil
 }
