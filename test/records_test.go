@@ -159,6 +159,9 @@ func TestAKillLeavesOneRecordOfAllThatLeft(t *testing.T) {
 			if got := l.Flows(lookups); len(got) != 4 {
 				t.Errorf("four lookups have the records %+v", got)
 			}
+			for _, format := range []string{"ocsf", "ecs", "cef"} {
+				l.Weir("flows", "--id", held.ID, "--format", format).Has("interrupted").OK()
+			}
 			l.Weir("flows", "verify").OK()
 			l.NoLeak(recordKey)
 		})

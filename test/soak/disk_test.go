@@ -133,7 +133,7 @@ func TestAFullDiskLosesNoRecordInSilence(t *testing.T) {
 	r := serve(l)
 	s, other := r.daemon.Create(), r.daemon.Create()
 	client, passes := s.Client(), openTunnel(l, s)
-	l.Weir("grant", "add", other.ID, "before.example.com").OK()
+	l.Weir("grant", "add", other.ID, "--host", "before.example.com").OK()
 	go r.get(s.Client(), apiURL+"held", "")
 	held := l.WaitFlow(api.Event{Path: "/held", Verdict: api.VerdictHold})
 	if out := l.Weir("flows", "verify").OK(); strings.Contains(out, "gap") {
@@ -145,7 +145,7 @@ func TestAFullDiskLosesNoRecordInSilence(t *testing.T) {
 	l.Eventually("a refusal", func() bool { return r.get(client, apiURL+padding, "").status != http.StatusOK })
 	l.Eventually("the tunnel to end", func() bool { return !passes() })
 	l.WaitFlow(api.Event{Kind: api.KindConn, Rule: "echo", Reason: api.ReasonUpstream})
-	l.Weir("grant", "add", other.ID, "after.example.com").Fails("nothing was changed", "no space left")
+	l.Weir("grant", "add", other.ID, "--host", "after.example.com").Fails("nothing was changed", "no space left")
 	l.Weir("approval", "approve", held.ID).Fails("nothing was changed")
 	l.Weir("token", "add", "late", "--role", "admin").Fails("nothing was changed")
 	// Refusals get a part of the reserve, and then wait in memory.

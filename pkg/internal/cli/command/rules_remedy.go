@@ -36,6 +36,7 @@ var stages = map[api.Reason]struct{ by, advice string }{
 	api.ReasonApprovalTimeout:   {"an approval that timed out", "answer with `weir approval approve` in time, or raise the ask's timeout"},
 	api.ReasonPrivateAddress:    {"the address check", "admit the address in an upstream block, if sandboxes may reach it"},
 	api.ReasonUpstream:          {"a failure beyond the rules", ""},
+	api.ReasonInterrupted:       {"the end of Weir's process", "send it again"},
 	api.ReasonLimit:             {"a limit", ""},
 	api.ReasonTooLarge:          {"a limit", ""},
 	api.ReasonCutOff:            {"a cut-off", "end it with `weir reconnect`"},

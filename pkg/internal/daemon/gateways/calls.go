@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -125,6 +126,12 @@ func (s *Set) Change(o link.Order) (out link.Outcome, err error) {
 		}
 		return err
 	})
+	if err != nil && !givesRight(o.Action) && !errors.Is(err, enforce.ErrNotFound) && !errors.Is(err, enforce.ErrInvalid) {
+		// It may be in force all the same, and only not stored.
+		if unrecorded := s.cfg.Flows.Sync(); unrecorded != nil {
+			return out, fmt.Errorf("%w; nor is a record of it on disk: %v", err, unrecorded)
+		}
+	}
 	if err = s.Recorded(err); errors.Is(err, ErrUnrecorded) && o.Action == link.ActionAddGrant {
 		// The log failed at this very record.
 		_, _ = s.Change(link.Order{Actor: SelfActor, Action: link.ActionRemoveGrant, Name: o.Name})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -71,14 +72,19 @@ func (p *permits) allow(ev *api.Event) bool {
 // ErrUnrecorded is in the error of a change that is in force all the same.
 var ErrUnrecorded = errors.New("the change is in force, but its record is not on disk")
 
+// givesRight reports whether an order may give one.
+func givesRight(action string) bool {
+	return !slices.Contains([]string{link.ActionRevoke, link.ActionLabel, link.ActionCutOff, link.ActionRemoveGrant, link.ActionDeny}, action)
+}
+
 // mayRecord refuses an order that may give a right, if it could not be recorded.
 func (s *Set) mayRecord(action string) error {
-	switch action {
-	case link.ActionAddGrant, link.ActionRestore, link.ActionReconnect, link.ActionApprove:
-		return s.MayGive()
-	case link.ActionSetPolicy, link.ActionReload:
+	switch {
+	case action == link.ActionSetPolicy, action == link.ActionReload:
 		// These may as well take rights away, so they can use the reserve of a full disk.
 		return refuseUnrecorded(s.cfg.Flows.Sync())
+	case givesRight(action):
+		return s.MayGive()
 	}
 	return nil
 }

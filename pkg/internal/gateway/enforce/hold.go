@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -134,7 +135,14 @@ func (r *Registry) Answer(actor, id string, approve bool) error {
 		action = "approval.approve"
 	}
 	a := h.approval
-	r.audit(h.flow.sandbox, &api.Event{Actor: actor, Action: action, Flow: id, Rule: a.Rule, RuleAt: a.RuleAt, Detail: a.Summary})
+	h.flow.sandbox.record(&api.Event{
+		Kind: api.KindControl, Verdict: api.VerdictAllow, Actor: actor, Action: action, Flow: id, Rule: a.Rule, RuleAt: a.RuleAt, Detail: a.Summary,
+	}, true)
+	if err := r.cfg.Log.Sync(); err != nil && approve {
+		h.flow.End(ErrUnlogged)
+		h.answer <- false
+		return fmt.Errorf("the request was refused, since its approval could not be recorded: %w", err)
+	}
 	h.answer <- approve
 	return nil
 }
