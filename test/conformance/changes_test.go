@@ -9,6 +9,8 @@ import (
 
 	"github.com/creack/pty"
 
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/client"
 	"github.com/weirproject/weir/test/internal/lab"
 )
 
@@ -205,18 +207,18 @@ func testSync(t *testing.T, p *project) {
 }
 
 func testHostileWork(t *testing.T, p *project) {
-	p.here(`git config core.hooksPath tools/hooks; ln -s .. up`)
+	p.here(`git config core.hooksPath tools/hooks; ln -s .. up; ln -s script .nvim.lua`)
 	p.there(`mkdir -p .GIT sub/.git tools/hooks .github/workflows .vscode; echo x >.GIT/config; echo x >sub/.git/config; git init -q --bare bare
 		ln -s /etc/passwd absolute; ln -s ../x above; ln -s up/x through; ln -s .git/config config; echo x >setuid; chmod 6777 setuid
-		for f in tools/hooks/pre-commit .github/workflows/ci.yml .vscode/tasks.json .envrc package.json .gitattributes .mcp.json; do echo '#' >$f; done
+		for f in tools/hooks/pre-commit .github/workflows/ci.yml .vscode/tasks.json .envrc package.json .gitattributes .mcp.json script; do echo '#' >$f; done
 		echo theirs >.env; : >.gitignore; rm -r node_modules new.log`)
 	p.apply().Fails("conflict in .gitignore: git would no longer ignore .env")
 	r := p.apply("--overwrite", ".").Has("left out .GIT/config", "left out bare/config", "left out absolute", "left out above", "left out through", "left out config",
 		"left out .env", "look at tools/hooks/pre-commit", "look at .github/workflows/ci.yml", "look at .vscode/tasks.json", "look at .envrc",
-		"look at package.json", "look at .gitattributes", "look at .mcp.json")
+		"look at package.json", "look at .gitattributes", "look at .mcp.json", "editor settings, as .nvim.lua")
 	r.OK()
 	equal(t, "what arrived", p.here(`cat .env; stat -c %a setuid; ls -d .GIT sub bare absolute above through config 2>/dev/null || :`), "KEY=hunter2\n755")
-	p.Weir("sync", "day").OK()
+	p.Weir("sync", "day").Has("stays out until git tracks it: .env").OK()
 	equal(t, "the secret stays out, though nothing ignores it now", p.there(`cat .env; ls -A later`), "theirs\nx")
 
 	branches := p.here(`git for-each-ref`)
@@ -229,9 +231,18 @@ func testHostileWork(t *testing.T, p *project) {
 }
 
 func testAfterTheSandbox(t *testing.T, p *project) {
-	p.there(`rm large; echo last >last`)
+	// Work comes out of a full disk too.
+	p.there(`rm large; seq 100000 >rescued; mkdir -p .git/x; fallocate -l 1G .git/x/a || :; cat /dev/zero >.git/x/b || :`)
+	p.apply().Fails("added     rescued", "the work is applied", "the workspace is full")
+	p.there(`rm -r .git/x; echo last >last`)
 	p.Weir("rm", "day").OK()
 	p.Weir("diff", "day").Has("+last").OK()
+	c, err := client.New(client.Options{Address: p.Socket()})
+	must(t, err)
+	defer c.Close()
+	changes, err := c.WorkspaceChanges(t.Context(), "day")
+	must(t, err)
+	equal(t, "the count", changes, api.WorkspaceChanges{Files: 2})
 	moved := p.Path("moved")
 	must(t, os.Rename(p.dir, moved))
 	p.apply().Fails("is gone", "--to")

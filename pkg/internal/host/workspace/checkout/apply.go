@@ -35,7 +35,7 @@ type Applied struct {
 // Apply brings a workspace's changes and commits into the folder. After a conflict, nothing is changed.
 func (c *Checkout) Apply(ctx context.Context, guest Guest, o ApplyOptions) (a Applied, err error) {
 	update := tree.NewUpdate(c.Folder, c.User.owner())
-	commits := &quarantine{Checkout: c}
+	commits := &quarantine{Checkout: c, maxBytes: o.MaxBytes}
 	defer func() { err = errors.Join(err, update.Close(), commits.close()) }()
 
 	err = guest(ctx, api.WorkspaceExport, func(from io.Reader, to io.Writer) error {

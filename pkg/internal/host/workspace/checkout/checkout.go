@@ -64,8 +64,9 @@ type Checkout struct {
 	dirs []string
 	// repos has the repositories at and below the top, by their folders.
 	repos map[string]*repo
-	// first judges by FirstRules.
-	first *ignore.Tree
+	// first judges by FirstRules. withheld are the files that only those keep out.
+	first    *ignore.Tree
+	withheld []string
 }
 
 // Open lists a folder's files. Call Close.
@@ -120,8 +121,13 @@ func (c *Checkout) list(ctx context.Context) (err error) {
 	}
 	c.first = ignore.NewTree(first, noRules)
 	for name, tracked := range c.files {
-		if !tracked && (c.inGitDir(name) || len(first.Sources) > 0 && c.inTopRepo(name) && c.first.Ignores(name)) {
+		switch {
+		case tracked:
+		case c.inGitDir(name):
 			delete(c.files, name)
+		case c.ignoredAtFirst(name):
+			delete(c.files, name)
+			c.withheld = append(c.withheld, name)
 		}
 	}
 	return nil
@@ -234,6 +240,10 @@ func (c *Checkout) inGitDir(name string) bool {
 		}
 	}
 	return false
+}
+
+func (c *Checkout) ignoredAtFirst(name string) bool {
+	return c.inTopRepo(name) && c.first.Ignores(name)
 }
 
 // inTopRepo reports whether a path is in none of the repositories below the top.

@@ -20,6 +20,7 @@ import (
 // Limits on a guest's commits.
 const (
 	maxBranches = 64
+	maxPacks    = 1000
 	// maxChecked bounds the links and the files named HEAD, each of which is read.
 	maxChecked = 100_000
 	// gitTimeout bounds each of the three steps: reading a pack, checking the commits, and admitting them.
@@ -47,6 +48,9 @@ type Branch struct {
 // repository does not see them. No ref, index or setting of the guest's gets that far.
 type quarantine struct {
 	*Checkout
+	// maxBytes bounds a pack, whose deltas may grow when git writes them out in full.
+	maxBytes int64
+	packs    int
 	// raw is the repository with the objects as they came, and checked with those that have passed fsck.
 	raw, checked       *repo
 	rawDir, checkedDir string
@@ -81,6 +85,10 @@ func (q *quarantine) add(ctx context.Context, r tree.Record, content io.Reader) 
 		return err
 	}
 	if r.Path == "" {
+		if q.packs++; q.packs > maxPacks {
+			q.problem = fmt.Errorf("the workspace has more than %d packs: run `git gc` in it", maxPacks)
+			return nil
+		}
 		ctx, cancel := withGitTimeout(ctx)
 		defer cancel()
 		q.problem = q.raw.run(ctx, content, nil, "index-pack", "--stdin")
@@ -104,12 +112,12 @@ func (q *quarantine) add(ctx context.Context, r tree.Record, content io.Reader) 
 func (q *quarantine) check(ctx context.Context, tips []tree.Tip, g *guard, notices *[]Notice) (branches []Branch) {
 	ctx, cancel := withGitTimeout(ctx)
 	defer cancel()
-	runsAs, noted := g.runsAs(), map[string]bool{}
+	noted := map[string]bool{}
 	for _, n := range *notices {
 		noted[n.Path] = true
 	}
 	note := func(name string) {
-		if what := runsAs(name); what != "" && !noted[name] {
+		if what := g.runsAs(name); what != "" && !noted[name] {
 			*notices, noted[name] = append(*notices, Notice{name, what + ", in a commit"}), true
 		}
 	}
@@ -134,7 +142,7 @@ func (q *quarantine) check(ctx context.Context, tips []tree.Tip, g *guard, notic
 
 // inspect checks the commits that tip leads to and the user lacks, and counts them.
 func (q *quarantine) inspect(ctx context.Context, tip string, g *guard, note func(name string)) (int, error) {
-	if err := transfer(ctx, tip, q.raw, q.checked); err != nil {
+	if err := q.transfer(ctx, tip, q.raw, q.checked); err != nil {
 		return 0, err
 	}
 	list, err := q.checked.output(ctx, nil, "rev-list", tip+"^{commit}", "--not", "--all")
@@ -226,7 +234,7 @@ func (q *quarantine) inspectBlobs(ctx context.Context, blobs []blob, g *guard) e
 
 // transfer copies the objects that tip leads to and the user's refs do not. Each gets the name
 // that its content gives it, must pass git's fsck, and may refer only to objects that are there.
-func transfer(ctx context.Context, tip string, from, to *repo) error {
+func (q *quarantine) transfer(ctx context.Context, tip string, from, to *repo) error {
 	known, err := from.output(ctx, nil, "rev-parse", "--not", "--all")
 	if err != nil {
 		return err
@@ -240,7 +248,7 @@ func transfer(ctx context.Context, tip string, from, to *repo) error {
 	// An empty pack would only litter the repository.
 	in := bufio.NewReader(r)
 	if head, _ := in.Peek(12); len(head) == 12 && binary.BigEndian.Uint32(head[8:]) > 0 {
-		err = to.run(ctx, in, nil, "index-pack", "--strict", "--stdin")
+		err = to.run(ctx, in, nil, "index-pack", "--strict", "--stdin", fmt.Sprint("--max-input-size=", q.maxBytes))
 	} else {
 		_, err = io.Copy(io.Discard, in)
 	}
@@ -271,7 +279,7 @@ func (q *quarantine) admitOne(ctx context.Context, tip, name string, taken map[s
 	if fresh, err := q.checked.output(ctx, nil, "rev-list", "-n1", tip, "--not", "--all"); err != nil || fresh == "" {
 		return "", err // it came with an earlier branch
 	}
-	if err := transfer(ctx, tip, q.checked, q.repo); err != nil {
+	if err := q.transfer(ctx, tip, q.checked, q.repo); err != nil {
 		return "", err
 	}
 	ref := headsPrefix + name

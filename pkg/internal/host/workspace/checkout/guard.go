@@ -36,6 +36,7 @@ type guard struct {
 	settings, hooks []string
 	// gitDirs remembers which folders are repositories without being named .git.
 	gitDirs map[string]bool
+	runsAs  func(name string) string
 }
 
 func (c *Checkout) newGuard(ctx context.Context, update *tree.Update) (*guard, error) {
@@ -80,6 +81,7 @@ func (c *Checkout) newGuard(ctx context.Context, update *tree.Update) (*guard, e
 			note(&g.hooks, r.resolve(hooks, e.Name()))
 		}
 	}
+	g.runsAs = g.newRunsAs()
 	return g, nil
 }
 

@@ -1,6 +1,7 @@
 package checkout
 
 import (
+	"path/filepath"
 	"strings"
 
 	"github.com/weirproject/weir/pkg/internal/host/workspace/ignore"
@@ -30,17 +31,14 @@ var selfRunning = []struct{ what, patterns string }{
 		.github/copilot-instructions.md .github/instructions .github/hooks`},
 }
 
-// runsAs returns a function that says what kind of self-running file a path is, or returns "".
-func (g *guard) runsAs() func(name string) string {
+// newRunsAs returns a function that says what kind of self-running file a path is, or returns "".
+func (g *guard) newRunsAs() func(name string) string {
 	var kinds []*ignore.Tree
 	for _, kind := range selfRunning {
 		text := "**/" + strings.Join(strings.Fields(kind.patterns), "\n**/")
 		kinds = append(kinds, ignore.NewTree(ignore.Outer{Sources: []ignore.Source{{Text: text}}}, noRules))
 	}
-	return func(name string) string {
-		if tree.Names(g.hooks, name) {
-			return "a git hook that this repository runs"
-		}
+	byName := func(name string) string {
 		for i, kind := range kinds {
 			if kind.Ignores(strings.ToLower(name)) {
 				return selfRunning[i].what
@@ -48,19 +46,37 @@ func (g *guard) runsAs() func(name string) string {
 		}
 		return ""
 	}
+	// Such a file near the top may be a link to one with a plain name.
+	linked := map[string]string{}
+	for name := range g.files {
+		if strings.Count(name, "/") <= 1 && byName(name) != "" {
+			if target, ok := g.relative(realPath(filepath.Join(g.Path, name))); ok && target != name {
+				linked[target] = byName(name) + ", as " + name
+			}
+		}
+	}
+	return func(name string) string {
+		if tree.Names(g.hooks, name) {
+			return "a git hook that this repository runs"
+		}
+		what := byName(name)
+		for at := name; what == "" && at != ""; at, _ = tree.Split(at) {
+			what = linked[at]
+		}
+		return what
+	}
 }
 
 // selfRunning returns the files among the planned changes that run by themselves.
 func (g *guard) selfRunning() (notices []Notice) {
-	runsAs := g.runsAs()
 	for _, c := range g.update.Changes {
 		if !c.Outcome.Writes() || c.Outcome == tree.Deleted {
 			continue
 		}
-		what := runsAs(c.Path)
+		what := g.runsAs(c.Path)
 		if what == "" && c.New.Mode == tree.Link {
 			// A link may stand for a folder, such as .github, in which a file would count.
-			what = runsAs(c.Path + "/workflows")
+			what = g.runsAs(c.Path + "/workflows")
 		}
 		if what != "" {
 			notices = append(notices, Notice{c.Path, what})

@@ -175,6 +175,9 @@ type Synced struct {
 
 // Sync sends a workspace what has changed in the folder since the two last agreed. After a conflict, nothing is changed.
 func (c *Checkout) Sync(ctx context.Context, guest Guest, choices tree.Choices) (s Synced, err error) {
+	if len(c.withheld) > 0 {
+		c.Warn("what was ignored when the workspace was made stays out until git tracks it: %s (%d in all)", slices.Min(c.withheld), len(c.withheld))
+	}
 	err = guest(ctx, api.WorkspaceSync, func(from io.Reader, to io.Writer) error {
 		in, out := tree.NewReader(from, maxListing), tree.NewWriter(to)
 		base := map[string]tree.Version{}
@@ -227,7 +230,7 @@ func (c *Checkout) sendChanges(ctx context.Context, out *tree.Writer, base map[s
 	for _, name := range slices.Sorted(maps.Keys(base)) {
 		if err := ctx.Err(); err != nil {
 			return err
-		} else if ignored(name) || c.inTopRepo(name) && c.first.Ignores(name) {
+		} else if ignored(name) || c.ignoredAtFirst(name) {
 			continue
 		}
 		if err := out.Put(tree.Record{Kind: tree.KindFile, Path: name}, nil); err != nil {
