@@ -26,7 +26,7 @@ func TestContainment(t *testing.T) {
 		return faults, ids, r.Code
 	}
 
-	faults, ids, code := doctor()
+	faults, ids, code := doctor("--workspace-size", "16M", "--volume", "home:~:16M")
 	t.Log("checked:", ids)
 	equal(t, "the status", code, 0)
 	if lab.Driver != "namespace" {

@@ -244,11 +244,16 @@ func TestVolumes(t *testing.T) {
 		w.Weir("volume", "rm", "home").Fails("in use")
 	})
 	w.step("the next sandbox has the files and the label, and Weir's files afresh", func(t *testing.T, w *world) {
+		w.Weir("pause", w.box.ID).OK()
 		w.Weir("rm", w.box.ID).OK()
 		w.box = w.daemon.Create("--volume", "home:~", "--volume", "cache:/cache", "--user", "root")
 		got := w.box.Exec(`echo $(cat ~/.token /cache/file) $(head -c 6 ~/.pki/nssdb/cert9.db) $(stat -c %U ~/.token) $(` + diskStatus + `)`).OK()
 		equal(t, "what the guest sees", got, "login wheel SQLite root 403")
+	})
+	w.step("a full home keeps nobody out", func(t *testing.T, w *world) {
+		w.box.Exec(`rm -r ~/.pki; cat /dev/zero >~/fill; sync ~/fill; cat /dev/zero >>~/fill`).Fails("No space left")
 		w.Weir("rm", w.box.ID).OK()
+		w.Weir("run", "--driver", lab.Driver, "--volume", "home:~", "--", "rm", "fill").OK()
 	})
 	w.step("ls, unlabel and rm", func(t *testing.T, w *world) {
 		w.Weir("volume", "rm", "apt", "cache").OK()

@@ -61,14 +61,15 @@ func TestDisks(t *testing.T) {
 		l.Weir("create", "--driver", "namespace", "--workspace", fork.ID).Fails("has been in a microVM")
 	})
 	l.step("a sandbox that ended asleep has lost nothing", func(*testing.T) {
-		l.box = l.daemon.Create(append(small, "--workspace", fork.ID, "--volume", "home:~:16M")...)
+		l.Weir("run", "--driver", "namespace", "--volume", "home:~:16M", "--", "sh", "-c", "echo moved >note").OK()
+		l.box = l.daemon.Create(append(small, "--workspace", fork.ID, "--volume", "home:~")...)
 		holds(l.box, "one fork unsynced")
 	})
 	l.step("a volume sleeps too, and is not copied", func(*testing.T) {
 		l.Weir("fork", l.box.ID).Fails("the volume home", "one writer")
 		l.Weir("snapshot", l.box.ID).Fails("the volume home")
 		l.Weir("sleep", l.box.ID).OK()
-		l.box.Exec(`echo awake >~/note`).OK()
+		l.box.Exec(`echo awake >>~/note; cat ~/note`).Has("moved\nawake")
 	})
 	l.step("a crash keeps what was written a few seconds before", func(*testing.T) {
 		l.box.Exec(`echo aged >>file; sleep 12`).OK()

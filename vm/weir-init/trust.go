@@ -107,7 +107,8 @@ func trust(ca []byte, user account) error {
 	if err == nil {
 		err = place(path, database, 0o600, user, true)
 	}
-	if errors.Is(err, syscall.EROFS) {
+	// A home on a volume that is full must not keep its user from making room.
+	if errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOSPC) {
 		return nil
 	}
 	return err

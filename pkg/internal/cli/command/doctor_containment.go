@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -75,7 +76,28 @@ func assessContainment(ctx context.Context, c *client.Client, id string) ([]cont
 	if err != nil {
 		return nil, err
 	}
+	view.Mounts = withoutDisks(view.Mounts, sb)
 	return containment.Assess(&view, host), nil
+}
+
+// withoutDisks leaves out one mount for each place at which the sandbox has a disk of its own.
+func withoutDisks(mounts []api.GuestMount, sb api.Sandbox) []api.GuestMount {
+	var targets []string
+	if sb.Workspace != "" {
+		targets = []string{api.WorkspaceDir, api.WorkspaceDisk}
+	}
+	for _, v := range sb.Volumes {
+		targets = append(targets, v.Target)
+	}
+	for _, target := range targets {
+		rest, inHome := strings.CutPrefix(target, "~")
+		if i := slices.IndexFunc(mounts, func(m api.GuestMount) bool {
+			return m.Writable && m.Type == "ext4" && (m.Path == target || inHome && strings.HasSuffix(m.Path, rest))
+		}); i >= 0 {
+			mounts = slices.Delete(mounts, i, i+1)
+		}
+	}
+	return mounts
 }
 
 func printContainment(w io.Writer, checks []containment.Check, asJSON bool) error {
