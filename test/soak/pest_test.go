@@ -32,16 +32,17 @@ const (
 	pestHost    = "api.example.com"
 	// A pest keeps to its abuse's rate, or sends the same rounds as fast as it can.
 	paced, flatOut = "paced", "flat-out"
-	// spent is what it prints when its last round is over.
-	spent = "spent"
+	// It prints ready, starts on a line of input, and prints spent when its last round is over.
+	ready, spent = "ready", "spent"
 	// pestLife bounds a pest whose test has died.
-	pestLife = 2 * time.Minute
+	pestLife = 5 * time.Minute
 	// volley is how many packets, queries or cancelled requests make one round.
 	volley = 200
 )
 
 // An abuse is one way to misbehave. Its workers share a fixed number of rounds.
-// At perSecond, they take the sandbox past a limit within seconds.
+// At perSecond, they take the sandbox past a limit within seconds. Those with
+// no rate take that much memory only in the emulated host.
 type abuse struct {
 	name                       string
 	workers, rounds, perSecond int
@@ -61,6 +62,15 @@ var abuses = []abuse{
 	{"json-bombs", 200, 200, 20, sendJSONBomb, api.Event{Kind: api.KindHTTP, Rule: "large"}},
 	{"slow-bodies", 4, 4000, 400, hoard(startBody), api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
 	{"held", 600, 2000, 200, sendHeld, api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
+	{"zstd", 4, 200, 40, hoard(startZstd), api.Event{Kind: api.KindHTTP, Reason: api.ReasonLimit}},
+	{"segmented-names", 1, 100, 1, askInSegments, api.Event{Kind: api.KindPacket, Reason: api.ReasonLimit}},
+	{name: "postgres", workers: 2, rounds: 8, do: prepareTexts},
+	{name: "ssh", workers: 4, rounds: 64, do: fillChannels},
+	{name: "unread", workers: 4, rounds: 2000, do: leaveUnread},
+	{name: "unread-http2", workers: 8, rounds: 1000, do: leaveStreamUnread},
+	{name: "stalled", workers: 4, rounds: 200, do: growThenStall},
+	{name: "orphans", workers: 4, rounds: 4000, do: orphan},
+	{name: "loopback", workers: 16, rounds: 1000, do: fillLoopback},
 }
 
 // busy is a workload's normal state: it uses its processor, and sends nothing.
@@ -103,13 +113,14 @@ func pester(name, speed string) int {
 		fmt.Println("not in a lab:", addrs, err)
 		return 1
 	}
+	time.AfterFunc(pestLife, func() { os.Exit(1) })
+	fmt.Println(ready)
+	_, _ = os.Stdin.Read(make([]byte, 1))
 	for _, a := range append(abuses, busy) {
 		if a.name == name {
 			a.start(addrs[0], speed)
 		}
 	}
-	fmt.Println("pestering")
-	time.AfterFunc(pestLife, func() { os.Exit(1) })
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	return 0
 }

@@ -51,14 +51,18 @@ func serve(l *lab.Lab) *rig {
 // webServer is lab.Origin without its record of requests, which would outgrow
 // a long test.
 func webServer(l *lab.Lab, name string, handler http.HandlerFunc) *http.Server {
-	server := &http.Server{
-		Handler: handler, ErrorLog: log.New(io.Discard, "", 0),
-		TLSConfig: &tls.Config{Certificates: []tls.Certificate{l.CA.Issue(name)}},
-	}
-	listener := l.Internet.Listen(netip.AddrPortFrom(l.Address(name), 443).String())
+	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
+	serveTLS(l, name, server)
+	return server
+}
+
+func serveTLS(l *lab.Lab, name string, server *http.Server) netip.Addr {
+	server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{l.CA.Issue(name)}, NextProtos: []string{"h2", "http/1.1"}}
+	address := l.Address(name)
+	listener := l.Internet.Listen(netip.AddrPortFrom(address, 443).String())
 	go func() { _ = server.ServeTLS(listener, "", "") }()
 	l.T.Cleanup(func() { _ = server.Close() })
-	return server
+	return address
 }
 
 // outcome is how a request ended. Its status is 0 if there was no whole reply.

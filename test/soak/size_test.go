@@ -10,7 +10,6 @@ import (
 var (
 	sandboxes = flag.Int("sandboxes", 200, "how many sandboxes send mixed traffic")
 	duration  = flag.Duration("duration", 10*time.Minute, "for how long")
-	turn      = flag.Duration("turn", 8*time.Second, "how long a neighbour is timed at a stretch")
 )
 
 func init() { killRounds, outlastSecret = 50, true }

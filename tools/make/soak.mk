@@ -7,7 +7,7 @@ SOAK_RACE_TIME ?= $(SOAK_TIME)
 SOAK_TIMEOUT ?= 40m
 SOAK := $(GO) test -tags soak -count 1 -timeout $(SOAK_TIMEOUT) -v ./test/soak -sandboxes $(SOAK_SANDBOXES)
 
-.PHONY: soak soak-plain soak-race
+.PHONY: soak soak-plain soak-race floods
 soak:
 	$(MAKE) soak-plain
 	$(MAKE) soak-race
@@ -22,3 +22,8 @@ soak-race: all
 	mkdir -p .cache/race && cp bin/weir-init .cache/race/
 	CGO_ENABLED=1 $(GO) build -race -o .cache/race/ ./cmd/weir
 	$(ROOT) env WEIR_TEST_BIN=$(abspath .cache/race) $(SOAK) -duration $(SOAK_RACE_TIME) -run TestMixedTraffic
+
+# Every abuse at full speed, in an emulated host with 1 GiB and no network card.
+# AGAINST=COMMIT tries another Weir.
+floods: kvm-packages
+	$(ROOT) env AGAINST=$(AGAINST) tools/kvmhost/test floods

@@ -1,0 +1,149 @@
+//go:build kvm
+
+package soak
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weirproject/weir/test/internal/lab"
+)
+
+var (
+	floodRounds = flag.Int("rounds", 3, "how many times each abuse is committed")
+	floodPests  = flag.Int("pests", 3, "by how many sandboxes at once")
+	floodTurn   = flag.Duration("turn", 20*time.Second, "for how long at most")
+	syscalls    = flag.String("syscalls", "notable", "the sandboxes' syscall mode")
+)
+
+const (
+	// maxShare is how much of the host's memory the daemon, the gateway and the kernel may take together.
+	maxShare = 0.6
+	// maxWait is far above what the emulated host needs when it is only busy.
+	maxWait = 10 * time.Second
+)
+
+// waits are the longest that others had to wait during an abuse.
+type waits struct {
+	requests                    int
+	neighbour, host, revocation time.Duration
+}
+
+func TestFloods(t *testing.T) {
+	if os.Getenv("WEIR_EMULATED_HOST") == "" {
+		t.Skip("floods run only in the emulated host: make floods")
+	}
+	s := newStreet(t, *floodPests, "--memory", "160M", "--syscalls", *syscalls)
+	s.mustPass(s.neighbour.Client(), neighbourURL, s.neighbour.Env("KEY"))
+	before, host := s.usage(), newGauge(s.daemon)
+	for round := 1; round <= *floodRounds; round++ {
+		for _, a := range slices.Concat([]abuse{busy}, abuses) {
+			// Not before what the last one has queued is gone.
+			calm := s.neighbour.Client()
+			s.waitToPass(calm, neighbourURL, "")
+			calm.CloseIdleConnections()
+			t.Run(fmt.Sprintf("%d/%s", round, a.name), func(t *testing.T) {
+				var w waits
+				stop, logged := host.watch(), must(os.Stat(s.LogPath()))(t).Size()
+				s.misbehave(a.name, flatOut, func(pests []*lab.Process) { w = s.endure(t, pests) })
+				peak := stop()
+				t.Logf("%v; %d records of a limit; slowest of %d requests %v, transfer %v, revocation %v", peak, s.limitsSince(logged), w.requests,
+					w.neighbour.Round(time.Millisecond), w.host.Round(time.Millisecond), w.revocation.Round(time.Millisecond))
+				host.check(t, peak)
+				if max(w.neighbour, w.host, w.revocation) > maxWait {
+					t.Errorf("the limit on waiting is %v", maxWait)
+				}
+			})
+		}
+		s.recover(before)
+	}
+}
+
+// limitsSince counts the refusals for a limit in the log past an offset.
+func (s *street) limitsSince(offset int64) (count int) {
+	log := must(os.Open(s.LogPath()))(s.T)
+	defer log.Close()
+	for lines := bufio.NewScanner(io.NewSectionReader(log, offset, math.MaxInt64-offset)); lines.Scan(); {
+		count += bytes.Count(lines.Bytes(), []byte(`"reason":"limit"`))
+	}
+	return count
+}
+
+// endure tries the neighbour, the host and a revocation, until the turn is over or all pests are spent.
+func (s *street) endure(t *testing.T, pests []*lab.Process) (w waits) {
+	turn, over := context.WithTimeout(t.Context(), *floodTurn)
+	defer over()
+	var probes sync.WaitGroup
+	repeat := func(what string, pause time.Duration, longest *time.Duration, probe func() error) {
+		probes.Go(func() {
+			for turn.Err() == nil {
+				time.Sleep(pause)
+				start := time.Now()
+				if err := probe(); err != nil {
+					t.Errorf("%s: %v", what, err)
+				}
+				*longest = max(*longest, time.Since(start))
+			}
+		})
+	}
+	open, fresh, key := s.neighbour.Client(), s.neighbour.Client(), s.neighbour.Env("KEY")
+	defer open.CloseIdleConnections()
+	defer fresh.CloseIdleConnections()
+	repeat("the neighbour's request", time.Second, &w.neighbour, func() error {
+		fresh.CloseIdleConnections()
+		w.requests++
+		if got := s.get([]*http.Client{open, fresh}[w.requests%2], neighbourURL, key); got.status != http.StatusOK {
+			return fmt.Errorf("%v", got)
+		}
+		return nil
+	})
+	repeat("a transfer that has nothing to do with Weir", 3*time.Second, &w.host, s.transfer(t))
+	repeat("a revocation in a pest", 5*time.Second, &w.revocation, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if err := s.control.Revoke(ctx, s.pests[0].ID, "key"); err != nil {
+			return err
+		}
+		return s.control.Restore(ctx, s.pests[0].ID, "key")
+	})
+	for turn.Err() == nil && slices.ContainsFunc(pests, func(p *lab.Process) bool { return !p.Exited() && !strings.Contains(p.Stdout.String(), spent) }) {
+		time.Sleep(200 * time.Millisecond)
+	}
+	// What the last rounds have pinned is still there.
+	time.AfterFunc(4*time.Second, over)
+	probes.Wait()
+	return w
+}
+
+// transfer stands for the operator's own connection to the host: 1 MiB over its loopback.
+func (s *street) transfer(t *testing.T) func() error {
+	listener, data := s.Host.Listen("127.0.0.1:0"), make([]byte, 1<<20)
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_, _ = conn.Write(data)
+			_ = conn.Close()
+		}
+	}()
+	return func() error {
+		conn, err := s.Host.Dial(t.Context(), "tcp", listener.Addr().String())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(2 * maxWait))
+		_, err = io.CopyN(io.Discard, conn, int64(len(data)))
+		return err
+	}
+}
