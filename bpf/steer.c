@@ -9,17 +9,22 @@
 #define MARK_QUEUED 3
 
 // Per sandbox. They keep a flood out of the buffers that all sandboxes share.
+#define SYNS_PER_SECOND 2000
+#define SYN_BURST 2000
 #define QUERIES_PER_SECOND 2000
 #define QUERY_BURST 1000
 #define QUEUED_PER_SECOND 100
 #define QUEUED_BURST 200
 
 #define ICMP_UNREACHABLE 3
+#define TCP_FLAGS_AT (ETH_HLEN + sizeof(struct iphdr) + 13) // the guard passes no IP options
+#define TCP_SYN 2
+#define QUERY_SIZE 1280 // what is larger counts as several
 
 enum listener { PROXY, DNS_TCP, DNS_UDP, LISTENERS };
 
 struct allowance {
-	__u64 queries_paid, queued_paid;
+	__u64 syns_paid, queries_paid, queued_paid;
 	__u64 dropped;
 };
 
@@ -81,6 +86,14 @@ static __always_inline struct bpf_sock *relay_of(struct __sk_buff *skb, struct b
 	return 0;
 }
 
+// queries counts the datagrams of a segmented send, which arrive as one buffer.
+static __always_inline __u64 queries(struct __sk_buff *skb)
+{
+	__u32 size = skb->gso_size;
+
+	return 1 + skb->len / (size && size < QUERY_SIZE ? size : QUERY_SIZE);
+}
+
 SEC("tc")
 int steer(struct __sk_buff *skb)
 {
@@ -93,6 +106,7 @@ int steer(struct __sk_buff *skb)
 			__u8 icmp_type;
 		};
 	} head = {};
+	__u8 flags = 0;
 	int dns;
 
 	if (skb->protocol != bpf_htons(ETH_P_IP))
@@ -107,17 +121,20 @@ int steer(struct __sk_buff *skb)
 	dns = flow.ipv4.dport == bpf_htons(53);
 
 	skb->mark = MARK_STEERED;
-	if (head.ip.protocol == IPPROTO_TCP) {
-		if (connected(skb, &flow))
-			return TC_ACT_OK;
-		return hand_to(skb, dns ? DNS_TCP : PROXY);
-	}
+	if (head.ip.protocol == IPPROTO_TCP && connected(skb, &flow))
+		return TC_ACT_OK;
 
 	allowance = bpf_map_lookup_elem(&allowances, &flow.ipv4.saddr);
 	if (!allowance)
 		return TC_ACT_SHOT;
+	if (head.ip.protocol == IPPROTO_TCP) {
+		bpf_skb_load_bytes(skb, TCP_FLAGS_AT, &flags, 1);
+		if (flags & TCP_SYN && !spend(&allowance->syns_paid, SECOND / SYNS_PER_SECOND, SECOND / SYNS_PER_SECOND * SYN_BURST))
+			goto flood;
+		return hand_to(skb, dns ? DNS_TCP : PROXY);
+	}
 	if (head.ip.protocol == IPPROTO_UDP && dns) {
-		if (spend(&allowance->queries_paid, SECOND / QUERIES_PER_SECOND, SECOND / QUERIES_PER_SECOND * QUERY_BURST))
+		if (spend(&allowance->queries_paid, queries(skb) * SECOND / QUERIES_PER_SECOND, SECOND / QUERIES_PER_SECOND * QUERY_BURST))
 			return hand_to(skb, DNS_UDP);
 		goto flood;
 	}

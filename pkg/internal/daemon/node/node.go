@@ -198,6 +198,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	}
 	n.hasSuccessor = false
 	n.background(func() { heap.Tend(n.ctx) })
+	n.background(n.watchSockets)
 	if restart {
 		n.secrets.watch(n.cfg, n.gateways.Rules)
 	}

@@ -54,8 +54,11 @@ func (d *Dialer) dialProxy(ctx context.Context, via *policy.Upstream) (net.Conn,
 		return nil, err
 	}
 	conn, err := race(ctx, "tcp", addrs, uint16(port))
-	if err != nil || !secure {
-		return conn, err
+	if err != nil {
+		return nil, err
+	}
+	if conn = d.count(conn); !secure {
+		return conn, nil
 	}
 	secured := tls.Client(conn, &tls.Config{ServerName: via.Proxy.Hostname(), RootCAs: roots(via), MinVersion: tls.VersionTLS12})
 	if err := secured.HandshakeContext(ctx); err != nil {

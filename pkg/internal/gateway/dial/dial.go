@@ -35,7 +35,11 @@ const (
 // Dialer is safe for concurrent use.
 type Dialer struct {
 	*Resolver
+	count func(net.Conn) net.Conn
 }
+
+// Counting returns a dialler that passes each new socket through count.
+func (d *Dialer) Counting(count func(net.Conn) net.Conn) *Dialer { return &Dialer{d.Resolver, count} }
 
 // New returns a dialler that asks the given name servers, each an address with
 // or without a port, or with none given, the host's.
@@ -44,7 +48,7 @@ func New(resolvers []string, system System) (*Dialer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Dialer{r}, nil
+	return &Dialer{r, func(conn net.Conn) net.Conn { return conn }}, nil
 }
 
 // Dial connects over "tcp" or "udp" to a host in normal form. Via may be nil.
@@ -81,7 +85,7 @@ func (d *Dialer) Dial(ctx context.Context, network, host string, port uint16, vi
 	if err != nil {
 		return nil, refusal.New(api.ReasonUpstream, "cannot connect to %s port %d: %s", host, port, Cause(err))
 	}
-	return conn, nil
+	return d.count(conn), nil
 }
 
 // Cause is a network error without its addresses.

@@ -35,6 +35,8 @@ var canaries = []string{"use-application-dns.net", "mask.icloud.com", "mask-h2.i
 // reply answers and logs one message. It returns nil if there is no answer.
 func (r *Resolver) reply(ctx context.Context, x exchange, raw []byte) []byte {
 	start := time.Now()
+	x.working.Lock()
+	defer x.working.Unlock()
 	ev := &api.Event{
 		Kind: api.KindDNS, Verdict: api.VerdictAllow, Protocol: "udp",
 		SrcIP: x.src.Addr().String(), SrcPort: x.src.Port(), DstIP: x.dst.Addr().String(), DstPort: x.dst.Port(),
@@ -88,7 +90,7 @@ func (r *Resolver) respond(ctx context.Context, x exchange, raw []byte, ev *api.
 	default:
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
-		err = r.answer(ctx, x.guest, reply, ev)
+		err = r.answer(ctx, x, reply, ev)
 	}
 	refused := refusal.As(err)
 	if err != nil && refused == nil {
@@ -130,8 +132,8 @@ func explain(reply *dns.Msg, refused *refusal.Error) {
 
 // answer fills in the reply to a well-formed question. An error says why the
 // reply is not the true one.
-func (r *Resolver) answer(ctx context.Context, guest Sandbox, reply *dns.Msg, ev *api.Event) error {
-	q := reply.Question[0]
+func (r *Resolver) answer(ctx context.Context, x exchange, reply *dns.Msg, ev *api.Event) error {
+	guest, q := x.guest, reply.Question[0]
 	asked := strings.TrimSuffix(q.Name, ".")
 	// The guest's spelling, in which a secret can be recognised and masked.
 	ev.DstHost, ev.QType = asked, dns.Type(q.Qtype).String()
@@ -170,6 +172,7 @@ func (r *Resolver) answer(ctx context.Context, guest Sandbox, reply *dns.Msg, ev
 		return refused
 	}
 
+	defer x.await()()
 	if q.Qtype == dns.TypeA {
 		err = r.addresses(ctx, guest, host, reach, via, reply)
 	} else {

@@ -22,6 +22,9 @@ type quota struct {
 	rate           *rate.Limiter
 	pending, conns int
 	excess         int
+	// working is held while one of its queries takes the processor. So a flood waits
+	// here and runs into MaxPending, where it would else outrun the reader that all share.
+	working sync.Mutex
 }
 
 type quotas struct {
@@ -45,8 +48,11 @@ func (qs *quotas) change(guest netip.Addr, fn func(*quota) bool) bool {
 	return true
 }
 
-func (qs *quotas) startQuery(guest netip.Addr) bool {
-	return qs.change(guest, func(q *quota) bool { return q.rate.Allow() && take(&q.pending, MaxPending) })
+func (qs *quotas) startQuery(x *exchange) bool {
+	return qs.change(x.src.Addr(), func(q *quota) bool {
+		x.working = &q.working
+		return q.rate.Allow() && take(&q.pending, MaxPending)
+	})
 }
 
 func (qs *quotas) endQuery(guest netip.Addr) {

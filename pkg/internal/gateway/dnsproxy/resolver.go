@@ -108,6 +108,13 @@ type exchange struct {
 	guest    Sandbox
 	src, dst netip.AddrPort
 	stream   bool
+	working  *sync.Mutex
+}
+
+// await lets the guest's other queries go on while this one waits for a name server.
+func (x exchange) await() (resume func()) {
+	x.working.Unlock()
+	return x.working.Lock
 }
 
 // persists says whether a socket is worth another try after an error.
@@ -131,7 +138,7 @@ func (r *Resolver) serveUDP(ctx context.Context, conn *ipv4.PacketConn) {
 			return
 		}
 		x := exchange{src: endpoint(from)}
-		if x.guest = r.find(x.src.Addr()); x.guest == nil || to == nil || !r.quotas.startQuery(x.src.Addr()) {
+		if x.guest = r.find(x.src.Addr()); x.guest == nil || to == nil || !r.quotas.startQuery(&x) {
 			continue
 		}
 		server, _ := netip.AddrFromSlice(to.Dst)
@@ -139,7 +146,7 @@ func (r *Resolver) serveUDP(ctx context.Context, conn *ipv4.PacketConn) {
 		query := bytes.Clone(buf[:n])
 		var reply []byte
 		x.guest.Go(&r.running, func() { reply = r.reply(ctx, x, query) }, func(error) {
-			r.quotas.endQuery(x.src.Addr())
+			defer r.quotas.endQuery(x.src.Addr())
 			if reply != nil {
 				// From the address that was asked, or the guest would not listen.
 				_, _ = conn.WriteTo(reply, &ipv4.ControlMessage{Src: x.dst.Addr().AsSlice()}, from)
@@ -180,7 +187,7 @@ func (r *Resolver) serveOne(ctx context.Context, x exchange, conn net.Conn) bool
 	}
 	query := make([]byte, min(size, MaxQuery+1))
 	n, _ := io.ReadFull(conn, query) // what is cut short will not parse, and is logged
-	if !r.quotas.startQuery(x.src.Addr()) {
+	if !r.quotas.startQuery(&x) {
 		return false
 	}
 	var reply []byte

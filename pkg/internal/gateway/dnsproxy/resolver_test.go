@@ -207,7 +207,7 @@ func TestQuotas(t *testing.T) {
 	loud, quiet := netip.MustParseAddr("198.19.0.2"), netip.MustParseAddr("198.19.0.3")
 	admitted := 0
 	for range MaxPending + 10 {
-		if r.quotas.startQuery(loud) {
+		if r.quotas.startQuery(&exchange{src: netip.AddrPortFrom(loud, 1)}) {
 			admitted++
 		}
 	}
@@ -218,7 +218,7 @@ func TestQuotas(t *testing.T) {
 	if events, _ := w.take(); admitted != MaxPending || len(events) != 1 || events[0].Count != 15 || events[0].Reason != api.ReasonLimit {
 		t.Errorf("admitted %d, logged %+v", admitted, events)
 	}
-	for admitted = 0; admitted < 1e6 && r.quotas.startQuery(quiet); admitted++ {
+	for admitted = 0; admitted < 1e6 && r.quotas.startQuery(&exchange{src: netip.AddrPortFrom(quiet, 1)}); admitted++ {
 		r.quotas.endQuery(quiet)
 	}
 	if admitted < QueryBurst || admitted == 1e6 {
@@ -234,7 +234,7 @@ func FuzzReply(f *testing.F) {
 	f.Add([]byte{})
 	f.Fuzz(func(t *testing.T, query []byte) {
 		w, r := newWorld()
-		raw := r.reply(t.Context(), exchange{guest: w}, query)
+		raw := r.reply(t.Context(), exchange{working: new(sync.Mutex), guest: w}, query)
 		events, asked := w.take()
 		if len(events) != 1 || asked != "" && (!strings.HasSuffix(asked, ".ok") || asked != strings.ToLower(asked)) {
 			t.Errorf("looked up %q, logged %+v", asked, events)

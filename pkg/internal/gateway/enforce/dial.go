@@ -49,7 +49,7 @@ func (f Admitted) Dial(ctx context.Context, network string) (net.Conn, error) {
 // DialShared connects to the flow's host for a pool, which closes the connection.
 // Each flow that sends on it calls Use first.
 func (f Admitted) DialShared(ctx context.Context, network string, via *policy.Upstream) (net.Conn, error) {
-	return f.sandbox.registry.cfg.Dialer.Dial(ctx, network, f.query.Host, f.query.Port, via)
+	return f.sandbox.registry.cfg.Dialer.Counting(f.sandbox.Sockets.Count).Dial(ctx, network, f.query.Host, f.query.Port, via)
 }
 
 // Use says that the flow is about to send on a connection that was made by via.

@@ -5,9 +5,11 @@
 package enforce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -23,6 +25,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
+	"github.com/weirproject/weir/pkg/internal/gateway/sockets"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
@@ -58,6 +61,7 @@ type Registry struct {
 	rules    atomic.Pointer[policy.Rules]
 	activity quota.Activity
 	pool     memory.Pool
+	sockets  *sockets.Ledger
 	// markerKey makes the markers of redacted secrets.
 	markerKey []byte
 
@@ -88,11 +92,13 @@ func Open(ctx context.Context, cfg Config) (*Registry, error) {
 		stop: make(chan struct{}), stopped: make(chan struct{}), markerKey: cfg.Broker.DeriveKey("redaction markers"),
 	}
 	r.pool.Limits = cfg.Memory
+	r.sockets = sockets.NewLedger(cmp.Or(cfg.Memory.Pool, math.MaxInt64) / socketShare)
 	r.rules.Store(cfg.Rules)
 	if err := r.load(ctx); err != nil {
 		return nil, err
 	}
 	go r.runTimers()
+	go r.sockets.Watch(r.stop)
 	return r, nil
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
+	"github.com/weirproject/weir/pkg/internal/gateway/sockets"
 )
 
 // Each sandbox's limits.
@@ -29,6 +30,8 @@ const (
 // Sandbox is a sandbox as the rules see it. It is safe for concurrent use.
 type Sandbox struct {
 	*quota.Quota
+	// Sockets counts the kernel's memory in its connections.
+	Sockets  *sockets.Owner
 	ID       string
 	registry *Registry
 	lineage  *lineage
@@ -57,12 +60,14 @@ type Sandbox struct {
 }
 
 func newSandbox(r *Registry, id string, l *lineage) *Sandbox {
-	return &Sandbox{
+	sb := &Sandbox{
 		ID: id, registry: r, lineage: l, active: time.Now(),
 		Quota: quota.New(id, &r.activity, &r.pool, MaxConnections), throttleEvents: rate.NewLimiter(1, 1),
 		folder: folder{rate: rate.NewLimiter(RefusalsPerSecond, refusalBurst)},
 		conns:  map[io.Closer]*memory.Lease{}, flows: map[*Flow]struct{}{},
 	}
+	sb.Sockets = r.sockets.NewOwner(sb.logResets)
+	return sb
 }
 
 // View returns what the sandbox may do now.

@@ -20,6 +20,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/gateway/sockets"
 	"github.com/weirproject/weir/pkg/internal/policy"
 )
 
@@ -43,7 +44,7 @@ type conn struct {
 	server  *Server
 	sandbox *enforce.Sandbox
 	share   *share
-	raw     *net.TCPConn
+	raw     *sockets.Conn
 	// ctx ends when the server stops.
 	ctx context.Context
 	// event is what all of the connection's records share. Its DstHost is empty
@@ -71,7 +72,7 @@ func endpoint(addr net.Addr) netip.AddrPort {
 func newConn(ctx context.Context, s *Server, sb *enforce.Sandbox, raw *net.TCPConn) *conn {
 	from, to := endpoint(raw.RemoteAddr()), endpoint(raw.LocalAddr())
 	host, _ := sb.Names().Name(to.Addr())
-	return &conn{server: s, sandbox: sb, raw: raw, ctx: ctx, event: api.Event{
+	return &conn{server: s, sandbox: sb, raw: sb.Sockets.TCP(raw), ctx: ctx, event: api.Event{
 		Kind: api.KindConn, ConnID: flowid.New(), Protocol: string(policy.TCP),
 		SrcIP: from.Addr().String(), SrcPort: from.Port(), DstHost: host, DstIP: to.Addr().String(), DstPort: to.Port(),
 	}}

@@ -12,7 +12,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -66,8 +65,6 @@ type share struct {
 	pool *origin.Pool
 	// largeHeads has a token for each large head that is still arriving.
 	largeHeads chan struct{}
-	// http2 counts its connections in that version.
-	http2 atomic.Int32
 }
 
 // New returns a proxy that is ready to Serve.

@@ -67,6 +67,7 @@ func (r *Relay) start(sb *enforce.Sandbox, p packet.Head, serve func(net.Conn) e
 	if err != nil {
 		return err
 	}
+	conn = sb.Sockets.Count(conn)
 	flow, refusal := [2]netip.AddrPort{p.Src, p.Dst}, p.Refusal()
 	r.relayed.Store(flow, nil)
 	var ended error

@@ -41,6 +41,8 @@ const (
 	MTU = 1500
 
 	bridgeName = "weir0"
+	// firstBuffer is what a connection takes in before the proxy reads from it.
+	firstBuffer = 32 << 10
 	// localTable delivers any address to the local stack. Only packets that
 	// steer.c has marked are looked up there.
 	localTable = 100
@@ -154,6 +156,14 @@ func (b *Bridge) build(inherited map[string]*os.File) error {
 // setSysctls overrides what a new namespace inherits from the host.
 func setSysctls() error {
 	for name, value := range map[string]string{
+		// A guest is no distance away, so small buffers are as fast as large ones.
+		"ipv4/tcp_rmem": fmt.Sprint("4096 ", firstBuffer, " 1048576"),
+		"ipv4/tcp_wmem": "4096 16384 1048576",
+		// What waits to be accepted is counted against nobody yet.
+		"core/somaxconn":          fmt.Sprint(min(4096, hostkernel.SocketBudget()/firstBuffer)),
+		"ipv4/tcp_syncookies":     "1",
+		"ipv4/tcp_synack_retries": "3",
+
 		"ipv4/ip_forward":                  "0",
 		"ipv4/conf/all/rp_filter":          "0",
 		"ipv4/conf/default/rp_filter":      "0",

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// receiveBuffer is for the sockets that all guests share.
-const receiveBuffer = 8 << 20
+// sharedBuffer is for the sockets that all guests share.
+const sharedBuffer = 8 << 20
 
 // The names of the bridge's listening sockets. On a connection from any,
 // RemoteAddr is the guest, which the guard vouches for, and LocalAddr is the
@@ -131,7 +131,11 @@ func transparent(_, _ string, raw syscall.RawConn) error {
 }
 
 func growBuffer(fd int) error {
-	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer)
+	return errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, sharedBuffer),
+		// Replies that wait behind one guest's bandwidth limit count against it.
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sharedBuffer),
+	)
 }
 
 func control(socket syscall.Conn, fn func(fd int) error) error {

@@ -15,6 +15,7 @@ import (
 
 type steerAllowance struct {
 	_           structs.HostLayout
+	SynsPaid    uint64
 	QueriesPaid uint64
 	QueuedPaid  uint64
 	Dropped     uint64

@@ -214,7 +214,7 @@ func (w *watcher) flush(ports ...*Port) {
 
 var floodDetails = [2]string{
 	"the guard dropped more frames than it describes one by one",
-	"more DNS queries, or packets that no rule allows, than a sandbox may send in a second",
+	"more connections, DNS queries, or packets that no rule allows, than a sandbox may send in a second",
 }
 
 // floods returns how far the programs' counters have moved since the last call.

@@ -139,6 +139,10 @@ func (c cgroups) create(l driver.Limits, plan *api.GuestRoot, files *handover) e
 	if err := set(c.file("memory", "memory.memsw.limit_in_bytes", "memory.swap.max"), c.pick(memory, "0")); !errors.Is(err, fs.ErrNotExist) {
 		errs = append(errs, err)
 	}
+	// Cgroup v1 counts sockets apart, and only once they have a limit.
+	if !c.Unified {
+		errs = append(errs, set(c.file("memory", "memory.kmem.tcp.limit_in_bytes", ""), memory))
+	}
 	if l.CPUs > 0 {
 		errs = append(errs, set(c.file("cpu", "cpu.cfs_quota_us", "cpu.max"), strconv.Itoa(l.CPUs*cpuPeriod)))
 	}
