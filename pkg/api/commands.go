@@ -41,6 +41,10 @@ type Command struct {
 	ID int `json:"id"`
 	// Args are cut after MaxListedArgs.
 	Args []string `json:"args"`
+	// Env, Dir and Tag are those of its RunRequest. Env is cut after MaxListedEnv.
+	Env []string `json:"env,omitempty"`
+	Dir string   `json:"dir,omitempty"`
+	Tag string   `json:"tag,omitempty"`
 	// PID is its process in the guest.
 	PID      int       `json:"pid"`
 	Terminal bool      `json:"terminal,omitempty"`

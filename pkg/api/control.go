@@ -23,6 +23,8 @@ type Error struct {
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
 	Remedy string `json:"hint,omitempty"`
+	// Code names the errno, such as "ENOENT", if the error is about a guest's file.
+	Code string `json:"code,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Detail }

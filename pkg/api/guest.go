@@ -225,6 +225,8 @@ type GuestExit struct {
 	// OOM says that the kernel killed a process of the sandbox for want of
 	// memory while the command ran, and that the command failed.
 	OOM bool `json:"oom,omitempty"`
+	// TimedOut says that the command was killed at its timeout.
+	TimedOut bool `json:"timed_out,omitempty"`
 	// Syscalls is the Seq of the last GuestSyscall made before the end.
 	Syscalls uint64 `json:"syscalls,omitempty"`
 	// Detached says that the command has not ended: its client has left it running.

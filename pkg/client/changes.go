@@ -12,7 +12,16 @@ import (
 // Diff returns the work in a workspace that has not been applied: as a patch for `git apply`
 // or, with stat, as a line for each file. The text is a guest's. The caller closes it.
 func (c *Client) Diff(ctx context.Context, id string, stat bool) (io.ReadCloser, error) {
-	resp, err := c.send(ctx, http.MethodGet, route("workspaces", id, "diff")+"?stat="+strconv.FormatBool(stat), nil, nil)
+	return c.diff(ctx, route("workspaces", id, "diff"), stat)
+}
+
+// SandboxDiff is Diff for the workspace of a sandbox.
+func (c *Client) SandboxDiff(ctx context.Context, id string, stat bool) (io.ReadCloser, error) {
+	return c.diff(ctx, route("sandboxes", id, "diff"), stat)
+}
+
+func (c *Client) diff(ctx context.Context, path string, stat bool) (io.ReadCloser, error) {
+	resp, err := c.send(ctx, http.MethodGet, path+"?stat="+strconv.FormatBool(stat), nil, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -190,6 +190,11 @@ func call[T any](ctx context.Context, c *Client, method, path string, in any) (o
 	if err != nil {
 		return out, err
 	}
+	return decode[T](c, resp)
+}
+
+// decode reads a reply that is a T, and closes it.
+func decode[T any](c *Client, resp *http.Response) (out T, err error) {
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	if err == nil {

@@ -23,6 +23,11 @@ func (c *Client) Commands(ctx context.Context, id string) ([]api.Command, error)
 	return call[[]api.Command](ctx, c, http.MethodGet, route("sandboxes", id, "commands"), nil)
 }
 
+// Command describes one of them.
+func (c *Client) Command(ctx context.Context, id string, command int) (api.Command, error) {
+	return call[api.Command](ctx, c, http.MethodGet, route("sandboxes", id, "commands", strconv.Itoa(command)), nil)
+}
+
 func commandRoute(id string, command int, action string) string {
 	return route("sandboxes", id, "commands", strconv.Itoa(command), action)
 }

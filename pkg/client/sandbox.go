@@ -19,6 +19,16 @@ func (c *Client) Create(ctx context.Context, spec api.SandboxSpec) (api.Sandbox,
 	return call[api.Sandbox](ctx, c, http.MethodPost, route("sandboxes"), spec)
 }
 
+// CreateOnce is Create that is safe to repeat: while the sandbox exists, the same
+// caller gets it again for the same key. The key with another spec is an error.
+func (c *Client) CreateOnce(ctx context.Context, key string, spec api.SandboxSpec) (api.Sandbox, error) {
+	resp, err := c.sendJSON(ctx, http.MethodPost, route("sandboxes"), http.Header{api.HeaderIdempotencyKey: {key}}, spec)
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	return decode[api.Sandbox](c, resp)
+}
+
 // Sandboxes lists the sandboxes, oldest first.
 func (c *Client) Sandboxes(ctx context.Context) ([]api.Sandbox, error) {
 	return call[[]api.Sandbox](ctx, c, http.MethodGet, route("sandboxes"), nil)
