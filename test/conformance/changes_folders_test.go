@@ -39,8 +39,25 @@ func TestChangesInOtherFolders(t *testing.T) {
 	p.step("a linked worktree", func(t *testing.T, _ *world) {
 		p.dir, p.box = top+"/linked", p.daemon.Create("--workspace", top+"/linked")
 		tip := p.there(`git commit -qm x --allow-empty; git rev-parse HEAD`)
+		p.apply("--branch", "a..b").Fails(`no branch to be named "a..b"`)
+		p.here(`git branch weir`)
+		p.apply().Fails("'refs/heads/weir' exists", "--branch")
 		p.apply("--branch", "agent").OK()
-		equal(t, "the branch", p.here(`git -C ../app rev-parse agent`), tip)
+		equal(t, "the branch", p.here(`git -C ../app rev-parse agent; git branch -qd weir`), tip)
+	})
+	p.step("a name that is used again, and that no branch may have", func(t *testing.T, _ *world) {
+		run := func(from string) lab.Result {
+			return p.Weir("run", "--driver", lab.Driver, "--image", lab.Image, "--workspace", from, "--name", "v1.", "--", "git", "commit", "-qm", from, "--allow-empty")
+		}
+		for _, from := range []string{p.dir, "v1."} {
+			r := run(from)
+			r.OK()
+			equal(t, "a notice for "+from, strings.Contains(r.Stderr, "earlier"), false)
+		}
+		all := listDisks(p.Lab, "workspace")
+		earlier := all[len(all)-1].ID
+		run(p.dir).Has("v1. now names a new workspace; the earlier one is kept as " + earlier).OK()
+		p.Weir("apply", earlier).Has("weir/" + earlier + " has 2 commits").OK()
 	})
 	p.step("refusals", func(t *testing.T, _ *world) {
 		p.Weir("create", "--workspace", p.Path("bare")).Fails("bare repository")

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -155,7 +156,7 @@ Git's own files, files that git ignores and links that lead outside never arrive
 	cmd.Flags().StringVar(&o.Branch, "branch", "", "the `name` of the branch for the commits (default weir/NAME, after the workspace)")
 	cmd.Flags().Var(sizeFlag(&o.MaxBytes), "max-size", "the most to take from the workspace (default 16G)")
 	return e.run(cmd, func(ctx context.Context) error {
-		o.Choices, o.Branch = e.Choices, cmp.Or(o.Branch, "weir/"+cmp.Or(e.workspace.Name, e.workspace.ID))
+		o.Choices, o.Branch = e.Choices, cmp.Or(o.Branch, defaultBranch(e.workspace))
 		applied, err := e.folder.Apply(ctx, e.guest, o)
 		if err != nil && !applied.Written {
 			return err
@@ -189,6 +190,14 @@ Git's own files, files that git ignores and links that lead outside never arrive
 		}
 		return err
 	})
+}
+
+// defaultBranch uses the workspace's name, unless git allows no branch to have it.
+func defaultBranch(w api.Workspace) string {
+	if w.Name == "" || strings.Contains(w.Name+".", "..") || strings.HasSuffix(w.Name, ".lock") {
+		return "weir/" + w.ID
+	}
+	return "weir/" + w.Name
 }
 
 func newSync() *cobra.Command {

@@ -49,7 +49,18 @@ func (w *workspaceSource) start(ctx context.Context, c *client.Client, spec api.
 		return "", err
 	} else if !isFolder && len(w.include) > 0 {
 		return "", usagef("--include-ignored needs a folder in --workspace")
-	} else if w.name == "" {
+	}
+	if isNew := isFolder || w.name == "" && spec.Workspace != nil; isNew && spec.Name != "" {
+		// Whoever repeats a command to carry on would otherwise think the earlier work lost.
+		if earlier, _ := c.Workspace(ctx, spec.Name); earlier.Name == spec.Name {
+			defer func() {
+				if err == nil {
+					notice("%s now names a new workspace; the earlier one is kept as %s", spec.Name, earlier.ID)
+				}
+			}()
+		}
+	}
+	if w.name == "" {
 		return create(spec)
 	}
 	workspace := *cmp.Or(spec.Workspace, &api.WorkspaceSpec{})

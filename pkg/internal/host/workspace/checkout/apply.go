@@ -34,6 +34,9 @@ type Applied struct {
 
 // Apply brings a workspace's changes and commits into the folder. After a conflict, nothing is changed.
 func (c *Checkout) Apply(ctx context.Context, guest Guest, o ApplyOptions) (a Applied, err error) {
+	if c.isTop && c.repo.run(ctx, nil, nil, "check-ref-format", headsPrefix+o.Branch) != nil {
+		return a, cmp.Or(ctx.Err(), fmt.Errorf("git allows no branch to be named %q", o.Branch))
+	}
 	update := tree.NewUpdate(c.Folder, c.User.owner())
 	commits := &quarantine{Checkout: c, maxBytes: o.MaxBytes}
 	defer func() { err = errors.Join(err, update.Close(), commits.close()) }()

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/host/workspace/tree"
 )
 
@@ -302,5 +303,5 @@ func (q *quarantine) admitOne(ctx context.Context, tip, name string, taken map[s
 			return choice[0], nil
 		}
 	}
-	return "", cmp.Or(err, errors.New("no name is free for it"))
+	return "", hint.With(cmp.Or(err, errors.New("no name is free for it")), "name another branch with --branch")
 }
