@@ -61,7 +61,7 @@ type Node struct {
 
 // SandboxSpec asks for a sandbox. Every field has a default.
 type SandboxSpec struct {
-	// Name works wherever the id does. No two sandboxes have one name at a time.
+	// Name works wherever the id does. No two sandboxes of one owner have one name at a time.
 	Name   string `json:"name,omitempty"`
 	Policy string `json:"policy,omitempty"`
 	Driver string `json:"driver,omitempty"`
@@ -122,6 +122,8 @@ type Sandbox struct {
 	ID    string `json:"id"`
 	Name  string `json:"name,omitempty"`
 	State State  `json:"state"`
+	// Owner is the developer who made it. It is left out for the operator's.
+	Owner string `json:"owner,omitempty"`
 	// Problem says why the sandbox has failed, or why its policy cannot be described.
 	Problem string            `json:"problem,omitempty"`
 	Policy  string            `json:"policy"`
@@ -181,6 +183,8 @@ type Snapshot struct {
 	Created time.Time `json:"created"`
 	// Size is the disk space that it takes, in bytes.
 	Size int64 `json:"size"`
+	// Owner is the developer who made it. It is left out for the operator's.
+	Owner string `json:"owner,omitempty"`
 }
 
 // Named is the body of a request that takes only a name: that of a policy, a
@@ -210,6 +214,8 @@ const (
 	RoleApprover Role = "approver"
 	// RoleViewer may look, and change nothing.
 	RoleViewer Role = "viewer"
+	// RoleDeveloper may make and use sandboxes of its own, within an Allowance.
+	RoleDeveloper Role = "developer"
 )
 
 // TokenSpec asks for a Token.
@@ -218,15 +224,18 @@ type TokenSpec struct {
 	Role Role   `json:"role"`
 	// For is zero for a token that lasts until it is removed.
 	For Duration `json:"for,omitempty"`
+	// Allowance is for RoleDeveloper, which needs at least one policy in it.
+	Allowance *Allowance `json:"allowance,omitempty"`
 }
 
 // Token lets its holder use the control API over TLS.
 type Token struct {
 	// ID is the token's name.
-	ID      string    `json:"id"`
-	Role    Role      `json:"role"`
-	Created time.Time `json:"created"`
-	Expires time.Time `json:"expires,omitzero"`
+	ID        string     `json:"id"`
+	Role      Role       `json:"role"`
+	Created   time.Time  `json:"created"`
+	Expires   time.Time  `json:"expires,omitzero"`
+	Allowance *Allowance `json:"allowance,omitempty"`
 	// Secret is given once, when the token is made. Weir keeps only its hash.
 	Secret string `json:"secret,omitempty"`
 }

@@ -71,6 +71,7 @@ type Workspace struct {
 	ID string `json:"id"`
 	// Name is that of the last named sandbox that had it.
 	Name    string    `json:"name,omitempty"`
+	Owner   string    `json:"owner,omitempty"`
 	State   DiskState `json:"state"`
 	Problem string    `json:"problem,omitempty"`
 	// Sandbox has it now, and Sandboxes have had it, oldest first.
@@ -92,6 +93,7 @@ type Workspace struct {
 type Volume struct {
 	ID       string    `json:"id"`
 	Name     string    `json:"name"`
+	Owner    string    `json:"owner,omitempty"`
 	State    DiskState `json:"state"`
 	Problem  string    `json:"problem,omitempty"`
 	Sandbox  string    `json:"sandbox,omitempty"`

@@ -93,6 +93,7 @@ type Event struct {
 	Seq  uint64 `json:"seq"`
 
 	Sandbox string            `json:"sandbox,omitempty"`
+	Owner   string            `json:"owner,omitempty"`
 	Policy  string            `json:"policy,omitempty"`
 	Tags    map[string]string `json:"tags,omitempty"`
 	Labels  []string          `json:"labels,omitempty"`

@@ -19,10 +19,12 @@ var (
 // passes a list by matching any of its elements.
 type FlowFilter struct {
 	Sandboxes []string
-	Kinds     []string
-	Verdicts  []string
-	Reasons   []string
-	Rules     []string
+	// Owner selects one developer's events. A developer is given no others.
+	Owner    string
+	Kinds    []string
+	Verdicts []string
+	Reasons  []string
+	Rules    []string
 	// Hosts are patterns, as in rules.
 	Hosts []string
 	// Severity is the lowest that passes.

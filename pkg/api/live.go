@@ -24,6 +24,7 @@ type Approval struct {
 	// ID is also the flow's id in the log.
 	ID      string    `json:"id"`
 	Sandbox string    `json:"sandbox"`
+	Owner   string    `json:"owner,omitempty"`
 	Policy  string    `json:"policy"`
 	Rule    string    `json:"rule"`
 	RuleAt  string    `json:"rule_at"`

@@ -38,6 +38,9 @@ func (c *Client) Flows(ctx context.Context, q api.FlowQuery, each func(ev api.Ev
 
 func (c *Client) openFlows(ctx context.Context, q api.FlowQuery) (*http.Response, error) {
 	query := url.Values{"sandbox": q.Sandboxes, "kind": q.Kinds, "verdict": q.Verdicts, "reason": q.Reasons, "rule": q.Rules, "host": q.Hosts}
+	if q.Owner != "" {
+		query.Set("owner", q.Owner)
+	}
 	query.Set("severity", q.Severity)
 	query.Set("id", q.ID)
 	query.Set("after", strconv.FormatUint(q.After, 10))

@@ -59,7 +59,7 @@ func known[T ~string](what string, given []string, all []T) error {
 func (f *Filter) Match(ev *api.Event) bool {
 	w := &f.want
 	in := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
-	return in(w.Sandboxes, ev.Sandbox) && in(w.Kinds, string(ev.Kind)) && in(w.Verdicts, string(ev.Verdict)) &&
+	return (w.Owner == "" || w.Owner == ev.Owner) && in(w.Sandboxes, ev.Sandbox) && in(w.Kinds, string(ev.Kind)) && in(w.Verdicts, string(ev.Verdict)) &&
 		in(w.Reasons, string(ev.Reason)) && in(w.Rules, ev.Rule) &&
 		(f.hosts == nil || f.hosts.Match(ev.DstHost) || f.hosts.Match(ev.DstIP)) &&
 		slices.Index(api.Severities, ev.Severity) >= slices.Index(api.Severities, api.Severity(w.Severity)) &&

@@ -29,14 +29,19 @@ func SandboxName(ev *api.Event) string {
 
 // FindSandbox turns a name, or the start of an id, into the id of a sandbox that
 // the log at path has records of. A name means the latest sandbox that had it.
-func FindSandbox(ctx context.Context, path, text string) (string, error) {
+// A developer finds only their own. The operator, whose owner is empty, finds a developer's by id.
+func FindSandbox(ctx context.Context, path, owner, text string) (string, error) {
 	if wholeID.MatchString(text) {
 		return text, nil
 	}
 	search := lookup.Search{Kind: "sandbox", Text: text}
 	err := Read(ctx, path, 0, false, func(_ uint64, line []byte) error {
 		var ev api.Event
-		if ev.Kind = api.Kind(gjson.GetBytes(line, "kind").Str); ev.Kind == api.KindControl {
+		mine := gjson.GetBytes(line, "owner").Str == owner
+		if !mine && owner != "" {
+			return nil
+		}
+		if ev.Kind = api.Kind(gjson.GetBytes(line, "kind").Str); mine && ev.Kind == api.KindControl {
 			ev.Action, ev.Detail = gjson.GetBytes(line, "action").Str, gjson.GetBytes(line, "detail").Str
 		}
 		search.Add(gjson.GetBytes(line, "sandbox").Str, SandboxName(&ev))

@@ -57,7 +57,7 @@ func clipped(text string, most int) string {
 
 func showApproval(w io.Writer, a api.Approval) error {
 	rows := [][]string{
-		{"id", a.ID}, {"sandbox", a.Sandbox}, {"policy", a.Policy}, {"rule", a.Rule + " (" + a.RuleAt + ")"},
+		{"id", a.ID}, {"sandbox", a.Sandbox}, {"owner", a.Owner}, {"policy", a.Policy}, {"rule", a.Rule + " (" + a.RuleAt + ")"},
 		{"held", a.Created.Format(time.RFC3339)}, {"expires", until(a.Expires)},
 		{"to", a.Protocol + " " + net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port)))},
 		{"request", a.Summary}, {"query", a.Query}, {"credentials", strings.Join(a.Credentials, ",")},

@@ -42,7 +42,7 @@ func diskFlags(cmd *cobra.Command, spec *api.SandboxSpec) {
 
 func newWorkspaceFamily() *cobra.Command {
 	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the workspaces", Args: arguments()}
-	show := lister(ls, []string{"ID", "NAME", "SANDBOX", "STATE", "USED", "SIZE", "LAST USED", "LABELS", "ORIGIN"}, func(w api.Workspace) []string {
+	show := lister(ls, []string{"ID", "NAME", "SANDBOX", "STATE", "USED", "SIZE", "LAST USED", "LABELS", "ORIGIN", "OWNER"}, func(w api.Workspace) []string {
 		var last, origin string
 		if len(w.Sandboxes) > 0 {
 			last = w.Sandboxes[len(w.Sandboxes)-1]
@@ -50,7 +50,7 @@ func newWorkspaceFamily() *cobra.Command {
 		if origin = w.Origin.Path; origin != "" && w.Origin.Host != "" {
 			origin = w.Origin.Host + ":" + origin
 		}
-		return []string{w.ID, w.Name, last, string(w.State), diskSize(w.Used), diskSize(w.Size), lastUse(w.State, w.LastUsed), strings.Join(w.Labels, ","), origin}
+		return []string{w.ID, w.Name, last, string(w.State), diskSize(w.Used), diskSize(w.Size), lastUse(w.State, w.LastUsed), strings.Join(w.Labels, ","), origin, w.Owner}
 	})
 	return family("workspace", "List and delete workspaces",
 		withDisks(ls, func(cmd *cobra.Command, c *client.Client, _ []string) error { return show(c.Workspaces(cmd.Context())) }),
@@ -61,8 +61,8 @@ func newWorkspaceFamily() *cobra.Command {
 
 func newVolumeFamily() *cobra.Command {
 	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: arguments()}
-	show := lister(ls, []string{"NAME", "ID", "SANDBOX", "STATE", "USED", "SIZE", "LAST USED", "LABELS"}, func(v api.Volume) []string {
-		return []string{v.Name, v.ID, v.Sandbox, string(v.State), diskSize(v.Used), diskSize(v.Size), lastUse(v.State, v.LastUsed), strings.Join(v.Labels, ",")}
+	show := lister(ls, []string{"NAME", "ID", "SANDBOX", "STATE", "USED", "SIZE", "LAST USED", "LABELS", "OWNER"}, func(v api.Volume) []string {
+		return []string{v.Name, v.ID, v.Sandbox, string(v.State), diskSize(v.Used), diskSize(v.Size), lastUse(v.State, v.LastUsed), strings.Join(v.Labels, ","), v.Owner}
 	})
 	return family("volume", "List and delete volumes",
 		withDisks(ls, func(cmd *cobra.Command, c *client.Client, _ []string) error { return show(c.Volumes(cmd.Context())) }),

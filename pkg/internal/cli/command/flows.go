@@ -43,6 +43,7 @@ func newFlows() *cobra.Command {
 	f.StringSliceVar(&q.Reasons, "reason", nil, "only with this `reason`")
 	f.StringSliceVar(&q.Rules, "rule", nil, "only decided by the rule of this `name`")
 	f.StringSliceVar(&q.Hosts, "host", nil, "only to hosts that match this `pattern`")
+	f.StringVar(&q.Owner, "owner", "", "only of this `developer`, as user:NAME or token:NAME")
 	f.StringVar(&q.Severity, "severity", "", "only of this `severity` or above: low, medium, high, critical")
 	f.StringVar(&q.ID, "id", "", "only the flow with this `id`, as a refusal gives it")
 
@@ -90,7 +91,7 @@ func selectFlows(cmd *cobra.Command, path string, q api.FlowQuery, each func(api
 		return err
 	}
 	for i, text := range q.Sandboxes {
-		if q.Sandboxes[i], err = flowlog.FindSandbox(cmd.Context(), path, text); err != nil {
+		if q.Sandboxes[i], err = flowlog.FindSandbox(cmd.Context(), path, q.Owner, text); err != nil {
 			return err
 		}
 	}

@@ -84,9 +84,9 @@ sandbox carries on. Start from the snapshot with "weir create --from" or "weir r
 			func(cmd *cobra.Command, c *client.Client, _ []string) ([]api.Snapshot, error) {
 				return c.Snapshots(cmd.Context())
 			},
-			[]string{"ID", "NAME", "SANDBOX", "POLICY", "IMAGE", "AGE", "SIZE"},
+			[]string{"ID", "NAME", "SANDBOX", "POLICY", "IMAGE", "AGE", "SIZE", "OWNER"},
 			func(s api.Snapshot) []string {
-				return []string{s.ID, s.Name, s.Sandbox, s.Policy, s.Image, roughly(time.Since(s.Created)), fmt.Sprintf("%d MiB", s.Size>>20)}
+				return []string{s.ID, s.Name, s.Sandbox, s.Policy, s.Image, roughly(time.Since(s.Created)), fmt.Sprintf("%d MiB", s.Size>>20), s.Owner}
 			}),
 		eachID("rm ID...", "Delete snapshots, by id or by name", func(cmd *cobra.Command, c *client.Client, id string) error {
 			return c.RemoveSnapshot(cmd.Context(), id)

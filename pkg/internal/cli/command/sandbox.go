@@ -56,10 +56,10 @@ func newLs() *cobra.Command {
 		func(cmd *cobra.Command, c *client.Client, _ []string) ([]api.Sandbox, error) {
 			return c.Sandboxes(cmd.Context())
 		},
-		[]string{"ID", "NAME", "STATE", "POLICY", "DRIVER", "IMAGE", "AGE", "EXPIRES", "LABELS", "TAGS"},
+		[]string{"ID", "NAME", "STATE", "POLICY", "DRIVER", "IMAGE", "AGE", "EXPIRES", "LABELS", "TAGS", "OWNER"},
 		func(b api.Sandbox) []string {
 			return []string{b.ID, b.Name, stateOf(b), b.Policy, b.Driver, b.Image, roughly(time.Since(b.Created)),
-				until(b.Expires), strings.Join(b.Labels, ","), pairs(b.Tags)}
+				until(b.Expires), strings.Join(b.Labels, ","), pairs(b.Tags), b.Owner}
 		})
 }
 
@@ -90,6 +90,7 @@ func show(w io.Writer, b api.Sandbox) error {
 		}
 	}
 	row("name", b.Name)
+	row("owner", b.Owner)
 	if b.Idle > 0 {
 		row("idle", "sleeps after "+roughly(time.Duration(b.Idle)))
 	}

@@ -189,6 +189,9 @@ func (d *running) listen() (err error) {
 func (d *running) serveAPI() error {
 	d.server = apiserver.New(d.node, d.log)
 	d.server.ServeUpgrades(d.process)
+	if err := d.server.ShareSocket(d.cfg.Socket, d.cfg.Developers.Group); err != nil {
+		d.log.Info("the socket is for root only, since it could not be given to the developers' group", "cause", err)
+	}
 	console := d.cfg.API != nil && d.cfg.API.Console
 	if err := d.server.ServeTCP(apiserver.TCP{API: d.api, Metrics: d.metrics, KeyPair: d.keyPair, Console: console}); err != nil {
 		return err

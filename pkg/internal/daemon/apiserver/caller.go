@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/user"
 	"slices"
 	"strings"
 	"time"
@@ -15,13 +14,14 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/node"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 )
 
 // caller is who made a request.
 type caller struct {
-	actor string
-	role  api.Role
+	node.Caller
+	role api.Role
 	// ctx ends with the request, or with the caller's right to make it.
 	ctx   context.Context
 	leave func()
@@ -35,10 +35,22 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 
 // may says why the caller may not use a route, if so.
 func (who *caller) may(r route) error {
-	if who.role != api.RoleAdmin && !slices.Contains(r.roles, who.role) {
-		return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
+	switch {
+	case slices.Contains(r.allRoles(), who.role):
+		return nil
+	case who.role == api.RoleDeveloper:
+		return hint.With(failure(http.StatusForbidden, "a developer may not do this"), "ask the operator of the host")
 	}
-	return nil
+	return failure(http.StatusForbidden, "a token with the role %s may not do this", who.role)
+}
+
+// allRoles lists those that may use the route.
+func (r route) allRoles() []api.Role {
+	roles := append([]api.Role{api.RoleAdmin}, r.roles...)
+	if r.scope != nil {
+		roles = append(roles, api.RoleDeveloper)
+	}
+	return roles
 }
 
 // viaFront returns the connection of a request that came to a TCP address, or nil.
@@ -48,7 +60,7 @@ func viaFront(r *http.Request) *frontConn {
 }
 
 // identify asks the kernel about a Unix socket's peer. Anyone else comes through
-// the front, with a token. Root, if it gives a token, has only that token's role.
+// the front, with a token. A peer that gives a token has only that token's role.
 func (s *Server) identify(ctx context.Context, r *http.Request) (*caller, error) {
 	if conn := viaFront(r); conn != nil {
 		return s.holderOf(ctx, conn.token)
@@ -61,11 +73,21 @@ func (s *Server) identify(ctx context.Context, r *http.Request) (*caller, error)
 	if err != nil {
 		return nil, err
 	}
-	if peer.Uid != 0 {
-		return nil, hint.With(failure(http.StatusForbidden, "the socket is for root only"), "use sudo")
+	member := peer.Uid == 0
+	if !member && s.group != nil {
+		if member, err = inGroup(conn, peer, *s.group); err != nil {
+			return nil, err
+		}
 	}
-	if r.Header.Get("Authorization") == "" {
-		return &caller{actorOf(peer), api.RoleAdmin, ctx, func() {}}, nil
+	switch {
+	case !member:
+		return nil, hint.With(failure(http.StatusForbidden, "the socket is for root and for the members of its group"), "use sudo, or ask to be added to the group")
+	case r.Header.Get("Authorization") != "":
+	case peer.Uid == 0:
+		return &caller{node.Caller{Actor: actorOf(peer)}, api.RoleAdmin, ctx, func() {}}, nil
+	default:
+		who, err := s.node.Member(node.UserName(fmt.Sprint(peer.Uid)))
+		return &caller{who, api.RoleDeveloper, ctx, func() {}}, err
 	}
 	secret, err := bearer(r)
 	if err != nil {
@@ -88,7 +110,7 @@ func (s *Server) holderOf(ctx context.Context, digest token.Digest) (*caller, er
 	if err != nil {
 		return nil, failure(http.StatusUnauthorized, "%v", err)
 	}
-	return &caller{"token:" + use.ID, use.Role, use.Context, use.End}, nil
+	return &caller{s.node.Holder(use.Token), use.Role, use.Context, use.End}, nil
 }
 
 // admit serves a call, if its caller may use the route.
@@ -112,7 +134,10 @@ func (s *Server) admit(c *call, r route) error {
 	if err := who.may(r); err != nil {
 		return err
 	}
-	c.ctx, c.actor, c.role = who.ctx, who.actor, who.role
+	c.ctx, c.who, c.actor, c.role = who.ctx, who.Caller, who.Actor, who.role
+	if c.who.Developer() {
+		return s.serveDeveloper(c, r)
+	}
 	return r.serve(c)
 }
 
@@ -142,8 +167,5 @@ func actorOf(peer *unix.Ucred) string {
 	if err != nil || name == unset || name == "0" {
 		return "root"
 	}
-	if u, err := user.LookupId(name); err == nil {
-		name = u.Username
-	}
-	return name + " as root"
+	return node.UserName(name) + " as root"
 }

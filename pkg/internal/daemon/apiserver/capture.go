@@ -10,7 +10,7 @@ const pcapngMedia = "application/x-pcapng"
 
 func init() {
 	routes = append(routes, route{
-		method: "GET", path: "/v1/sandboxes/{id}/capture", name: "Capture", summary: "Stream a sandbox's frames as pcapng",
+		method: "GET", path: "/v1/sandboxes/{id}/capture", name: "Capture", scope: ownSandbox, summary: "Stream a sandbox's frames as pcapng",
 		query:    map[string]string{"count": "End after this many frames; 0 is any number"},
 		outMedia: pcapngMedia, status: http.StatusOK, serve: serveCapture,
 	})

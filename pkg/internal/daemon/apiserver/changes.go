@@ -12,13 +12,13 @@ const patchMedia = "text/x-diff"
 
 func init() {
 	routes = append(routes, route{
-		method: "GET", path: "/v1/workspaces/{id}/diff", name: "Diff", summary: "Show the work in a workspace that has not been applied, as a patch for git apply",
+		method: "GET", path: "/v1/workspaces/{id}/diff", name: "Diff", scope: ownWorkspace, summary: "Show the work in a workspace that has not been applied, as a patch for git apply",
 		query:    map[string]string{"stat": "If true, list the files instead, with the number of lines added and removed"},
 		outMedia: patchMedia, status: http.StatusOK, serve: serveDiff,
 	})
-	add(route{method: "GET", path: "/v1/workspaces/{id}/changes", name: "WorkspaceChanges", summary: "Count the work in a workspace that has not been applied"},
+	add(route{method: "GET", path: "/v1/workspaces/{id}/changes", name: "WorkspaceChanges", scope: ownWorkspace, summary: "Count the work in a workspace that has not been applied"},
 		func(c *call, _ none) (api.WorkspaceChanges, error) {
-			return c.node.WorkspaceChanges(c.ctx, c.actor, c.id())
+			return c.node.WorkspaceChanges(c.ctx, c.who, c.id())
 		})
 }
 
@@ -28,7 +28,7 @@ func serveDiff(c *call) error {
 		return failure(http.StatusBadRequest, "stat must be true or false")
 	}
 	c.Header().Set("Content-Type", patchMedia)
-	if err = c.node.Diff(c.ctx, c.actor, c.id(), stat, unbuffered{c}); err == nil && !c.begun {
+	if err = c.node.Diff(c.ctx, c.who, c.id(), stat, unbuffered{c}); err == nil && !c.begun {
 		c.WriteHeader(http.StatusOK)
 	}
 	return err

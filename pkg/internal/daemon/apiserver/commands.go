@@ -12,26 +12,26 @@ import (
 
 func init() {
 	const commands = "/v1/sandboxes/{id}/commands"
-	add(route{method: "POST", path: commands, name: "Start", summary: "Run a command, detached", status: http.StatusCreated},
+	add(route{method: "POST", path: commands, name: "Start", scope: ownSandbox, summary: "Run a command, detached", status: http.StatusCreated},
 		func(c *call, spec api.CommandSpec) (api.Command, error) {
 			return c.node.Start(c.ctx, c.actor, c.id(), spec)
 		})
-	add(route{method: "GET", path: commands, name: "Commands", summary: "List a sandbox's commands, oldest first"},
+	add(route{method: "GET", path: commands, name: "Commands", scope: ownSandbox, summary: "List a sandbox's commands, oldest first"},
 		func(c *call, _ none) ([]api.Command, error) { return c.node.Commands(c.ctx, c.actor, c.id()) })
-	addControl(route{path: commands + "/{command}/signal", name: "Signal", summary: "Send a signal to a command's process group"},
+	addControl(route{path: commands + "/{command}/signal", name: "Signal", scope: ownSandbox, summary: "Send a signal to a command's process group"},
 		func(c *call, command int, in api.Signal) error {
 			return c.node.Signal(c.ctx, c.actor, c.id(), command, in.Signal)
 		})
-	addControl(route{path: commands + "/{command}/input", name: "WriteInput", summary: "Write to a command's standard input"},
+	addControl(route{path: commands + "/{command}/input", name: "WriteInput", scope: ownSandbox, summary: "Write to a command's standard input"},
 		func(c *call, command int, in api.Input) error {
 			return c.node.WriteInput(c.ctx, c.actor, c.id(), command, in)
 		})
-	addControl(route{path: commands + "/{command}/resize", name: "Resize", summary: "Change the size of a command's terminal"},
+	addControl(route{path: commands + "/{command}/resize", name: "Resize", scope: ownSandbox, summary: "Change the size of a command's terminal"},
 		func(c *call, command int, size api.GuestWindow) error {
 			return c.node.Resize(c.ctx, c.actor, c.id(), command, size)
 		})
 	routes = append(routes, route{
-		method: "GET", path: commands + "/{command}/logs", name: "Logs", summary: "Read what is kept of a command's output, and its exit",
+		method: "GET", path: commands + "/{command}/logs", name: "Logs", scope: ownSandbox, summary: "Read what is kept of a command's output, and its exit",
 		query: map[string]string{"after": "Go on from a line's offset.", "follow": "true waits for more, until the command ends."},
 		out:   bodyType[api.Output](), outMedia: "application/x-ndjson", status: http.StatusOK, serve: serveLogs,
 	})

@@ -9,9 +9,15 @@ import (
 
 func init() {
 	add(route{
-		method: "GET", path: "/v1/whoami", name: "WhoAmI", summary: "Say who the caller is taken for",
+		method: "GET", path: "/v1/whoami", name: "WhoAmI", scope: byOwner, summary: "Say who the caller is taken for",
 		roles: []api.Role{api.RoleViewer, api.RoleApprover},
-	}, func(c *call, _ none) (api.Caller, error) { return api.Caller{Actor: c.actor, Role: c.role}, nil })
+	}, func(c *call, _ none) (api.Caller, error) {
+		who := api.Caller{Actor: c.actor, Role: c.role}
+		if c.who.Developer() {
+			who.Allowance = &c.who.Allowance
+		}
+		return who, nil
+	})
 }
 
 // serveConsole adds the console's files. They hold no data, and so need no token.

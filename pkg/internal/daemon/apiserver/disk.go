@@ -8,25 +8,25 @@ import (
 )
 
 func init() {
-	add(route{method: "GET", path: "/v1/workspaces", name: "Workspaces", summary: "List the workspaces, oldest first", roles: viewers},
-		func(c *call, _ none) ([]api.Workspace, error) { return c.node.Workspaces() })
-	add(route{method: "GET", path: "/v1/workspaces/{id}", name: "Workspace", summary: "Describe a workspace, by its own id or by a sandbox that had it", roles: viewers},
+	add(route{method: "GET", path: "/v1/workspaces", name: "Workspaces", scope: byOwner, summary: "List the workspaces, oldest first", roles: viewers},
+		func(c *call, _ none) ([]api.Workspace, error) { return c.node.Workspaces(c.who.Owner) })
+	add(route{method: "GET", path: "/v1/workspaces/{id}", name: "Workspace", scope: ownWorkspace, summary: "Describe a workspace, by its own id or by a sandbox that had it", roles: viewers},
 		func(c *call, _ none) (api.Workspace, error) { return c.node.Workspace(c.id()) })
 	routes = append(routes, route{
-		method: "POST", path: "/v1/workspaces/{id}/open", name: "OpenWorkspace",
+		method: "POST", path: "/v1/workspaces/{id}/open", name: "OpenWorkspace", scope: ownWorkspace,
 		summary: "Name a sandbox that can run commands in a workspace; the reply stays open. " +
 			"If none has the workspace, one with no network is started, and is removed when its client ends this request",
 		in: bodyType[struct{}](), out: bodyType[api.Workspace](), status: http.StatusOK, serve: serveOpenWorkspace,
 	})
-	add(route{method: "POST", path: "/v1/workspaces/{id}/complete", name: "CompleteWorkspace", summary: "Keep a workspace, whose first copy has arrived whole"},
+	add(route{method: "POST", path: "/v1/workspaces/{id}/complete", name: "CompleteWorkspace", scope: ownWorkspace, summary: "Keep a workspace, whose first copy has arrived whole"},
 		func(c *call, _ none) (api.Workspace, error) { return c.node.CompleteWorkspace(c.ctx, c.actor, c.id()) })
-	add(route{method: "DELETE", path: "/v1/workspaces/{id}", name: "RemoveWorkspace", summary: "Delete a workspace that no sandbox has, with the work in it"},
+	add(route{method: "DELETE", path: "/v1/workspaces/{id}", name: "RemoveWorkspace", scope: ownWorkspace, summary: "Delete a workspace that no sandbox has, with the work in it"},
 		removeDisk(disk.Workspace))
 	add(route{method: "DELETE", path: "/v1/workspaces/{id}/labels/{name}", name: "UnlabelWorkspace", summary: "Take a label off a workspace that no sandbox has"},
 		unlabelDisk(disk.Workspace))
-	add(route{method: "GET", path: "/v1/volumes", name: "Volumes", summary: "List the volumes, oldest first", roles: viewers},
-		func(c *call, _ none) ([]api.Volume, error) { return c.node.Volumes() })
-	add(route{method: "DELETE", path: "/v1/volumes/{id}", name: "RemoveVolume", summary: "Delete a volume that no sandbox has, by name or by id"},
+	add(route{method: "GET", path: "/v1/volumes", name: "Volumes", scope: byOwner, summary: "List the volumes, oldest first", roles: viewers},
+		func(c *call, _ none) ([]api.Volume, error) { return c.node.Volumes(c.who.Owner) })
+	add(route{method: "DELETE", path: "/v1/volumes/{id}", name: "RemoveVolume", scope: ownVolume, summary: "Delete a volume that no sandbox has, by name or by id"},
 		removeDisk(disk.Volume))
 	add(route{method: "DELETE", path: "/v1/volumes/{id}/labels/{name}", name: "UnlabelVolume", summary: "Take a label off a volume that no sandbox has"},
 		unlabelDisk(disk.Volume))
@@ -47,7 +47,7 @@ func serveOpenWorkspace(c *call) error {
 	if err := c.decode(&struct{}{}, api.MaxControlBody); err != nil {
 		return err
 	}
-	w, release, err := c.node.OpenWorkspace(c.ctx, c.actor, c.id())
+	w, release, err := c.node.OpenWorkspace(c.ctx, c.who, c.id())
 	if err != nil {
 		return err
 	}

@@ -15,12 +15,13 @@ import (
 
 func init() {
 	routes = append(routes, route{
-		method: http.MethodGet, path: "/v1/flows", name: "Flows", roles: viewers,
+		method: http.MethodGet, path: "/v1/flows", name: "Flows", scope: byOwner, roles: viewers,
 		summary: "Read the flow log, one record a line, oldest first.",
 		query: map[string]string{
 			"sandbox": "A sandbox's id, the start of it, or its name, also after its end. May be repeated, like kind, verdict, reason, rule and host.",
 			"kind":    "A kind of event.", "verdict": "A verdict.", "reason": "A reason.", "rule": "A rule's name.",
 			"host": "A host pattern, as in rules.", "severity": "The lowest severity.", "id": "A flow's id.",
+			"owner": "A developer, as user:NAME or token:NAME. A developer is given only their own records.",
 			"since": "The earliest time, in RFC 3339.", "after": "Leave out the records up to this seq.",
 			"last": "Leave out all but so many of the records that are there already.", "follow": "true waits for new records.",
 		},
@@ -58,9 +59,10 @@ func serveFlows(c *call) error {
 	if err != nil {
 		return err
 	}
+	q.Owner = cmp.Or(c.who.Owner, q.Owner)
 	for i, text := range q.Sandboxes {
-		if q.Sandboxes[i], err = c.node.SandboxID(text); errors.Is(err, node.ErrNotFound) {
-			q.Sandboxes[i], err = flowlog.FindSandbox(c.ctx, path, text)
+		if q.Sandboxes[i], err = c.node.OwnSandbox(q.Owner, text); errors.Is(err, node.ErrNotFound) {
+			q.Sandboxes[i], err = flowlog.FindSandbox(c.ctx, path, q.Owner, text)
 		}
 		if err != nil {
 			return failure(http.StatusBadRequest, "%v", err)
@@ -84,7 +86,7 @@ func serveFlows(c *call) error {
 func flowQuery(v url.Values) (q api.FlowQuery, err error) {
 	q.FlowFilter = api.FlowFilter{
 		Sandboxes: v["sandbox"], Kinds: v["kind"], Verdicts: v["verdict"], Reasons: v["reason"], Rules: v["rule"],
-		Hosts: v["host"], Severity: v.Get("severity"), ID: v.Get("id"),
+		Hosts: v["host"], Severity: v.Get("severity"), ID: v.Get("id"), Owner: v.Get("owner"),
 	}
 	var problems [4]error
 	q.After, problems[0] = strconv.ParseUint(cmp.Or(v.Get("after"), "0"), 10, 64)

@@ -116,7 +116,7 @@ func (l *frontLink) handlers() rpc.Handlers {
 func (l *frontLink) anonymous(who frontCaller) bool { return who.Monitoring && l.cfg.Metrics != nil }
 
 func (l *frontLink) authorise(who frontCaller) (route, error) {
-	r := route{roles: anyRole}
+	r := route{roles: anyRole, scope: unowned}
 	if i := slices.IndexFunc(routes, func(r route) bool { return r.name == who.Route }); i >= 0 {
 		r = routes[i]
 	}

@@ -12,25 +12,22 @@ import (
 const progressEvery = 100 * time.Millisecond
 
 func init() {
-	add(route{method: "GET", path: "/v1/images", name: "Images", summary: "List the images, by name"},
-		func(c *call, _ none) ([]api.Image, error) { return c.node.Images(c.imageOwner()) })
-	add(route{method: "DELETE", path: "/v1/images/{id}", name: "RemoveImage", summary: "Remove an image, by name or by id"},
+	add(route{method: "GET", path: "/v1/images", name: "Images", scope: byOwner, summary: "List the images, by name"},
+		func(c *call, _ none) ([]api.Image, error) { return c.node.Images(c.who.Owner) })
+	add(route{method: "DELETE", path: "/v1/images/{id}", name: "RemoveImage", scope: byOwner, summary: "Remove an image, by name or by id"},
 		func(c *call, _ none) (none, error) {
-			return none{}, c.node.RemoveImage(c.ctx, c.actor, c.imageOwner(), c.id())
+			return none{}, c.node.RemoveImage(c.ctx, c.actor, c.who.Owner, c.id())
 		})
-	addWithProgress(route{method: "POST", path: "/v1/images", name: "PullImage", summary: "Fetch an image from a registry"},
+	addWithProgress(route{method: "POST", path: "/v1/images", name: "PullImage", scope: byOwner, summary: "Fetch an image from a registry"},
 		func(c *call, spec api.PullSpec, progress func(done, total int64)) (api.ImageProgress, error) {
-			image, err := c.node.PullImage(c.ctx, c.actor, c.imageOwner(), spec, progress)
+			image, err := c.node.PullImage(c.ctx, c.who, spec, progress)
 			return api.ImageProgress{Image: &image}, err
 		})
-	addWithProgress(route{method: "POST", path: "/v1/sandboxes/{id}/commit", name: "CommitImage", summary: "Save a sandbox's root as an image"},
+	addWithProgress(route{method: "POST", path: "/v1/sandboxes/{id}/commit", name: "CommitImage", scope: ownSandbox, summary: "Save a sandbox's root as an image"},
 		func(c *call, in api.Named, progress func(done, total int64)) (api.ImageProgress, error) {
-			return c.node.CommitImage(c.ctx, c.actor, c.imageOwner(), c.id(), in.Name, progress)
+			return c.node.CommitImage(c.ctx, c.who, c.id(), in.Name, progress)
 		})
 }
-
-// imageOwner says whose images a call is about. An admin's are the operator's.
-func (c *call) imageOwner() string { return "" }
 
 // addWithProgress adds a route whose reply is lines of api.ImageProgress.
 func addWithProgress[In any](r route, handle func(*call, In, func(done, total int64)) (api.ImageProgress, error)) {

@@ -8,12 +8,12 @@ import (
 
 func init() {
 	routes = append(routes, route{
-		method: "POST", path: "/v1/leases", name: "Lease",
+		method: "POST", path: "/v1/leases", name: "Lease", scope: byOwner,
 		summary: "Start a sandbox that is removed when its client ends this request; the reply stays open until then. " +
 			"With hold, the sandbox outlives the daemon, and a request with the same key takes the lease up again",
 		in: bodyType[api.LeaseRequest](), out: bodyType[api.Sandbox](), status: http.StatusCreated, serve: serveLease,
 	})
-	act(route{method: "POST", path: "/v1/sandboxes/{id}/keep", name: "Keep", summary: "Free a sandbox from its lease, so that it outlives its client"},
+	act(route{method: "POST", path: "/v1/sandboxes/{id}/keep", name: "Keep", scope: ownSandbox, summary: "Free a sandbox from its lease, so that it outlives its client"},
 		func(c *call) error { return c.node.Keep(c.ctx, c.actor, c.id()) })
 }
 
@@ -23,7 +23,7 @@ func serveLease(c *call) error {
 	if err := c.decode(&req, api.MaxControlBody); err != nil {
 		return err
 	}
-	return c.node.Lease(c.ctx, c.actor, req, func(sb api.Sandbox) {
+	return c.node.Lease(c.ctx, c.who, req, func(sb api.Sandbox) {
 		c.reply(http.StatusCreated, "application/json", sb)
 		_ = http.NewResponseController(c).Flush() // if the client has left, c.ctx ends
 	})

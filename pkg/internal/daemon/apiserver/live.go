@@ -27,7 +27,7 @@ func (c *call) credential() string { return c.r.PathValue("name") }
 
 func listGrants(c *call, _ none) ([]api.Grant, error) {
 	list := []api.Grant{}
-	for _, sb := range c.node.Sandboxes() {
+	for _, sb := range c.node.SandboxesOf(c.who.Owner) {
 		list = append(list, sb.Grants...)
 	}
 	slices.SortStableFunc(list, func(a, b api.Grant) int { return cmp.Compare(a.Sandbox, b.Sandbox) })
@@ -35,7 +35,7 @@ func listGrants(c *call, _ none) ([]api.Grant, error) {
 }
 
 func removeGrant(c *call) error {
-	id, err := c.node.GrantID(c.id())
+	id, err := c.node.GrantID(c.who.Owner, c.id())
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func removeGrant(c *call) error {
 }
 
 func showApproval(c *call, _ none) (api.Approval, error) {
-	id, err := c.node.ApprovalID(c.ctx, c.id())
+	id, err := c.node.ApprovalID(c.ctx, c.who.Owner, c.id())
 	if err != nil {
 		return api.Approval{}, err
 	}
@@ -51,7 +51,7 @@ func showApproval(c *call, _ none) (api.Approval, error) {
 }
 
 func (c *call) answer(approve bool) error {
-	id, err := c.node.ApprovalID(c.ctx, c.id())
+	id, err := c.node.ApprovalID(c.ctx, c.who.Owner, c.id())
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (c *call) answer(approve bool) error {
 }
 
 func init() {
-	act(route{method: "POST", path: "/v1/sandboxes/{id}/credentials/{name}/revoke", name: "Revoke", summary: "Refuse a sandbox's use of a credential"},
+	act(route{method: "POST", path: "/v1/sandboxes/{id}/credentials/{name}/revoke", name: "Revoke", scope: ownSandbox, summary: "Refuse a sandbox's use of a credential"},
 		func(c *call) error { return c.enforce(link.ActionRevoke, c.id(), c.credential()) })
 	act(route{method: "POST", path: "/v1/sandboxes/{id}/credentials/{name}/restore", name: "Restore", summary: "Undo a revocation"},
 		func(c *call) error { return c.enforce(link.ActionRestore, c.id(), c.credential()) })
@@ -73,29 +73,29 @@ func init() {
 			out, err := c.node.Enforce(c.ctx, link.Order{Actor: c.actor, Action: link.ActionAddGrant, Sandbox: c.id(), Grant: spec})
 			return out.Grant, err
 		})
-	add(route{method: "GET", path: "/v1/grants", name: "Grants", summary: "List the grants of every sandbox", roles: viewers},
+	add(route{method: "GET", path: "/v1/grants", name: "Grants", scope: byOwner, summary: "List the grants of every sandbox", roles: viewers},
 		listGrants)
-	act(route{method: "DELETE", path: "/v1/grants/{id}", name: "RemoveGrant", summary: "End a grant"},
+	act(route{method: "DELETE", path: "/v1/grants/{id}", name: "RemoveGrant", scope: ownGrant, summary: "End a grant"},
 		removeGrant)
 
 	add(route{method: "PUT", path: "/v1/sandboxes/{id}/policy", name: "SetPolicy", summary: "Put a sandbox under another policy"},
 		func(c *call, in api.Named) (none, error) {
 			return none{}, c.enforce(link.ActionSetPolicy, c.id(), in.Name)
 		})
-	add(route{method: "POST", path: "/v1/sandboxes/{id}/labels", name: "AddLabel", summary: "Label a sandbox, for good"},
+	add(route{method: "POST", path: "/v1/sandboxes/{id}/labels", name: "AddLabel", scope: ownSandbox, summary: "Label a sandbox, for good"},
 		func(c *call, in api.Named) (none, error) {
 			return none{}, c.enforce(link.ActionLabel, c.id(), in.Name)
 		})
-	act(route{method: "POST", path: "/v1/sandboxes/{id}/cutoff", name: "CutOff", summary: "Refuse all traffic of a sandbox"},
+	act(route{method: "POST", path: "/v1/sandboxes/{id}/cutoff", name: "CutOff", scope: ownSandbox, summary: "Refuse all traffic of a sandbox"},
 		func(c *call) error { return c.enforce(link.ActionCutOff, c.id(), "") })
 	act(route{method: "POST", path: "/v1/sandboxes/{id}/reconnect", name: "Reconnect", summary: "Undo a cut-off"},
 		func(c *call) error { return c.enforce(link.ActionReconnect, c.id(), "") })
 	add(route{method: "POST", path: "/v1/rules/reload", name: "Reload", summary: "Read the rules again; after an error nothing has changed"},
 		func(c *call, _ none) (api.Node, error) { return c.node.Reload(c.ctx, c.actor) })
 
-	add(route{method: "GET", path: "/v1/approvals", name: "Approvals", summary: "List the held requests, oldest first", roles: anyRole},
-		func(c *call, _ none) ([]api.Approval, error) { return c.node.Gateways().Approvals(c.ctx), nil })
-	add(route{method: "GET", path: "/v1/approvals/{id}", name: "Approval", summary: "Describe a held request", roles: anyRole},
+	add(route{method: "GET", path: "/v1/approvals", name: "Approvals", scope: byOwner, summary: "List the held requests, oldest first", roles: anyRole},
+		func(c *call, _ none) ([]api.Approval, error) { return c.node.Approvals(c.ctx, c.who.Owner), nil })
+	add(route{method: "GET", path: "/v1/approvals/{id}", name: "Approval", scope: ownApproval, summary: "Describe a held request", roles: anyRole},
 		showApproval)
 	act(route{method: "POST", path: "/v1/approvals/{id}/approve", name: "Approve", summary: "Let one held request go", roles: approvers},
 		func(c *call) error { return c.answer(true) })

@@ -11,7 +11,7 @@ import (
 
 func init() {
 	routes = append(routes, route{
-		method: "POST", path: "/v1/sandboxes/{id}/mcp", name: "JudgeMCP",
+		method: "POST", path: "/v1/sandboxes/{id}/mcp", name: "JudgeMCP", scope: ownSandbox,
 		summary: "Judge a JSON-RPC message for an MCP server in a sandbox; if it is held, 202 comes at once and the body later",
 		inMedia: "application/json", out: bodyType[api.MCPVerdict](), status: http.StatusOK, maxBody: api.MaxMCPMessage, serve: serveMCP,
 	})

@@ -17,7 +17,7 @@ import (
 )
 
 func init() {
-	add(route{method: "GET", path: "/v1/openapi.json", name: "OpenAPI", summary: "This description", roles: viewers},
+	add(route{method: "GET", path: "/v1/openapi.json", name: "OpenAPI", scope: unowned, summary: "This description", roles: viewers},
 		func(*call, none) (json.RawMessage, error) { return json.Marshal(describe()) })
 }
 
@@ -60,11 +60,14 @@ func (r route) operation(types schemas) object {
 		success["content"] = content(cmp.Or(r.outMedia, "application/json"), r.out)
 	}
 	op := object{
-		"operationId": r.name, "summary": r.summary, "x-roles": append([]api.Role{api.RoleAdmin}, r.roles...),
+		"operationId": r.name, "summary": r.summary, "x-roles": r.allRoles(),
 		"responses": object{
 			strconv.Itoa(r.status): success,
 			"default":              object{"description": "A failure", "content": content("application/problem+json", reflect.TypeFor[api.Error]())},
 		},
+	}
+	if r.scope != nil {
+		op["x-developer-scope"] = r.scope.name
 	}
 	if r.open {
 		op["security"] = []object{}
@@ -97,7 +100,7 @@ var special = map[reflect.Type]object{
 	reflect.TypeFor[time.Time]():       {"type": "string", "format": "date-time"},
 	reflect.TypeFor[api.Duration]():    {"type": "string", "examples": []string{"90s", "1h30m"}},
 	reflect.TypeFor[api.RawStrings]():  {"type": "array", "items": object{"type": "string", "contentEncoding": "base64"}},
-	reflect.TypeFor[api.Role]():        {"type": "string", "enum": []api.Role{api.RoleAdmin, api.RoleApprover, api.RoleViewer}},
+	reflect.TypeFor[api.Role]():        {"type": "string", "enum": []api.Role{api.RoleAdmin, api.RoleApprover, api.RoleViewer, api.RoleDeveloper}},
 	reflect.TypeFor[api.State]():       {"type": "string", "enum": []api.State{api.StateRunning, api.StatePaused, api.StateAsleep, api.StateFailed}},
 	reflect.TypeFor[api.SyscallMode](): {"type": "string", "enum": []api.SyscallMode{api.SyscallsOff, api.SyscallsNotable, api.SyscallsAll}},
 }

@@ -15,6 +15,7 @@ import (
 	"reflect"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -41,6 +42,8 @@ type route struct {
 	name, summary string
 	// roles may use the route, besides admin.
 	roles []api.Role
+	// scope opens the route to developers.
+	scope *scope
 	// open routes need no token. Those for monitoring are also served, to
 	// anyone, on the address for metrics.
 	open, monitoring bool
@@ -115,6 +118,8 @@ type call struct {
 	// actor says who is asking, for the flow log.
 	actor string
 	role  api.Role
+	// who has the actor too and, for a developer, the owner and the allowance.
+	who   node.Caller
 	begun bool
 }
 
@@ -177,6 +182,10 @@ func problem(err error) *api.Error {
 		p.Status = http.StatusNotFound
 	case errors.Is(err, node.ErrInvalid):
 		p.Status = http.StatusBadRequest
+	case errors.Is(err, node.ErrForbidden):
+		p.Status = http.StatusForbidden
+	case errors.Is(err, node.ErrQuota):
+		p.Status = http.StatusTooManyRequests
 	case errors.Is(err, node.ErrConflict):
 		p.Status = http.StatusConflict
 	}
@@ -200,6 +209,10 @@ type Server struct {
 	activity         *activity
 	// upgrades is nil but in `weir serve`.
 	upgrades Upgrades
+	// group is nil unless a group's members may use the socket.
+	group *uint32
+	// ownCalls counts the calls under way, by owner.
+	ownCalls sync.Map
 }
 
 var errStopping = node.ErrStopping
@@ -222,7 +235,7 @@ func newServer(log hclog.Logger, serve func(*call, route) error) *Server {
 			monitoring.HandleFunc(r.method+" "+r.path, s.handler(r))
 		}
 	}
-	s.mux.HandleFunc("/", s.handler(route{roles: anyRole, serve: s.noRoute}))
+	s.mux.HandleFunc("/", s.handler(route{roles: anyRole, scope: unowned, serve: s.noRoute}))
 	server := func(h http.Handler) *http.Server {
 		return &http.Server{
 			Handler:           h,

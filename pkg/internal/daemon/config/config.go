@@ -16,6 +16,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/audit/export"
 	"github.com/weirproject/weir/pkg/internal/audit/webhook"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/daemon/allowance"
 	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
@@ -49,6 +50,7 @@ type Config struct {
 	VM            VM
 	Memory        Memory
 	Disks         Disks
+	Developers    Developers
 
 	// UpgradeDeadline is how long open streams may go on after an upgrade.
 	UpgradeDeadline time.Duration
@@ -81,6 +83,7 @@ func Default() *Config {
 		Rules: DefaultRules, StateDir: cmp.Or(os.Getenv("WEIR_STATE"), DefaultStateDir), Socket: api.DefaultSocket,
 		LogLevel: "info", Node: cmp.Or(host, "weir"),
 		Driver: drivers.Default, TTL: api.DefaultTTL, MaxSandboxes: 1000, Disks: defaultDisks,
+		Developers:      Developers{DefaultGroup, allowance.Default},
 		UpgradeDeadline: api.DefaultUpgradeDeadline,
 	}
 }
@@ -125,6 +128,7 @@ var sections = []func(*Config, *hclfile.Reader){
 	(*Config).decodeNode,
 	(*Config).decodeSandboxes,
 	(*Config).decodeDisks,
+	(*Config).decodeDevelopers,
 	(*Config).decodeMemory,
 	(*Config).decodeAPI,
 	(*Config).decodeMonitoring,

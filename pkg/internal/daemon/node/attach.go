@@ -30,7 +30,7 @@ func (n *Node) Attach(ctx context.Context, actor string, a api.AttachSpec) (api.
 		return api.Attachment{}, err
 	}
 	s := shape{Driver: api.AttachedDriver, Link: &a.Link, Bandwidth: a.Bandwidth, Syscalls: api.SyscallsOff}
-	sb, err := n.create(ctx, actor, newID("sb"), spec, origin{shape: s}, lease{})
+	sb, err := n.create(ctx, Caller{Actor: actor}, newID("sb"), spec, origin{shape: s}, lease{})
 	if err != nil {
 		return api.Attachment{}, err
 	}

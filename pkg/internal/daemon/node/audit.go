@@ -38,6 +38,13 @@ func (n *Node) audit(sb *sandbox, actor, action, detail string) {
 	n.Record(controlEvent(sb, actor, action, detail))
 }
 
+// auditOwned is audit for a disk, a snapshot or an image, whose owner may then read the record.
+func (n *Node) auditOwned(owner, actor, action, detail string) {
+	ev := controlEvent(nil, actor, action, detail)
+	ev.Owner = owner
+	n.Record(ev)
+}
+
 // note is audit for what is frequent and changes no right. It does not wait for the disk.
 func (n *Node) note(sb *sandbox, actor, action, detail string) {
 	n.gateways.Note(controlEvent(sb, actor, action, detail))
@@ -46,7 +53,7 @@ func (n *Node) note(sb *sandbox, actor, action, detail string) {
 func controlEvent(sb *sandbox, actor, action, detail string) *api.Event {
 	ev := &api.Event{Kind: api.KindControl, Verdict: api.VerdictAllow, Actor: actor, Action: action, Detail: detail}
 	if sb != nil {
-		ev.Sandbox = sb.id
+		ev.Sandbox, ev.Owner = sb.id, sb.owner
 	}
 	return ev
 }

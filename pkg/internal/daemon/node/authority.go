@@ -22,7 +22,9 @@ func OwnAuthority(cfg *config.Config) (*ca.CA, error) {
 }
 
 // AuthorityDir is where a daemon keeps its authorities.
-func AuthorityDir(cfg *config.Config) string { return filepath.Join(cfg.StateDir, statedir.AuthorityDir) }
+func AuthorityDir(cfg *config.Config) string {
+	return filepath.Join(cfg.StateDir, statedir.AuthorityDir)
+}
 
 // Authorities are a node's certificate authorities: the current one, and those
 // that a sandbox or a snapshot still trusts.

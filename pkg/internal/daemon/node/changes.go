@@ -22,28 +22,28 @@ const (
 )
 
 // Diff writes the work in a workspace that has not been applied, as the guest renders it.
-func (n *Node) Diff(ctx context.Context, actor, workspace string, stat bool, out io.Writer) error {
+func (n *Node) Diff(ctx context.Context, who Caller, workspace string, stat bool, out io.Writer) error {
 	operation := api.WorkspacePatch
 	if stat {
 		operation = api.WorkspaceStat
 	}
-	return n.askWorkspace(ctx, actor, workspace, operation, out, maxPatch)
+	return n.askWorkspace(ctx, who, workspace, operation, out, maxPatch)
 }
 
 // WorkspaceChanges counts the work in a workspace that has not been applied. That is the guest's word.
-func (n *Node) WorkspaceChanges(ctx context.Context, actor, workspace string) (changes api.WorkspaceChanges, err error) {
+func (n *Node) WorkspaceChanges(ctx context.Context, who Caller, workspace string) (changes api.WorkspaceChanges, err error) {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	var out bytes.Buffer
-	if err = n.askWorkspace(ctx, actor, workspace, api.WorkspaceCount, &out, maxCount); err == nil && json.Unmarshal(out.Bytes(), &changes) != nil {
+	if err = n.askWorkspace(ctx, who, workspace, api.WorkspaceCount, &out, maxCount); err == nil && json.Unmarshal(out.Bytes(), &changes) != nil {
 		err = errorf(ErrConflict, "the sandbox sent a malformed count of its changes")
 	}
 	return changes, err
 }
 
 // askWorkspace runs an operation of api.GuestWorkspace that takes no input, and copies up to limit bytes of its output.
-func (n *Node) askWorkspace(ctx context.Context, actor, workspace, operation string, out io.Writer, limit int64) error {
-	w, release, err := n.OpenWorkspace(ctx, actor, workspace)
+func (n *Node) askWorkspace(ctx context.Context, who Caller, workspace, operation string, out io.Writer, limit int64) error {
+	w, release, err := n.OpenWorkspace(ctx, who, workspace)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (n *Node) askWorkspace(ctx context.Context, actor, workspace, operation str
 	if w.State == api.DiskIncomplete {
 		return errorf(ErrConflict, "the first copy of workspace %s has not arrived", w.ID)
 	}
-	p, err := n.Exec(ctx, actor, w.Sandbox, api.ExecRequest{GuestCommand: api.GuestCommand{Args: []string{api.GuestWorkspace, operation}, Dir: "/"}})
+	p, err := n.Exec(ctx, who.Actor, w.Sandbox, api.ExecRequest{GuestCommand: api.GuestCommand{Args: []string{api.GuestWorkspace, operation}, Dir: "/"}})
 	if err != nil {
 		return err
 	}

@@ -42,30 +42,34 @@ type origin struct {
 }
 
 // Create starts a sandbox, and returns once it can run commands.
-func (n *Node) Create(ctx context.Context, actor string, spec api.SandboxSpec) (api.Sandbox, error) {
-	sb, err := n.createFromSpec(ctx, actor, spec, lease{})
+func (n *Node) Create(ctx context.Context, who Caller, spec api.SandboxSpec) (api.Sandbox, error) {
+	sb, err := n.createFromSpec(ctx, who, spec, lease{})
 	if err != nil {
 		return api.Sandbox{}, err
 	}
 	return n.describe(sb), nil
 }
 
-func (n *Node) createFromSpec(ctx context.Context, actor string, spec api.SandboxSpec, l lease) (*sandbox, error) {
+func (n *Node) createFromSpec(ctx context.Context, who Caller, spec api.SandboxSpec, l lease) (*sandbox, error) {
 	if err := checkSpec(spec); err != nil {
 		return nil, as(ErrInvalid, err)
 	}
 	if spec.From != "" {
-		return n.restore(ctx, actor, spec, l)
+		return n.restore(ctx, who, spec, l)
+	}
+	spec, err := n.confine(who, spec, "")
+	if err != nil {
+		return nil, err
 	}
 	if err := n.checkPolicy(ctx, spec.Policy); err != nil {
 		return nil, err
 	}
 	id := newID("sb")
-	s, err := n.shapeOf(ctx, id, spec)
+	s, err := n.shapeOf(ctx, who, id, spec)
 	if err != nil {
 		return nil, err
 	}
-	return n.create(ctx, actor, id, spec, origin{shape: s}, l)
+	return n.create(ctx, who, id, spec, origin{shape: s}, l)
 }
 
 func checkSpec(spec api.SandboxSpec) error {
@@ -111,7 +115,7 @@ func checkEnv(env []string) error {
 }
 
 // shapeOf fills in the defaults of a cold start, and checks that this host can make it.
-func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (shape, error) {
+func (n *Node) shapeOf(ctx context.Context, who Caller, id string, spec api.SandboxSpec) (shape, error) {
 	s := shape{
 		Driver: cmp.Or(spec.Driver, n.cfg.Driver), User: spec.User, Dir: spec.Dir,
 		Syscalls: spec.Syscalls, Bandwidth: spec.Bandwidth, Sudo: spec.Sudo,
@@ -123,6 +127,10 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	driver := n.machines.drivers[s.Driver]
 	if driver == nil {
 		return s, errorf(ErrInvalid, "there is no driver %q%s", s.Driver, hclfile.Suggest(s.Driver, slices.Sorted(maps.Keys(n.machines.drivers))))
+	}
+	who.lowerDefaults(&s)
+	if err := n.checkShape(who, s); err != nil {
+		return s, err
 	}
 	if err := n.planDisks(spec, &s); err != nil {
 		return s, as(ErrInvalid, err)
@@ -139,13 +147,18 @@ func (n *Node) shapeOf(ctx context.Context, id string, spec api.SandboxSpec) (sh
 	if err := driver.Check(ctx); err != nil {
 		return s, as(ErrConflict, err)
 	}
-	err := n.machines.useImage(cmp.Or(spec.Image, n.cfg.Image), id, &s)
+	owner := who.Owner
+	if spec.Image == "" {
+		owner = "" // the default is the operator's
+	}
+	err := n.machines.useImage(owner, cmp.Or(spec.Image, n.cfg.Image), id, &s)
 	return s, err
 }
 
-func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpec, from origin, l lease) (*sandbox, error) {
+func (n *Node) create(ctx context.Context, who Caller, id string, spec api.SandboxSpec, from origin, l lease) (*sandbox, error) {
+	actor := who.Actor
 	rec := record{
-		ID: id, Name: spec.Name, State: api.StateStarting, shape: from.shape,
+		ID: id, Name: spec.Name, Owner: who.Owner, State: api.StateStarting, shape: from.shape,
 		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), lease: l,
 	}
 	rec.Lineage = cmp.Or(rec.Lineage, rec.ID)
@@ -166,7 +179,7 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 	}
 	defer n.leave()
 	sb := newSandbox(rec)
-	if err := n.add(sb); err != nil {
+	if err := n.add(who, sb); err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() {
@@ -178,9 +191,9 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 		if err := n.saveState(sb, api.StateStarting); err != nil {
 			return err
 		}
-		labels, err := n.claimDisks(ctx, sb, spec, from)
+		labels, err := n.claimDisks(ctx, who, sb, spec, from)
 		if err == nil && !rec.Helper {
-			err = n.gateways.Add(enforce.Spec{ID: id, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo})
+			err = n.gateways.Add(enforce.Spec{ID: id, Owner: rec.Owner, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo})
 		}
 		if err != nil {
 			return err
@@ -221,14 +234,14 @@ func (n *Node) create(ctx context.Context, actor, id string, spec api.SandboxSpe
 	return sb, nil
 }
 
-func (n *Node) add(sb *sandbox) error {
+func (n *Node) add(who Caller, sb *sandbox) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(n.sandboxes) >= n.cfg.MaxSandboxes {
 		return hint.With(errorf(ErrConflict, "there are %d sandboxes already, which is the limit", len(n.sandboxes)),
 			"remove one, or raise max_sandboxes in the settings")
 	}
-	if err := n.checkNameFree(sb.rec.Name); err != nil {
+	if err := cmp.Or(n.checkCount(who, sb.rec.Helper), n.checkNameFree(sb.owner, sb.rec.Name)); err != nil {
 		return err
 	}
 	sb.rec.Authority = cmp.Or(sb.rec.Authority, n.authorities.ring.Current().ID())

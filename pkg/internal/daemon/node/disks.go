@@ -124,14 +124,14 @@ type claim struct {
 
 // claimDisks makes a starting sandbox the writer of its disks, makes those that
 // are new, and returns their labels. After an error, destroy releases them.
-func (n *Node) claimDisks(ctx context.Context, sb *sandbox, spec api.SandboxSpec, from origin) (labels []string, err error) {
+func (n *Node) claimDisks(ctx context.Context, who Caller, sb *sandbox, spec api.SandboxSpec, from origin) (labels []string, err error) {
 	rec, store := sb.record(), n.machines.disks()
 	if len(rec.Disks) == 0 {
 		return nil, nil
 	}
 	var claims []claim
 	err = n.changeDisks(ctx, func(all []disk.Record) (err error) {
-		if claims, err = n.chooseDisks(all, rec, spec, from); err != nil {
+		if claims, err = n.chooseDisks(who, all, rec, spec, from); err != nil {
 			return err
 		}
 		for _, c := range claims {
@@ -169,7 +169,7 @@ func (n *Node) claimDisks(ctx context.Context, sb *sandbox, spec api.SandboxSpec
 }
 
 // chooseDisks returns the records of rec's disks as they are to be stored.
-func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, from origin) (claims []claim, err error) {
+func (n *Node) chooseDisks(who Caller, all []disk.Record, rec record, spec api.SandboxSpec, from origin) (claims []claim, err error) {
 	now, vm := time.Now().UTC(), drivers.Capabilities(rec.Driver).VM
 	for _, d := range rec.Disks {
 		var c claim
@@ -177,14 +177,14 @@ func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, 
 		switch {
 		case d.Volume != "":
 			size = spec.Volumes[slices.IndexFunc(spec.Volumes, func(v api.VolumeMount) bool { return v.Name == d.Volume })].Size
-			if c.Record, err = findVolume(all, d.Volume); err != nil {
+			if c.Record, err = findVolume(all, rec.Owner, d.Volume); err != nil {
 				c = claim{Record: disk.Record{ID: newID(string(disk.Volume)), Name: d.Volume}, fresh: true}
 			}
 		case from.memory != "":
 			c = claim{Record: disk.Exported(filepath.Join(from.memory, savedWorkspace), newID(string(disk.Workspace))), fresh: true}
 			c.Writer, c.History, c.Complete = disk.Writer{}, nil, false
 		case spec.Workspace.ID != "":
-			if c.Record, err = n.findWorkspace(all, spec.Workspace.ID); err != nil {
+			if c.Record, err = n.findWorkspace(all, rec.Owner, spec.Workspace.ID); err != nil {
 				return nil, err
 			}
 			size = spec.Workspace.Size
@@ -199,7 +199,7 @@ func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, 
 				"use --driver %s", drivers.Default)
 		}
 		if c.fresh {
-			c.Created, c.Driver, c.Size = now, rec.Driver, disk.RoundSize(cmp.Or(c.Size, size, n.cfg.Disks.Size))
+			c.Owner, c.Created, c.Driver, c.Size = rec.Owner, now, rec.Driver, disk.RoundSize(cmp.Or(c.Size, size, n.cfg.Disks.Size))
 		} else if size > c.Size {
 			c.enlarge = disk.RoundSize(size)
 		}
@@ -212,28 +212,26 @@ func (n *Node) chooseDisks(all []disk.Record, rec record, spec api.SandboxSpec, 
 	if rec.Helper {
 		return claims, nil
 	}
-	return claims, n.checkQuota(all, claims)
+	return claims, n.checkQuota(who, all, claims)
 }
 
-// checkQuota counts a disk that is in use at its size, and another at what it takes.
-func (n *Node) checkQuota(all []disk.Record, claims []claim) error {
+// checkQuota holds new claims to the caller's quota, and to the host's.
+func (n *Node) checkQuota(who Caller, all []disk.Record, claims []claim) error {
 	var taken, asked int64
-	count := len(claims)
 	for _, c := range claims {
 		asked += max(c.Size, c.enlarge)
 	}
-	for _, r := range all {
-		if slices.ContainsFunc(claims, func(c claim) bool { return c.ID == r.ID }) {
-			continue
-		}
-		if count++; r.InUse() {
-			taken += r.Size
-		} else {
-			taken += n.machines.disks().Allocated(r.ID)
-		}
+	others := slices.DeleteFunc(slices.Clone(all), func(r disk.Record) bool {
+		return slices.ContainsFunc(claims, func(c claim) bool { return c.ID == r.ID })
+	})
+	if err := n.checkOwnQuota(who, others, len(claims), asked); err != nil {
+		return err
+	}
+	for _, r := range others {
+		taken += n.spaceOf(r)
 	}
 	const remedy = "`weir workspace ls` and `weir volume ls` show what could be removed"
-	if count > MaxDisks {
+	if len(claims)+len(others) > MaxDisks {
 		return hint.With(errorf(ErrConflict, "there are %d workspaces and volumes already, which is the limit", MaxDisks), remedy)
 	}
 	if total := n.cfg.Disks.Total; taken+asked > total {

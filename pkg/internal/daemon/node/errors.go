@@ -13,6 +13,10 @@ var (
 	ErrInvalid  = enforce.ErrInvalid
 	// ErrConflict means that the request would be right at another time.
 	ErrConflict = errors.New("conflict")
+	// ErrForbidden means that a developer is not granted what they ask for.
+	ErrForbidden = errors.New("forbidden")
+	// ErrQuota means that a developer must free something first.
+	ErrQuota = errors.New("quota")
 )
 
 var errClosing = as(ErrConflict, errors.New("the daemon is stopping"))

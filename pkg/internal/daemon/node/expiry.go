@@ -78,22 +78,24 @@ func (n *Node) endOf(sb *sandbox, why string) error {
 	if why == whyExpired {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.expired = append(n.expired[max(0, len(n.expired)+1-maxExpired):], expired{sb.id, rec.Name, err})
+		n.expired = append(n.expired[max(0, len(n.expired)+1-maxExpired):], expired{sb.id, rec.Name, rec.Owner, err})
 	}
 	return err
 }
 
 // expired is a sandbox that has run out of time. No client may have been there to be told.
 type expired struct {
-	id, name string
-	end      error
+	id, name, owner string
+	end             error
 }
 
 // missing is the error for a text that names no sandbox. It is called with mu held.
-func (n *Node) missing(text string) error {
+func (n *Node) missing(owner, text string) error {
 	search := lookup.Search{Text: text}
 	for _, e := range n.expired {
-		search.Add(e.id, e.name)
+		if Sees(owner, e.owner) {
+			search.Add(e.id, nameFor(owner, e.owner, e.name))
+		}
 	}
 	id, _ := search.ID() // if it is ambiguous, no reason is given
 	if i := slices.IndexFunc(n.expired, func(e expired) bool { return e.id == id }); i >= 0 {

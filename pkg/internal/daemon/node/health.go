@@ -62,7 +62,7 @@ func (n *Node) addGauges() {
 		}
 		return 0, gateways.ErrDown
 	})
-	m.Gauge("weir_snapshots", "Snapshots on disk.", func() float64 { return float64(len(n.Snapshots())) })
+	m.Gauge("weir_snapshots", "Snapshots on disk.", func() float64 { return float64(len(n.Snapshots(""))) })
 	for _, state := range []api.State{api.StateStarting, api.StateRunning, api.StatePaused, api.StateAsleep, api.StateFailed} {
 		m.Gauge("weir_sandboxes", "Sandboxes, by state.", func() (count float64) {
 			for _, sb := range n.allSandboxes() {

@@ -21,9 +21,16 @@ import (
 // sudoScratch is the default scratch space of a microVM that is meant to install things. Its file is sparse.
 const sudoScratch = 8 << 30
 
+func (s shape) defaultScratch() int64 {
+	if s.Sudo && drivers.Capabilities(s.Driver).VM {
+		return sudoScratch
+	}
+	return driver.DefaultScratch
+}
+
 // useImage fills in what the image says, for the sandbox with that id.
-func (m *machines) useImage(ref, id string, s *shape) error {
-	img, err := image.Open("").Use(ref, machineDir(m.dir, s.Driver, id))
+func (m *machines) useImage(owner, ref, id string, s *shape) error {
+	img, err := image.Open("").For(owner).Use(ref, machineDir(m.dir, s.Driver, id))
 	if err != nil {
 		return as(ErrInvalid, err)
 	}
@@ -32,7 +39,7 @@ func (m *machines) useImage(ref, id string, s *shape) error {
 	switch {
 	case !s.Sudo:
 	case drivers.Capabilities(s.Driver).VM:
-		s.Limits.Scratch = cmp.Or(s.Limits.Scratch, sudoScratch)
+		s.Limits.Scratch = cmp.Or(s.Limits.Scratch, s.defaultScratch())
 	case s.imageName() == driver.HostImage:
 		s.Image.Packages, err = image.HostPackagesDisk(context.Background())
 	}
@@ -50,23 +57,32 @@ func (n *Node) RemoveImage(ctx context.Context, actor, owner, ref string) error 
 	if errors.Is(err, image.ErrNotFound) {
 		return as(ErrNotFound, err)
 	} else if err == nil {
-		n.audit(nil, actor, "image.remove", ref)
+		n.auditOwned(owner, actor, "image.remove", ref)
 	}
 	return err
 }
 
 // PullImage fetches an image from a registry.
-func (n *Node) PullImage(ctx context.Context, actor, owner string, spec api.PullSpec, progress image.Progress) (api.Image, error) {
-	img, err := image.Open("").For(owner).Pull(ctx, spec.Reference, image.Options{Name: spec.Name, PlainHTTP: spec.PlainHTTP, Progress: progress})
+func (n *Node) PullImage(ctx context.Context, who Caller, spec api.PullSpec, progress image.Progress) (api.Image, error) {
+	if who.Developer() && (spec.PlainHTTP || !image.Within(spec.Reference, who.Allowance.Registries)) {
+		return api.Image{}, hint.With(errorf(ErrForbidden, "%s may pull only with TLS, and from these registries: %s",
+			who.Owner, cmp.Or(strings.Join(who.Allowance.Registries, ", "), "none")), "the operator can pull the image, or grant its registry")
+	}
+	limit, end, err := n.beginSaving(ctx, who, "an image")
+	if err != nil {
+		return api.Image{}, err
+	}
+	defer end()
+	img, err := image.Open("").For(who.Owner).UpTo(limit).Pull(ctx, spec.Reference, image.Options{Name: spec.Name, PlainHTTP: spec.PlainHTTP, Progress: progress})
 	if err != nil {
 		return api.Image{}, n.unlessStopping(ctx, as(ErrInvalid, err))
 	}
-	n.audit(nil, actor, "image.pull", img.Source)
+	n.auditOwned(who.Owner, who.Actor, "image.pull", img.Source)
 	return img.Describe(), nil
 }
 
 // CommitImage saves a sandbox's root as an image. The sandbox runs on meanwhile.
-func (n *Node) CommitImage(ctx context.Context, actor, owner, id, name string, progress image.Progress) (api.ImageProgress, error) {
+func (n *Node) CommitImage(ctx context.Context, who Caller, id, name string, progress image.Progress) (api.ImageProgress, error) {
 	sb, err := n.find(id)
 	if err != nil {
 		return api.ImageProgress{}, err
@@ -83,7 +99,12 @@ func (n *Node) CommitImage(ctx context.Context, actor, owner, id, name string, p
 	if err != nil {
 		return api.ImageProgress{}, err
 	}
-	machine, err := n.use(ctx, sb, actor)
+	space, end, err := n.beginSaving(ctx, who, "an image")
+	if err != nil {
+		return api.ImageProgress{}, err
+	}
+	defer end()
+	machine, err := n.use(ctx, sb, who.Actor)
 	if err != nil {
 		return api.ImageProgress{}, err
 	}
@@ -94,14 +115,14 @@ func (n *Node) CommitImage(ctx context.Context, actor, owner, id, name string, p
 	}
 	defer root.Close()
 
-	img, leftOut, err := image.Open("").For(owner).Commit(ctx, image.Commit{
+	img, leftOut, err := image.Open("").For(who.Owner).UpTo(space).Commit(ctx, image.Commit{
 		Image: rec.asImage(name), Root: root, Limit: limit, Progress: progress,
 		Private: func() (image.Private, error) { return n.privateOf(ctx, sb) },
 	})
 	if err != nil {
 		return api.ImageProgress{}, n.unlessStopping(ctx, as(ErrConflict, fmt.Errorf("cannot commit sandbox %s: %w", sb.id, err)))
 	}
-	n.note(sb, actor, "image.commit", name)
+	n.note(sb, who.Actor, "image.commit", name)
 	result := api.ImageProgress{Image: new(img.Describe()), LeftOutCount: len(leftOut)}
 	for _, path := range leftOut[:min(len(leftOut), api.MaxLeftOut)] {
 		result.LeftOut = append(result.LeftOut, initclient.Printable(path, 500))

@@ -24,8 +24,8 @@ func (n *Node) endsWithNode(rec record) bool { return n.ephemeral || rec.endsWit
 
 // Lease starts a sandbox or finds it again, tells started, and returns when the sandbox
 // is gone. It removes the sandbox when ctx ends, unless it returns ErrStopping.
-func (n *Node) Lease(ctx context.Context, actor string, req api.LeaseRequest, started func(api.Sandbox)) error {
-	sb, err := n.findOrCreateLeased(ctx, actor, req)
+func (n *Node) Lease(ctx context.Context, who Caller, req api.LeaseRequest, started func(api.Sandbox)) error {
+	sb, err := n.findOrCreateLeased(ctx, who, req)
 	if err != nil {
 		return n.unlessStopping(ctx, err)
 	}
@@ -45,14 +45,14 @@ func (n *Node) Lease(ctx context.Context, actor string, req api.LeaseRequest, st
 	return nil
 }
 
-func (n *Node) findOrCreateLeased(ctx context.Context, actor string, req api.LeaseRequest) (*sandbox, error) {
+func (n *Node) findOrCreateLeased(ctx context.Context, who Caller, req api.LeaseRequest) (*sandbox, error) {
 	l := lease{Leased: true}
 	if hold := req.Hold; hold != nil {
 		if err := checkReconnect(hold.Key, hold.Reconnect); err != nil {
 			return nil, as(ErrInvalid, err)
 		}
 		for _, sb := range n.allSandboxes() {
-			if sb.record().LeaseKey == hold.Key && sb.visible() {
+			if sb.owner == who.Owner && sb.record().LeaseKey == hold.Key && sb.visible() {
 				return sb, nil
 			}
 		}
@@ -61,7 +61,7 @@ func (n *Node) findOrCreateLeased(ctx context.Context, actor string, req api.Lea
 		}
 		l.LeaseKey, l.Reconnect = hold.Key, time.Duration(hold.Reconnect)
 	}
-	return n.createFromSpec(ctx, actor, req.SandboxSpec, l)
+	return n.createFromSpec(ctx, who, req.SandboxSpec, l)
 }
 
 // Keep frees a sandbox from its lease, if it has one.

@@ -85,9 +85,10 @@ func (n *Node) sleepIfIdle(sb *sandbox) {
 }
 
 // Extend moves a sandbox's end, or takes it away.
-func (n *Node) Extend(ctx context.Context, actor, id string, e api.Extension) (api.Sandbox, error) {
+func (n *Node) Extend(ctx context.Context, who Caller, id string, e api.Extension) (api.Sandbox, error) {
 	return n.change(ctx, id, func(_ context.Context, sb *sandbox) error {
 		var expires time.Time
+		var left time.Duration
 		detail := "it lives until it is removed"
 		by, from := time.Duration(e.By), sb.record().Expires
 		if e.FromNow {
@@ -102,12 +103,15 @@ func (n *Node) Extend(ctx context.Context, actor, id string, e api.Extension) (a
 			if expires = from.Add(by); expires.Year() > 9999 {
 				return errorf(ErrInvalid, "that is too far ahead: extend by 0 for no end")
 			}
-			detail = "it expires at " + expires.Format(time.RFC3339)
+			left, detail = time.Until(expires), "it expires at "+expires.Format(time.RFC3339)
+		}
+		if err := who.checkTTL(left); err != nil {
+			return err
 		}
 		if err := n.save(sb, func(r *record) { r.Expires = expires }); err != nil {
 			return err
 		}
-		n.audit(sb, actor, "extend", detail)
+		n.audit(sb, who.Actor, "extend", detail)
 		return nil
 	})
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
@@ -45,6 +46,18 @@ func (n *Node) Describe() api.Node {
 	return api.Node{
 		Name: n.cfg.Node, Version: n.version, RulesHash: rules.Hash, Policies: append([]string{}, rules.Names()...),
 		Sandboxes: len(n.allSandboxes()), Revoked: revoked,
+	}
+}
+
+// DescribeFor is Describe, with only a developer's own policies and sandboxes.
+func (n *Node) DescribeFor(who Caller) api.Node {
+	about := n.Describe()
+	if !who.Developer() {
+		return about
+	}
+	return api.Node{
+		Name: about.Name, Version: about.Version, RulesHash: about.RulesHash, Sandboxes: len(n.SandboxesOf(who.Owner)),
+		Policies: slices.DeleteFunc(about.Policies, func(name string) bool { return who.checkGranted(name) != nil }),
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package node is one running Weir. It assembles the bridge, the gateways
 // and the drivers, and keeps each sandbox's life in step with its record
-// on disk. It must not know how it is asked: by which protocol, or by whom.
+// on disk. It must not know how it is asked: by which protocol, or how a caller is recognised.
 package node
 
 import (
@@ -97,6 +97,10 @@ type Node struct {
 	closers []func() error
 	// reloading keeps rules that were read earlier from replacing later ones.
 	reloading sync.Mutex
+	// granting is held while what a user is granted is read and stored again.
+	granting sync.Mutex
+	// saving has a lock for each developer: see beginSaving.
+	saving sync.Map
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox

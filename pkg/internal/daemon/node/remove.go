@@ -14,7 +14,7 @@ func (n *Node) Remove(actor, id string) error {
 		return err
 	}
 	defer n.leave()
-	sb, err := n.lookUp(id) // one whose removal has failed may be tried again
+	sb, err := n.lookUp("", id) // one whose removal has failed may be tried again
 	if err != nil {
 		return err
 	}

@@ -60,6 +60,8 @@ type record struct {
 	ID    string    `json:"id"`
 	Name  string    `json:"name,omitempty"`
 	State api.State `json:"state"`
+	// Owner is empty for the operator.
+	Owner string `json:"owner,omitempty"`
 	shape
 	Created time.Time     `json:"created"`
 	Expires time.Time     `json:"expires,omitzero"`
@@ -71,7 +73,7 @@ type record struct {
 
 // sandbox is a live sandbox.
 type sandbox struct {
-	id string
+	id, owner string
 	// ctx ends, with the reason, when the sandbox is to be removed.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -98,7 +100,7 @@ type sandbox struct {
 }
 
 func newSandbox(rec record) *sandbox {
-	sb := &sandbox{id: rec.ID, rec: rec, lastUsed: time.Now(), lock: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+	sb := &sandbox{id: rec.ID, owner: rec.Owner, rec: rec, lastUsed: time.Now(), lock: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
 	sb.ctx, sb.end = context.WithCancelCause(context.Background())
 	return sb
 }
@@ -223,10 +225,13 @@ func (n *Node) Sandbox(id string) (api.Sandbox, error) {
 }
 
 // Sandboxes describes every sandbox that has started, oldest first.
-func (n *Node) Sandboxes() []api.Sandbox {
+func (n *Node) Sandboxes() []api.Sandbox { return n.SandboxesOf("") }
+
+// SandboxesOf is Sandboxes for those that an owner sees.
+func (n *Node) SandboxesOf(owner string) []api.Sandbox {
 	list := []api.Sandbox{}
 	for _, sb := range n.allSandboxes() {
-		if sb.visible() && !sb.record().Helper {
+		if Sees(owner, sb.owner) && sb.visible() && !sb.record().Helper {
 			list = append(list, n.describe(sb))
 		}
 	}
@@ -239,7 +244,7 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 	rec, machine, port := sb.rec, sb.machine, sb.port
 	sb.mu.Unlock()
 	s := api.Sandbox{
-		ID: rec.ID, Name: rec.Name, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
+		ID: rec.ID, Name: rec.Name, Owner: rec.Owner, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
 		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd, Sudo: rec.Sudo,
 		Created: rec.Created, Expires: rec.Expires, Idle: api.Duration(rec.Idle), Lineage: rec.Lineage,
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -96,34 +97,50 @@ func (n *Node) checkCopyable(sb *sandbox, feature string) error {
 }
 
 // Snapshot saves a sandbox, which carries on. The name may be empty.
-func (n *Node) Snapshot(ctx context.Context, actor, id, name string) (api.Snapshot, error) {
+func (n *Node) Snapshot(ctx context.Context, who Caller, id, name string) (api.Snapshot, error) {
 	if name != "" && (!validName.MatchString(name) || strings.HasPrefix(name, "snap-")) {
 		return api.Snapshot{}, errorf(ErrInvalid, "a snapshot's name is up to 63 letters, digits, and . _ / -, and does not begin with snap-")
 	}
-	s := &snapshot{About: api.Snapshot{ID: newID("snap"), Name: name, Created: time.Now().UTC()}}
-	err := n.snapshots.check(name)
+	s := &snapshot{About: api.Snapshot{ID: newID("snap"), Name: name, Owner: who.Owner, Created: time.Now().UTC()}}
+	if err := n.snapshots.check(who, name); err != nil {
+		return api.Snapshot{}, err
+	}
+	limit, end, err := n.beginSaving(ctx, who, "a snapshot")
 	if err != nil {
 		return api.Snapshot{}, err
 	}
+	defer end()
 	err = n.capture(ctx, id, s.About.ID, "snapshots", func(ctx context.Context, sb *sandbox) error {
 		about := n.describe(sb)
 		s.Shape = sb.record().shape
 		s.About.Sandbox, s.About.Policy, s.About.Driver, s.About.Image = sb.id, about.Policy, about.Driver, about.Image
 		s.About.Size = diskUsage(n.snapshots.dir(s.About.ID))
-		if err := n.gateways.Add(enforce.Spec{ID: s.About.ID, Parent: sb.id, Snapshot: true}); err != nil {
+		if limit > 0 && s.About.Size > limit {
+			return noSpace(who, limit, "this snapshot")
+		}
+		if err := n.gateways.Add(enforce.Spec{ID: s.About.ID, Owner: who.Owner, Parent: sb.id, Snapshot: true}); err != nil {
 			return err
 		}
-		if err := n.snapshots.add(s); err != nil {
+		if err := n.snapshots.add(who, s); err != nil {
 			return errors.Join(err, n.gateways.Remove(s.About.ID))
 		}
-		n.audit(sb, actor, "snapshot", s.About.ID)
+		n.audit(sb, who.Actor, "snapshot", s.About.ID)
 		return nil
 	})
 	return s.About, err
 }
 
-// Snapshots lists the snapshots, oldest first.
-func (n *Node) Snapshots() []api.Snapshot { return n.snapshots.list() }
+// Snapshots lists the snapshots that an owner sees, oldest first.
+func (n *Node) Snapshots(owner string) []api.Snapshot { return n.snapshots.list(owner) }
+
+// OwnSnapshot returns the id of the snapshot that an owner means.
+func (n *Node) OwnSnapshot(owner, text string) (string, error) {
+	s, err := n.snapshots.find(owner, text)
+	if err != nil {
+		return "", err
+	}
+	return s.About.ID, nil
+}
 
 // RemoveSnapshot deletes a snapshot. The sandboxes that came from it run on.
 func (n *Node) RemoveSnapshot(actor, name string) error {
@@ -131,7 +148,7 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 		return err
 	}
 	defer n.leave()
-	s, err := n.snapshots.find(name)
+	s, err := n.snapshots.find("", name)
 	if err != nil {
 		return err
 	}
@@ -142,7 +159,7 @@ func (n *Node) RemoveSnapshot(actor, name string) error {
 		return err
 	}
 	n.authorities.prune()
-	n.audit(nil, actor, "snapshot.remove", id)
+	n.auditOwned(s.About.Owner, actor, "snapshot.remove", id)
 	return n.gateways.Remove(id)
 }
 
@@ -162,12 +179,20 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 	return nil
 }
 
-func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, l lease) (*sandbox, error) {
-	s, err := n.snapshots.find(spec.From)
+func (n *Node) restore(ctx context.Context, who Caller, spec api.SandboxSpec, l lease) (*sandbox, error) {
+	s, err := n.snapshots.find(who.Owner, spec.From)
+	if errors.Is(err, ErrNotFound) && slices.Contains(who.Allowance.Snapshots, spec.From) {
+		if granted, _ := n.snapshots.find("", spec.From); granted != nil && granted.About.Owner == "" {
+			s, err = granted, nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(as(ErrConflict, s.unreadable), checkInherited(spec, s.Shape)); err != nil {
+		return nil, err
+	}
+	if spec, err = n.confineCopy(ctx, who, spec, s.About.ID, s.Shape); err != nil {
 		return nil, err
 	}
 	s.inUse.RLock()
@@ -175,11 +200,11 @@ func (n *Node) restore(ctx context.Context, actor string, spec api.SandboxSpec, 
 	if s.removed {
 		return nil, noSnapshot(spec.From)
 	}
-	return n.create(ctx, actor, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshots.dir(s.About.ID), shape: s.Shape}, l)
+	return n.create(ctx, who, newID("sb"), spec, origin{parent: s.About.ID, memory: n.snapshots.dir(s.About.ID), shape: s.Shape}, l)
 }
 
 // Fork starts a copy of a sandbox beside it.
-func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec) (api.Sandbox, error) {
+func (n *Node) Fork(ctx context.Context, who Caller, id string, spec api.SandboxSpec) (api.Sandbox, error) {
 	parent, err := n.find(id)
 	if err != nil {
 		return api.Sandbox{}, err
@@ -191,6 +216,9 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 	if err := cmp.Or(as(ErrInvalid, checkSpec(spec)), checkInherited(spec, from.shape)); err != nil {
 		return api.Sandbox{}, err
 	}
+	if spec, err = n.confineCopy(ctx, who, spec, parent.id, from.shape); err != nil {
+		return api.Sandbox{}, err
+	}
 	// With no record, the folder is swept at the next start if Weir is killed.
 	passing := newID("fork")
 	from.memory = n.snapshots.dir(passing)
@@ -198,7 +226,7 @@ func (n *Node) Fork(ctx context.Context, actor, id string, spec api.SandboxSpec)
 		return api.Sandbox{}, err
 	}
 	defer os.RemoveAll(from.memory)
-	sb, err := n.create(ctx, actor, newID("sb"), spec, from, lease{})
+	sb, err := n.create(ctx, who, newID("sb"), spec, from, lease{})
 	if err != nil {
 		return api.Sandbox{}, err
 	}

@@ -62,26 +62,35 @@ func loadSnapshots(bucket *store.Bucket, nodeDir string, log hclog.Logger) (*sna
 func (st *snapshotStore) dir(id string) string { return filepath.Join(st.root, id) }
 
 // check says why a snapshot of that name could not be added.
-func (st *snapshotStore) check(name string) error {
+func (st *snapshotStore) check(who Caller, name string) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	return st.checkLocked(name)
+	return st.checkLocked(who, name)
 }
 
-func (st *snapshotStore) checkLocked(name string) error {
+func (st *snapshotStore) checkLocked(who Caller, name string) error {
 	if len(st.byID) >= MaxSnapshots {
 		return errorf(ErrConflict, "there are %d snapshots already, which is the limit", MaxSnapshots)
 	}
-	if st.namedLocked(name) != nil {
-		return errorf(ErrConflict, "there is a snapshot %q already", name)
+	own := 0
+	for _, s := range st.byID {
+		if s.About.Owner != who.Owner {
+			continue
+		}
+		if own++; name != "" && s.About.Name == name {
+			return errorf(ErrConflict, "there is a snapshot %q already", name)
+		}
+	}
+	if limit := who.Allowance.MaxSnapshots; who.Developer() && own >= limit {
+		return hint.With(errorf(ErrQuota, "you have %d snapshots already, and your limit is %d", own, limit), "delete one with `weir snapshot rm`")
 	}
 	return nil
 }
 
-func (st *snapshotStore) add(s *snapshot) error {
+func (st *snapshotStore) add(who Caller, s *snapshot) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if err := st.checkLocked(s.About.Name); err != nil {
+	if err := st.checkLocked(who, s.About.Name); err != nil {
 		return err
 	}
 	if err := st.bucket.PutJSON(s.About.ID, s); err != nil {
@@ -107,22 +116,15 @@ func (st *snapshotStore) remove(s *snapshot) error {
 	return nil
 }
 
-func (st *snapshotStore) namedLocked(name string) *snapshot {
-	for id, s := range st.byID {
-		if name != "" && (id == name || s.About.Name == name) {
-			return s
-		}
-	}
-	return nil
-}
-
 // find takes a name, an id or the start of one.
-func (st *snapshotStore) find(name string) (*snapshot, error) {
+func (st *snapshotStore) find(owner, name string) (*snapshot, error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	search := lookup.Search{Kind: "snapshot", Text: name}
 	for id, s := range st.byID {
-		search.Add(id, s.About.Name)
+		if Sees(owner, s.About.Owner) {
+			search.Add(id, nameFor(owner, s.About.Owner, s.About.Name))
+		}
 	}
 	id, err := search.ID()
 	if id == "" {
@@ -141,10 +143,12 @@ func (st *snapshotStore) all() map[string]*snapshot {
 	return maps.Clone(st.byID)
 }
 
-func (st *snapshotStore) list() []api.Snapshot {
+func (st *snapshotStore) list(owner string) []api.Snapshot {
 	list := []api.Snapshot{}
 	for _, s := range st.all() {
-		list = append(list, s.About)
+		if Sees(owner, s.About.Owner) {
+			list = append(list, s.About)
+		}
 	}
 	slices.SortFunc(list, func(a, b api.Snapshot) int { return a.Created.Compare(b.Created) })
 	return list

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/daemon/allowance"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 )
@@ -24,6 +25,13 @@ func (s Tokens) Add(actor string, spec api.TokenSpec) (api.Token, error) {
 	if err := token.Check(spec); err != nil {
 		return api.Token{}, as(ErrInvalid, err)
 	}
+	detail := fmt.Sprintf("%s, with the role %s", spec.Name, spec.Role)
+	if a := spec.Allowance; a != nil {
+		if err := checkAllowance(*a, s.gateways.Rules().Names()); err != nil {
+			return api.Token{}, err
+		}
+		detail += ": " + allowance.Describe(*a)
+	}
 	if err := s.gateways.MayGive(); err != nil {
 		return api.Token{}, err
 	}
@@ -33,7 +41,7 @@ func (s Tokens) Add(actor string, spec api.TokenSpec) (api.Token, error) {
 	} else if err != nil {
 		return t, err
 	}
-	s.gateways.Note(controlEvent(nil, actor, "token.add", fmt.Sprintf("%s, with the role %s", t.ID, t.Role)))
+	s.gateways.Note(controlEvent(nil, actor, "token.add", detail))
 	if s.gateways.Recorded(nil) != nil {
 		return api.Token{}, errors.Join(errors.New("the token was taken back, since the flow log cannot be written"), s.Set.Remove(spec.Name))
 	}

@@ -16,12 +16,12 @@ import (
 
 // findWorkspace takes a workspace's id, the id or name of a sandbox that has or
 // had it, or the start of either id. A name means the last sandbox that bore it.
-func (n *Node) findWorkspace(all []disk.Record, text string) (disk.Record, error) {
+func (n *Node) findWorkspace(all []disk.Record, owner, text string) (disk.Record, error) {
 	search := lookup.Search{Kind: "workspace or sandbox", Text: text}
 	byID := map[string]disk.Record{}
 	var uses []disk.Use
 	for _, r := range all {
-		if r.Kind() == disk.Workspace {
+		if r.Kind() == disk.Workspace && Sees(owner, r.Owner) {
 			byID[r.ID], uses = r, append(uses, r.History...)
 			search.Add(r.ID, "")
 			for _, use := range r.History {
@@ -31,11 +31,11 @@ func (n *Node) findWorkspace(all []disk.Record, text string) (disk.Record, error
 	}
 	slices.SortFunc(uses, func(a, b disk.Use) int { return a.Since.Compare(b.Since) })
 	for _, use := range uses {
-		search.Add(use.Sandbox, use.Name)
+		search.Add(use.Sandbox, nameFor(owner, byID[use.Sandbox].Owner, use.Name))
 	}
 	for _, sb := range n.allSandboxes() {
-		if rec := sb.record(); sb.visible() && !rec.Helper {
-			search.Add(sb.id, rec.Name)
+		if rec := sb.record(); Sees(owner, sb.owner) && sb.visible() && !rec.Helper {
+			search.Add(sb.id, nameFor(owner, sb.owner, rec.Name))
 		}
 	}
 	id, err := search.ID()
@@ -52,13 +52,30 @@ func (n *Node) findWorkspace(all []disk.Record, text string) (disk.Record, error
 }
 
 // findVolume takes a name or an id.
-func findVolume(all []disk.Record, text string) (disk.Record, error) {
+func findVolume(all []disk.Record, owner, text string) (disk.Record, error) {
 	for _, r := range all {
-		if r.Kind() == disk.Volume && (r.Name == text || r.ID == text) {
+		if r.Kind() == disk.Volume && (r.Name == text && r.Owner == owner || r.ID == text && Sees(owner, r.Owner)) {
 			return r, nil
 		}
 	}
 	return disk.Record{}, hint.With(errorf(ErrNotFound, "there is no volume %q", text), "`weir volume ls` lists them")
+}
+
+func (n *Node) findDisk(all []disk.Record, owner string, kind disk.Kind, text string) (disk.Record, error) {
+	if kind == disk.Volume {
+		return findVolume(all, owner, text)
+	}
+	return n.findWorkspace(all, owner, text)
+}
+
+// OwnDisk returns the id of the workspace or the volume that an owner means.
+func (n *Node) OwnDisk(owner string, kind disk.Kind, text string) (string, error) {
+	all, err := n.listDisks()
+	if err != nil {
+		return "", err
+	}
+	r, err := n.findDisk(all, owner, kind, text)
+	return r.ID, err
 }
 
 func (n *Node) workspaceRecord(text string) (disk.Record, error) {
@@ -66,12 +83,12 @@ func (n *Node) workspaceRecord(text string) (disk.Record, error) {
 	if err != nil {
 		return disk.Record{}, err
 	}
-	return n.findWorkspace(all, text)
+	return n.findWorkspace(all, "", text)
 }
 
 func (n *Node) describeDisk(r disk.Record) api.Workspace {
 	w := api.Workspace{
-		ID: r.ID, State: api.DiskKept, Origin: r.Origin, Driver: r.Driver, Image: r.Image, Labels: r.Labels,
+		ID: r.ID, Owner: r.Owner, State: api.DiskKept, Origin: r.Origin, Driver: r.Driver, Image: r.Image, Labels: r.Labels,
 		Size: r.Size, Used: n.machines.disks().Used(r.ID), Created: r.Created, LastUsed: r.LastUsed,
 	}
 	if r.InUse() && !r.Writer.Helper {
@@ -97,12 +114,12 @@ func (n *Node) Workspace(text string) (api.Workspace, error) {
 	return n.describeDisk(r), nil
 }
 
-// Workspaces describes every workspace, oldest first.
-func (n *Node) Workspaces() ([]api.Workspace, error) {
+// Workspaces describes the workspaces that an owner sees, oldest first.
+func (n *Node) Workspaces(owner string) ([]api.Workspace, error) {
 	list := []api.Workspace{}
 	all, err := n.listDisks()
 	for _, r := range all {
-		if r.Kind() == disk.Workspace {
+		if r.Kind() == disk.Workspace && Sees(owner, r.Owner) {
 			r.Origin.Ignore = ""
 			list = append(list, n.describeDisk(r))
 		}
@@ -110,15 +127,15 @@ func (n *Node) Workspaces() ([]api.Workspace, error) {
 	return list, err
 }
 
-// Volumes describes every volume, oldest first.
-func (n *Node) Volumes() ([]api.Volume, error) {
+// Volumes describes the volumes that an owner sees, oldest first.
+func (n *Node) Volumes(owner string) ([]api.Volume, error) {
 	list := []api.Volume{}
 	all, err := n.listDisks()
 	for _, r := range all {
-		if r.Kind() == disk.Volume {
+		if r.Kind() == disk.Volume && Sees(owner, r.Owner) {
 			d := n.describeDisk(r)
 			list = append(list, api.Volume{
-				ID: d.ID, Name: r.Name, State: d.State, Problem: d.Problem, Sandbox: d.Sandbox, Driver: d.Driver,
+				ID: d.ID, Name: r.Name, Owner: r.Owner, State: d.State, Problem: d.Problem, Sandbox: d.Sandbox, Driver: d.Driver,
 				Labels: d.Labels, Size: d.Size, Used: d.Used, Created: d.Created, LastUsed: d.LastUsed,
 			})
 		}
@@ -129,7 +146,7 @@ func (n *Node) Volumes() ([]api.Volume, error) {
 // OpenWorkspace returns a workspace whose Sandbox can run commands in it, until
 // release. If no sandbox has it, that is a helper: a sandbox with no policy,
 // credentials or network, which requests share and which ends with the last.
-func (n *Node) OpenWorkspace(ctx context.Context, actor, text string) (w api.Workspace, release func(), err error) {
+func (n *Node) OpenWorkspace(ctx context.Context, who Caller, text string) (w api.Workspace, release func(), err error) {
 	var r disk.Record
 	var sb *sandbox
 	err = awaitHandOver(ctx, func() (err error) {
@@ -137,10 +154,10 @@ func (n *Node) OpenWorkspace(ctx context.Context, actor, text string) (w api.Wor
 			return cmp.Or(err, as(ErrConflict, r.Unreadable))
 		}
 		if !r.InUse() {
-			sb, err = n.startHelper(ctx, actor, r)
+			sb, err = n.startHelper(ctx, who, r)
 			return err
 		}
-		if sb = n.ownWriter(r.Writer); sb != nil && sb.visible() && sb.open() {
+		if sb = n.ownWriter(r.Writer); sb != nil && Sees(who.Owner, sb.owner) && sb.visible() && sb.open() {
 			return nil
 		}
 		return n.checkFree(r)
@@ -177,19 +194,22 @@ func (sb *sandbox) close() bool {
 	return sb.rec.Helper && sb.sharers < 0
 }
 
-func (n *Node) startHelper(ctx context.Context, actor string, r disk.Record) (*sandbox, error) {
+func (n *Node) startHelper(ctx context.Context, who Caller, r disk.Record) (*sandbox, error) {
 	id := newID("sb")
 	spec := api.SandboxSpec{Driver: r.Driver, Image: r.Image, Workspace: &api.WorkspaceSpec{ID: r.ID}, TTL: new(api.Duration), Syscalls: api.SyscallsOff}
-	s, err := n.shapeOf(ctx, id, spec)
-	if errors.Is(err, ErrInvalid) { // its image has been removed since
-		spec.Image = shape{Driver: r.Driver}.imageName()
-		s, err = n.shapeOf(ctx, id, spec)
+	if who.Developer() && !n.strongEnough(spec.Driver) {
+		spec.Driver = n.cfg.Driver
+	}
+	s, err := n.shapeOf(ctx, who, id, spec)
+	if errors.Is(err, ErrInvalid) { // its image has been removed since, or is another owner's
+		spec.Image = shape{Driver: spec.Driver}.imageName()
+		s, err = n.shapeOf(ctx, who, id, spec)
 	}
 	if err != nil {
 		return nil, err
 	}
 	s.Helper, s.User = true, ""
-	return n.create(ctx, actor, id, spec, origin{shape: s}, lease{Leased: true})
+	return n.create(ctx, who, id, spec, origin{shape: s}, lease{Leased: true})
 }
 
 // CompleteWorkspace writes a workspace's first copy to disk, and from then on keeps it.
@@ -224,20 +244,17 @@ func (n *Node) changeFreeDisk(ctx context.Context, actor string, kind disk.Kind,
 		return err
 	}
 	defer n.leave()
-	find := n.findWorkspace
-	if kind == disk.Volume {
-		find = findVolume
-	}
-	var detail string
+	var detail, owner string
 	err := n.changeDisks(ctx, func(all []disk.Record) error {
-		r, err := find(all, text)
+		r, err := n.findDisk(all, "", kind, text)
 		if err = cmp.Or(err, n.checkFree(r)); err == nil {
+			owner = r.Owner
 			detail, err = change(r)
 		}
 		return err
 	})
 	if err == nil {
-		n.audit(nil, actor, kind.Noun()+"."+action, detail)
+		n.auditOwned(owner, actor, kind.Noun()+"."+action, detail)
 	}
 	return err
 }

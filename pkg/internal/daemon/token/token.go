@@ -82,8 +82,12 @@ func Check(spec api.TokenSpec) error {
 	switch {
 	case !validName.MatchString(spec.Name):
 		return errors.New("a token's name is up to 64 letters, digits, and . _ @ -")
-	case !slices.Contains([]api.Role{api.RoleAdmin, api.RoleApprover, api.RoleViewer}, spec.Role):
-		return fmt.Errorf("there is no role %q: choose admin, approver or viewer", spec.Role)
+	case !slices.Contains([]api.Role{api.RoleAdmin, api.RoleApprover, api.RoleViewer, api.RoleDeveloper}, spec.Role):
+		return fmt.Errorf("there is no role %q: choose admin, approver, viewer or developer", spec.Role)
+	case spec.Role == api.RoleDeveloper && (spec.Allowance == nil || len(spec.Allowance.Policies) == 0):
+		return errors.New("a developer's token needs at least one policy")
+	case spec.Role != api.RoleDeveloper && spec.Allowance != nil:
+		return fmt.Errorf("policies and limits are for the role developer, and would not hold for %s", spec.Role)
 	case spec.For < 0:
 		return errors.New("a token's lifetime cannot be negative")
 	}
@@ -103,7 +107,7 @@ func (s *Set) Add(spec api.TokenSpec) (api.Token, error) {
 	if len(s.byHash) >= MaxTokens {
 		return api.Token{}, fmt.Errorf("there are %d tokens already, which is the limit", MaxTokens)
 	}
-	t := api.Token{ID: spec.Name, Role: spec.Role, Created: time.Now().UTC()}
+	t := api.Token{ID: spec.Name, Role: spec.Role, Allowance: spec.Allowance, Created: time.Now().UTC()}
 	if spec.For > 0 {
 		t.Expires = t.Created.Add(time.Duration(spec.For))
 	}

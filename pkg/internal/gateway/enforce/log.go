@@ -58,6 +58,7 @@ func (sb *Sandbox) backlogged() bool { return sb.registry.journal().Backlogged(s
 func (sb *Sandbox) attribute(ev *api.Event) {
 	v := sb.view.Load()
 	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = sb.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
+	ev.Owner = v.record.Owner
 }
 
 // mask takes the secrets out of a record, and brings known up to date. A host that a
@@ -169,7 +170,7 @@ func (sb *Sandbox) flushFolded() {
 	v := sb.view.Load()
 	for like, n := range counts {
 		sb.registry.cfg.Log.Record(&api.Event{
-			Sandbox: sb.ID, Policy: v.Policy.Name, Tags: v.record.Tags, Labels: v.record.Labels, RulesHash: v.Rules.Hash,
+			Sandbox: sb.ID, Owner: v.record.Owner, Policy: v.Policy.Name, Tags: v.record.Tags, Labels: v.record.Labels, RulesHash: v.Rules.Hash,
 			Kind: like.kind, Verdict: like.verdict, Reason: like.reason, Rule: like.rule, RuleAt: like.ruleAt, Detector: like.detector,
 			Count: n, Detail: "a flood of like events, folded into one record",
 		})

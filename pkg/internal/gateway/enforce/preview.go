@@ -32,7 +32,7 @@ var confidential = regexp.MustCompile(`(?i)authorization|cookie|api-?key|token|s
 func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
 	scanner := f.sandbox.Scanner()
 	a := api.Approval{
-		ID: f.ID(), Sandbox: f.sandbox.ID, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
+		ID: f.ID(), Sandbox: f.sandbox.ID, Owner: f.view.record.Owner, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
 		Protocol: string(q.Protocol), Host: maskName(scanner, q.Host), Port: q.Port,
 	}
 	place := net.JoinHostPort(a.Host, strconv.Itoa(int(q.Port)))

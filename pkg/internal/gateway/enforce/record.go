@@ -22,6 +22,7 @@ var Buckets = []string{SandboxBucket, lineageBucket, nodeBucket}
 type record struct {
 	Policy  string            `json:"policy"`
 	Lineage string            `json:"lineage"`
+	Owner   string            `json:"owner,omitempty"`
 	Tags    map[string]string `json:"tags,omitempty"`
 	// Follows is, for a snapshot, the sandbox that it was taken of.
 	Follows string   `json:"follows,omitempty"`

@@ -119,6 +119,8 @@ func (r *Registry) Rules() *policy.Rules { return r.rules.Load() }
 // Spec describes a new sandbox.
 type Spec struct {
 	ID string
+	// Owner is only put into records.
+	Owner string
 	// Policy may be empty if there is a parent, or only one policy.
 	Policy string
 	Tags   map[string]string
@@ -135,7 +137,7 @@ type Spec struct {
 
 // Add makes a sandbox. It reads the secrets that its policy needs.
 func (r *Registry) Add(ctx context.Context, spec Spec) (*Sandbox, error) {
-	rec := record{Policy: spec.Policy, Lineage: spec.ID, Tags: spec.Tags, Labels: with(nil, spec.Labels...), Sudo: spec.Sudo}
+	rec := record{Policy: spec.Policy, Lineage: spec.ID, Owner: spec.Owner, Tags: spec.Tags, Labels: with(nil, spec.Labels...), Sudo: spec.Sudo}
 	var parent *Sandbox
 	if spec.Parent != "" {
 		var err error

@@ -49,6 +49,8 @@ const (
 type Record struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
+	// Owner is empty for the operator.
+	Owner string `json:"owner,omitempty"`
 	// Name is a volume's.
 	Name   string              `json:"name,omitempty"`
 	Origin api.WorkspaceOrigin `json:"origin,omitzero"`

@@ -45,6 +45,8 @@ type Capabilities struct {
 	Link      Link
 	// DefaultImage names the image of a machine that is given none.
 	DefaultImage func() string
+	// Defaults has the CPUs and the memory of a machine that is given none. Zero is no limit.
+	Defaults Limits
 }
 
 // Link is the kind of device by which a machine meets its port. The zero value is none.

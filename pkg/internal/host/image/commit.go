@@ -52,6 +52,7 @@ func (s *Store) Commit(ctx context.Context, c Commit) (_ *Image, leftOut []strin
 		if err != nil {
 			return nil, err
 		}
+		t.quota = s.quota
 		err = t.applyGuest(ctx, io.TeeReader(c.Root, &meter{progress: c.Progress}), c.Limit)
 		t.close()
 		if err != nil {

@@ -58,7 +58,7 @@ func (s *Store) unpackSource(ctx context.Context, source, work, root string, pro
 		return nil, err
 	}
 	if info.IsDir() {
-		if image, err := importLayout(ctx, source, root, progress); err != errNoLayout {
+		if image, err := s.importLayout(ctx, source, root, progress); err != errNoLayout {
 			return image, err
 		}
 		return s.importFolder(ctx, source, root, progress)
@@ -78,7 +78,7 @@ func (s *Store) unpackSource(ctx context.Context, source, work, root string, pro
 	if t.entries == 0 {
 		return nil, errors.New("the archive is empty")
 	}
-	if image, err := importLayout(ctx, unpacked, root, progress); err != errNoLayout {
+	if image, err := s.importLayout(ctx, unpacked, root, progress); err != errNoLayout {
 		return image, err
 	}
 	return &Image{ID: diskcache.Key(digest), Size: t.bytes}, os.Rename(unpacked, root)
@@ -111,7 +111,7 @@ var errNoLayout = errors.New("neither an OCI layout nor a Docker archive")
 // layout is a folder with an image's manifests and blobs. Its links cannot lead out.
 type layout struct{ *os.Root }
 
-func importLayout(ctx context.Context, dir, root string, progress Progress) (*Image, error) {
+func (s *Store) importLayout(ctx context.Context, dir, root string, progress Progress) (*Image, error) {
 	opened, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
@@ -143,7 +143,7 @@ func importLayout(ctx context.Context, dir, root string, progress Progress) (*Im
 		}
 		layers = append(layers, layer{info.Size(), func() (io.ReadCloser, error) { return l.open(name) }})
 	}
-	image, err := assemble(ctx, root, config, layers, progress)
+	image, err := s.assemble(ctx, root, config, layers, progress)
 	if err == nil {
 		image.Name = c.name
 	}

@@ -38,7 +38,7 @@ var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
 // assemble unpacks an OCI or Docker image at root, and checks each layer
 // against the digest that the image's configuration gives for it.
-func assemble(ctx context.Context, root string, rawConfig []byte, layers []layer, progress Progress) (*Image, error) {
+func (s *Store) assemble(ctx context.Context, root string, rawConfig []byte, layers []layer, progress Progress) (*Image, error) {
 	file, err := v1.ParseConfigFile(bytes.NewReader(rawConfig))
 	switch {
 	case err != nil:
@@ -55,6 +55,7 @@ func assemble(ctx context.Context, root string, rawConfig []byte, layers []layer
 		return nil, err
 	}
 	defer t.close()
+	t.quota = s.quota
 
 	m := &meter{progress: progress}
 	for _, l := range layers {

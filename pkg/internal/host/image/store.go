@@ -82,7 +82,11 @@ func (i *Image) Describe() api.Image {
 func (i *Image) key() string { return strings.TrimPrefix(i.Owner+" "+i.Name, " ") }
 
 // Store is a folder of images, which several processes may use at once.
-type Store struct{ dir, owner string }
+type Store struct {
+	dir, owner string
+	// quota, unless zero, is the most that a new image may take.
+	quota int64
+}
 
 // ErrNotFound means that there is no such image, or none that the store's owner may have.
 var ErrNotFound = errors.New(api.NoImage)
@@ -104,7 +108,10 @@ func Open(dir string) *Store {
 // For returns the store as one developer has it, or the operator if owner is
 // empty. A developer adds and removes only their own images, and also uses those
 // that the operator pulled or imported. The operator reaches a developer's by id.
-func (s *Store) For(owner string) *Store { return &Store{s.dir, owner} }
+func (s *Store) For(owner string) *Store { return &Store{dir: s.dir, owner: owner} }
+
+// UpTo returns a store whose pulls and commits are refused past a size, unless that is zero.
+func (s *Store) UpTo(quota int64) *Store { return &Store{s.dir, s.owner, quota} }
 
 func (s *Store) mayChange(i *Image) bool { return s.owner == "" || i.Owner == s.owner }
 func (s *Store) mayUse(i *Image) bool    { return s.mayChange(i) || i.Owner == "" && !i.Committed }

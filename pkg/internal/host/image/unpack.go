@@ -32,6 +32,8 @@ type tree struct {
 	root    int
 	bytes   int64
 	entries int
+	// quota, unless zero, bounds the bytes and what the entries cost.
+	quota int64
 	// fresh holds what the current layer wrote, which its whiteouts spare.
 	fresh map[string]bool
 	// folders get their times last, since each new entry changes them.
@@ -87,7 +89,9 @@ func (t *tree) add(h *tar.Header, content io.Reader, whiteouts bool) error {
 	if h.Size > MaxBytes-t.bytes {
 		return fmt.Errorf("the image is larger than %d GiB", MaxBytes>>30)
 	}
-	t.bytes += max(h.Size, 0)
+	if t.bytes += max(h.Size, 0); t.quota > 0 && t.bytes+int64(t.entries)*entryCost > t.quota {
+		return fmt.Errorf("the image is larger than the %d MiB that are left of your quota", t.quota>>20)
+	}
 	name, err := inside(h.Name)
 	if err != nil || name == "." || h.Typeflag == tar.TypeXGlobalHeader {
 		return err

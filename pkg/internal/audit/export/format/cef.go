@@ -77,6 +77,7 @@ func appendCEF(b []byte, ev *api.Event, _ []byte) []byte {
 	custom("flexString1", "tags", strings.Join(tags, ","))
 	custom("flexString2", "flow", ev.Flow)
 	// CEF's custom slots are used up, so these have keys of Weir's own.
+	add("weirOwner", ev.Owner)
 	add("weirModel", ev.Model)
 	add("weirInputTokens", ev.InputTokens)
 	add("weirOutputTokens", ev.OutputTokens)

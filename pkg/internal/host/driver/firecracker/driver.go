@@ -71,7 +71,10 @@ func (d *Driver) Name() string { return Name }
 
 // Capabilities implements driver.Driver.
 func (d *Driver) Capabilities() driver.Capabilities {
-	return driver.Capabilities{VM: true, Snapshots: true, Link: driver.Tap, DefaultImage: image.Default}
+	return driver.Capabilities{
+		VM: true, Snapshots: true, Link: driver.Tap, DefaultImage: image.Default,
+		Defaults: driver.Limits{CPUs: DefaultCPUs, Memory: DefaultMemory},
+	}
 }
 
 // parts is what the driver found on the host.

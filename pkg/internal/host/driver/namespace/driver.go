@@ -48,7 +48,7 @@ func New() driver.Driver { return Driver{} }
 func (Driver) Name() string { return Name }
 
 func (Driver) Capabilities() driver.Capabilities {
-	return driver.Capabilities{Link: driver.Veth, DefaultImage: func() string { return driver.HostImage }}
+	return driver.Capabilities{Link: driver.Veth, DefaultImage: func() string { return driver.HostImage }, Defaults: driver.Limits{Memory: DefaultMemory}}
 }
 
 func (Driver) Check(context.Context) error {
