@@ -139,12 +139,13 @@ const (
 
 // GuestOrder holds the arguments of those operations.
 type GuestOrder struct {
-	Command   int          `json:"command,omitempty"`
-	KeepInput bool         `json:"keep_input,omitempty"`
-	After     uint64       `json:"after,omitempty"`
-	Follow    bool         `json:"follow,omitempty"`
-	Signal    int          `json:"signal,omitempty"`
-	Size      *GuestWindow `json:"size,omitempty"`
-	Input     *Input       `json:"input,omitempty"`
-	Port      uint16       `json:"port,omitempty"`
+	Command   int              `json:"command,omitempty"`
+	KeepInput bool             `json:"keep_input,omitempty"`
+	After     uint64           `json:"after,omitempty"`
+	Follow    bool             `json:"follow,omitempty"`
+	Signal    int              `json:"signal,omitempty"`
+	Size      *GuestWindow     `json:"size,omitempty"`
+	Input     *Input           `json:"input,omitempty"`
+	Port      uint16           `json:"port,omitempty"`
+	Run       *GuestRunOptions `json:"run,omitempty"`
 }

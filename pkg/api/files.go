@@ -58,7 +58,7 @@ type FileInfo struct {
 	// Target is what a link holds, and TargetType what it leads to, unless it is broken.
 	Target     string   `json:"target,omitempty"`
 	TargetType FileType `json:"target_type,omitempty"`
-	// Unreadable marks, in a list, a folder whose entries could not be read.
+	// Unreadable marks, in a list, an entry that the user may not look at or into.
 	Unreadable bool `json:"unreadable,omitempty"`
 }
 

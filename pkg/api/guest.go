@@ -117,6 +117,7 @@ type GuestReply struct {
 	Commands []string `json:"commands,omitempty"`
 	// Command is the id of the command that a connection has, if it is listed.
 	Command int `json:"command,omitempty"`
+	PID     int `json:"pid,omitempty"`
 	// Missing says that the Error is about a command that is not there.
 	Missing bool `json:"missing,omitempty"`
 	// Hint is set by the daemon alone: what can be done about its Error.

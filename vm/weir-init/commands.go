@@ -33,7 +33,7 @@ func (g *guest) starter(cmd *api.GuestCommand) opener {
 	if cmd == nil {
 		return nil
 	}
-	return func(s *session) (*job, error) { return g.run(cmd, s) }
+	return func(s *session) (*job, error) { return g.run(cmd, s, nil) }
 }
 
 // connect serves one connection to a session, which it first opens if need be.

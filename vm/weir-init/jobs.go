@@ -21,6 +21,10 @@ type job struct {
 	id int
 	// writing is held by whoever writes to stdin.
 	writing chan struct{}
+	// survives says that its owner's end detaches it, and does not hang it up.
+	survives bool
+	// timeout, if not nil, kills it.
+	timeout *time.Timer
 
 	// The table's mu guards the rest.
 	about api.Command
@@ -42,9 +46,10 @@ type jobTable struct {
 	cost   int
 }
 
-// run starts a command, which is detached if owner is nil.
-func (g *guest) run(req *api.GuestCommand, owner *session) (*job, error) {
-	if owner == nil {
+// run starts a command, which is detached if owner is nil. Only api.GuestRun has options.
+func (g *guest) run(req *api.GuestCommand, owner *session, options *api.GuestRunOptions) (*job, error) {
+	detached := owner == nil || options != nil && options.Detach
+	if detached {
 		if err := g.jobs.checkRoom(); err != nil {
 			return nil, err
 		}
@@ -54,11 +59,14 @@ func (g *guest) run(req *api.GuestCommand, owner *session) (*job, error) {
 		return nil, err
 	}
 	j := &job{command: c, table: &g.jobs, owner: owner, writing: make(chan struct{}, 1)}
-	j.about = api.Command{Args: abridge(req.Args), PID: c.pid, Terminal: c.terminal, Detached: owner == nil, Started: time.Now().UTC()}
+	j.about = api.Command{Args: abridge(req.Args, api.MaxListedArgs), PID: c.pid, Terminal: c.terminal, Detached: detached, Started: time.Now().UTC()}
 	if c.terminal {
 		j.output.modes = map[string]string{}
 	}
-	if owner == nil || !strings.HasPrefix(req.Args[0], "weir-init:") {
+	if options != nil {
+		j.apply(req, options)
+	}
+	if detached || options != nil || !strings.HasPrefix(req.Args[0], "weir-init:") {
 		g.jobs.add(j)
 	}
 	go j.relay()
@@ -66,8 +74,7 @@ func (g *guest) run(req *api.GuestCommand, owner *session) (*job, error) {
 }
 
 // abridge copies, so that a long command line is not kept in memory.
-func abridge(args []string) (short []string) {
-	left := api.MaxListedArgs
+func abridge(args []string, left int) (short []string) {
 	for _, arg := range args {
 		if len(arg) >= left {
 			return append(short, strings.ToValidUTF8(arg[:left], "")+"...")

@@ -22,6 +22,7 @@ const launcher = "weir-init:launch"
 var builtins = map[string]func(args []string) error{
 	api.GuestPack:      pack,
 	api.GuestUnpack:    unpack,
+	api.GuestFiles:     operateOnFiles,
 	api.GuestLook:      look,
 	api.GuestWorkspace: builtin.Workspace,
 	api.GuestIdle: func([]string) error {

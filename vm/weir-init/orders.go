@@ -18,6 +18,7 @@ const redrawPause = 100 * time.Millisecond
 // orders holds the operations that take an api.GuestOrder. Each returns an error only if it has not replied.
 var orders = map[api.GuestOp]func(*guest, io.ReadWriteCloser, api.GuestRequest) error{
 	api.GuestStart:   (*guest).startDetached,
+	api.GuestRun:     (*guest).runPlain,
 	api.GuestList:    (*guest).listJobs,
 	api.GuestOutput:  (*guest).sendOutput,
 	api.GuestJoin:    (*guest).join,
@@ -54,7 +55,7 @@ func (g *guest) startDetached(conn io.ReadWriteCloser, req api.GuestRequest) err
 	if req.Command == nil {
 		return errors.New("there is no command to run")
 	}
-	j, err := g.run(req.Command, nil)
+	j, err := g.run(req.Command, nil, nil)
 	if err != nil {
 		return err
 	}

@@ -231,7 +231,7 @@ func (s *session) take(conn io.ReadWriteCloser, f frame) bool {
 // send writes the reply, and then the frames after the first sent, for as long as conn is the session's.
 func (s *session) send(conn io.ReadWriteCloser, sent, received uint64) {
 	out := bufio.NewWriter(conn) // keeps its first error for Flush
-	_ = reply(out, api.GuestReply{After: received, Command: s.job.id}, nil)
+	_ = reply(out, api.GuestReply{After: received, Command: s.job.id, PID: s.job.pid}, nil)
 	for out.Flush() == nil {
 		s.mu.Lock()
 		if s.patience == 0 {

@@ -36,6 +36,7 @@ func (j *job) relay() {
 	}
 
 	status := <-j.ended
+	timedOut := j.timeout != nil && !j.timeout.Stop()
 	deadline := time.Now().Add(linger)
 	_, _ = j.stdout.SetReadDeadline(deadline), j.stderr.SetReadDeadline(deadline)
 	pumps.Wait()
@@ -45,6 +46,7 @@ func (j *job) relay() {
 	if status.Signaled() {
 		exit.Signal = int(status.Signal())
 		exit.Code = 128 + exit.Signal
+		exit.TimedOut = timedOut
 	}
 	exit.OOM = exit.Code != 0 && j.guest.oomKills() > j.oomKills
 	if owner := j.finish(exit); owner != nil {
@@ -61,7 +63,9 @@ func (j *job) emit(kind api.FrameKind, data []byte) {
 
 // hangUp does nothing unless s is the command's owner.
 func (j *job) hangUp(s *session) {
-	if j.ownedBy(s) {
+	if j.survives {
+		j.disown(s)
+	} else if j.ownedBy(s) {
 		j.guest.children.signal(j.pid, unix.SIGHUP, true)
 		j.guest.children.signal(j.pid, unix.SIGCONT, true)
 	}
@@ -100,7 +104,7 @@ func (j *job) feed(s *session) {
 			s.emit(api.FrameStdinAck, nil)
 		}
 	}
-	if !j.terminal && j.ownedBy(s) {
+	if !j.terminal && !j.survives && j.ownedBy(s) {
 		_ = j.stdin.Close()
 	}
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 )
 
-// maxListed bounds a list of commands, and maxCommandJSON one of them. weir-init sends less.
+// maxListed bounds a list of commands, and maxListJSON their text. weir-init sends less.
 const (
-	maxListed      = 8 * api.MaxCommands
-	maxCommandJSON = 8 * api.MaxListedArgs
+	maxListed   = 8 * api.MaxCommands
+	maxListJSON = 32 << 20
 )
 
 // ErrTooOld is the answer of a weir-init that lacks an operation.
@@ -71,10 +71,10 @@ func (c *Client) stream(ctx context.Context, req api.GuestRequest, begun func(),
 func (c *Client) commands(ctx context.Context, req api.GuestRequest) ([]api.Command, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, ReplyTimeout, fmt.Errorf("the guest gave no whole answer in %v", ReplyTimeout))
 	defer cancel()
-	list := []api.Command{}
+	list, size := []api.Command{}, 0
 	err := c.stream(ctx, req, func() {}, func(kind api.FrameKind, payload []byte) error {
 		var cmd api.Command
-		if kind != api.FrameCommand || len(list) == maxListed || len(payload) > maxCommandJSON || json.Unmarshal(payload, &cmd) != nil ||
+		if size += len(payload); kind != api.FrameCommand || len(list) == maxListed || size > maxListJSON || json.Unmarshal(payload, &cmd) != nil ||
 			len(cmd.Args) == 0 || cmd.Exit != nil && !plausibleExit(*cmd.Exit) {
 			return errors.New("the guest sent a list of commands that weir-init would not have sent")
 		}

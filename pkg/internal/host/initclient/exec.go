@@ -33,6 +33,8 @@ type Stream struct {
 	Received     uint64
 	// Command is the command's id. It is zero for one that is not listed, and so cannot be detached.
 	Command int
+	// PID is its process in the guest, if Run started it.
+	PID int
 }
 
 // Exec starts a command that gets SIGHUP when the stream is closed.
