@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -280,4 +281,7 @@ func TestAnOldGuestSaysWhatItCannotDo(t *testing.T) {
 	for _, args := range []string{"exec ID -d -- true", "ps ID", "forward ID --stdio 80"} {
 		w.Weir(strings.Fields(strings.Replace(args, "ID", old.ID, 1))...).Fails("from an earlier release", "start a new one")
 	}
+	p := desk{world: w}.program(t)
+	refused(t, second(p.Client.Run(t.Context(), old.ID, script("true", api.RunRequest{}))), http.StatusConflict, "from an earlier release")
+	refused(t, second(p.StatFile(t.Context(), old.ID, at("/"))), http.StatusConflict, "from an earlier release")
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"reflect"
 	"strconv"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -18,6 +20,14 @@ func init() {
 		})
 	add(route{method: "GET", path: commands, name: "Commands", scope: ownSandbox, summary: "List a sandbox's commands, oldest first"},
 		func(c *call, _ none) ([]api.Command, error) { return c.node.Commands(c.ctx, c.actor, c.id()) })
+	add(route{method: "GET", path: commands + "/{command}", name: "Command", scope: ownSandbox, summary: "Describe a command"},
+		func(c *call, _ none) (api.Command, error) {
+			command, err := c.command()
+			if err != nil {
+				return api.Command{}, err
+			}
+			return c.node.Command(c.ctx, c.actor, c.id(), command)
+		})
 	addControl(route{path: commands + "/{command}/signal", name: "Signal", scope: ownSandbox, summary: "Send a signal to a command's process group"},
 		func(c *call, command int, in api.Signal) error {
 			return c.node.Signal(c.ctx, c.actor, c.id(), command, in.Signal)
@@ -32,8 +42,12 @@ func init() {
 		})
 	routes = append(routes, route{
 		method: "GET", path: commands + "/{command}/logs", name: "Logs", scope: ownSandbox, summary: "Read what is kept of a command's output, and its exit",
-		query: map[string]string{"after": "Go on from a line's offset.", "follow": "true waits for more, until the command ends."},
-		out:   bodyType[api.Output](), outMedia: "application/x-ndjson", status: http.StatusOK, serve: serveLogs,
+		query: map[string]string{
+			"after": "Go on from a line's offset.", "follow": "true waits for more, until the command ends.",
+			"format": "text gives the output alone, as it was written, in place of lines of JSON.",
+		},
+		otherOut: map[string]reflect.Type{textMedia: nil},
+		out:      bodyType[api.Output](), outMedia: linesMedia, status: http.StatusOK, serve: serveLogs,
 	})
 }
 
@@ -70,12 +84,16 @@ func serveLogs(c *call) error {
 	if q.Follow, err = strconv.ParseBool(cmp.Or(c.r.URL.Query().Get("follow"), "false")); err != nil {
 		return failure(http.StatusBadRequest, "follow must be true or false")
 	}
-	lines, offset := json.NewEncoder(unbuffered{c}), q.After
-	err = c.node.Logs(c.ctx, c.actor, c.id(), command, q, func() {
-		c.Header().Set("Content-Type", "application/x-ndjson")
-		c.WriteHeader(http.StatusOK)
-		_ = http.NewResponseController(c).Flush() // if the client has left, c.ctx ends
-	}, func(out api.Output) error {
+	switch c.r.URL.Query().Get("format") {
+	case "text":
+		return serveLogText(c, command, q)
+	case "", "json":
+	default:
+		return failure(http.StatusBadRequest, "format must be json or text")
+	}
+	var lines *json.Encoder
+	offset := q.After
+	err = c.node.Logs(c.ctx, c.actor, c.id(), command, q, func() { lines = c.beginLines() }, func(out api.Output) error {
 		offset = out.Offset
 		return lines.Encode(out)
 	})
@@ -83,4 +101,15 @@ func serveLogs(c *call) error {
 		return err // a reply that breaks off tells the client to come back
 	}
 	return lines.Encode(api.Output{Offset: offset, Error: problem(err)})
+}
+
+func serveLogText(c *call, command int, q api.LogQuery) error {
+	return c.node.Logs(c.ctx, c.actor, c.id(), command, q, func() { c.beginStream(textMedia + "; charset=utf-8") }, func(out api.Output) error {
+		text := append(out.Stdout, out.Stderr...) // it has at most one of them
+		if out.Cut > 0 {
+			text = fmt.Appendf(nil, "[weir: %d bytes of output were cut here]\n", out.Cut)
+		}
+		_, err := unbuffered{c}.Write(text)
+		return err
+	})
 }

@@ -44,10 +44,14 @@ func (a *activity) track(conn net.Conn, state http.ConnState) {
 // FlushError sends what has been written. That makes the reply a stream, which
 // may never end, so that a drain does not wait for it.
 func (c *call) FlushError() error {
+	c.becomeStream()
+	return http.NewResponseController(c.ResponseWriter).Flush()
+}
+
+func (c *call) becomeStream() {
 	if conn, ok := c.r.Context().Value(connKey{}).(net.Conn); ok {
 		c.server.activity.track(conn, http.StateHijacked)
 	}
-	return http.NewResponseController(c.ResponseWriter).Flush()
 }
 
 // waitWhile returns when busy is true of no connection.

@@ -23,7 +23,8 @@ const inputBacklog = 8 * api.StdinWindow
 func init() {
 	routes = append(routes, route{
 		method: "POST", path: "/v1/sandboxes/{id}/exec", name: "Exec", scope: ownSandbox,
-		summary: "Run a command, on a connection upgraded to " + api.ExecProtocol + ". With attach, and if the reply has the header " +
+		summary: "Run a command, on a connection upgraded to " + api.ExecProtocol, frames: execFrames,
+		details: "Each argument and variable is in base64. With attach, and if the reply has the header " +
 			api.HeaderReceived + ", the command outlives the daemon, and a request with the same key reattaches to it. With join, connect to a command that is there already",
 		query: map[string]string{"expiry": "true asks for frames that warn of the sandbox's end."},
 		in:    bodyType[api.ExecRequest](), status: http.StatusSwitchingProtocols, maxBody: api.MaxGuestRequest, serve: serveExec,

@@ -12,8 +12,7 @@ import (
 func init() {
 	routes = append(routes, route{
 		method: "POST", path: "/v1/sandboxes/{id}/forward", name: "Forward", scope: ownSandbox,
-		summary: "Connect to a TCP port of the guest itself, on a connection upgraded to " + api.ExecProtocol +
-			". The bytes go in frames of standard input and output, and an empty frame is a half-close",
+		summary: "Connect to a TCP port of the guest itself, on a connection upgraded to " + api.ExecProtocol, frames: forwardFrames,
 		in: bodyType[api.ForwardRequest](), status: http.StatusSwitchingProtocols, serve: serveForward,
 	})
 }

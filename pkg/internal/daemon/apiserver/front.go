@@ -12,6 +12,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/url"
 	"os"
 	"reflect"
@@ -171,13 +172,30 @@ func (f *front) admit(c *call, r route) error {
 	defer conn.Close()
 	defer context.AfterFunc(c.ctx, func() { _ = conn.Close() })()
 	_, _ = conn.Write(body) // if the daemon has stopped reading, its reply says why
+	if r.inMedia == bytesMedia {
+		if err := relayUpload(c, conn); err != nil {
+			return err
+		}
+	}
 	return relayReply(c, conn)
+}
+
+// relayUpload passes on a body of raw bytes, in chunks of the front's own. Without the last, the daemon writes nothing.
+func relayUpload(c *call, daemon io.Writer) error {
+	chunks := httputil.NewChunkedWriter(daemon)
+	_, err := io.Copy(chunks, upload{c})
+	if _, unread := errors.AsType[*api.Error](err); unread {
+		return err
+	} else if err == nil && chunks.Close() == nil {
+		_, _ = io.WriteString(daemon, "\r\n")
+	}
+	return nil // if the daemon has stopped reading, its reply says why
 }
 
 // normalise keeps only what the route declares. The body is encoded anew from
 // the value that it was decoded into.
 func normalise(c *call, r route) (request frontCall, body []byte, err error) {
-	request.Query, request.Path = url.Values{}, map[string]string{}
+	request.Query, request.Path, request.Headers = url.Values{}, map[string]string{}, map[string]string{}
 	for name, values := range c.r.URL.Query() {
 		if _, declared := r.query[name]; declared {
 			request.Query[name] = values
@@ -186,11 +204,19 @@ func normalise(c *call, r route) (request frontCall, body []byte, err error) {
 	for _, match := range wildcard.FindAllStringSubmatch(r.path, -1) {
 		request.Path[match[1]] = c.r.PathValue(match[1])
 	}
+	for name := range r.headers {
+		if values := c.r.Header.Values(name); values != nil {
+			request.Headers[name] = values[0]
+		}
+	}
+	if r.otherOut[linesMedia] != nil && c.wantsLines() {
+		request.Accept = linesMedia
+	}
 	if r.monitoring {
 		request.Accept = string(expfmt.NegotiateAccept(c.r.Header, expfmt.DefaultAcceptedFormats()...))
 	}
 	request.Upgrade = r.status == http.StatusSwitchingProtocols && strings.EqualFold(c.r.Header.Get("Upgrade"), api.ExecProtocol)
-	if r.in == nil && r.inMedia == "" {
+	if r.in == nil && r.inMedia == "" || r.inMedia == bytesMedia {
 		return request, nil, nil
 	}
 	var message json.RawMessage

@@ -61,7 +61,9 @@ type frontCall struct {
 	Query   url.Values
 	Accept  string
 	Upgrade bool
-	// Length is that of the body, which follows on the call's socket.
+	// Headers has the first value of each that the route declares.
+	Headers map[string]string
+	// Length is that of the body, which follows on the call's socket. Raw bytes come in chunks, and have none.
 	Length int64
 }
 
@@ -146,6 +148,15 @@ func (l *frontLink) open(ctx context.Context, request frontCall) (*os.File, erro
 		return strings.ReplaceAll(url.PathEscape(request.Path[strings.Trim(name, "{}")]), ".", "%2E")
 	})
 	header := http.Header{"Host": {"weir"}, "Connection": {"close"}, "Content-Length": {fmt.Sprint(request.Length)}, "Accept": {request.Accept}}
+	for name := range r.headers {
+		if value, given := request.Headers[name]; given {
+			header.Set(name, value)
+		}
+	}
+	if r.inMedia == bytesMedia {
+		header.Del("Content-Length")
+		header.Set("Transfer-Encoding", "chunked")
+	}
 	if request.Upgrade {
 		header.Set("Upgrade", api.ExecProtocol)
 	}

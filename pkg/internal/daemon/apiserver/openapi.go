@@ -2,16 +2,13 @@ package apiserver
 
 import (
 	"cmp"
-	"encoding"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"reflect"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 )
@@ -22,8 +19,6 @@ func init() {
 }
 
 type object = map[string]any
-
-var pathParameter = regexp.MustCompile(`{(\w+)}`)
 
 // describe makes the OpenAPI description from the routes and their Go types,
 // so that it cannot drift from them.
@@ -42,6 +37,7 @@ func describe() object {
 			"license":     object{"name": "Apache-2.0", "identifier": "Apache-2.0"},
 			"description": "On the Unix socket, root needs no token. Over TLS, x-roles lists the roles that may use an operation.",
 		},
+		"servers":    []object{{"url": "/"}},
 		"security":   []object{{"token": []string{}}},
 		"paths":      paths,
 		"components": object{"schemas": types, "securitySchemes": object{"token": object{"type": "http", "scheme": "bearer"}}},
@@ -49,21 +45,11 @@ func describe() object {
 }
 
 func (r route) operation(types schemas) object {
-	content := func(media string, t reflect.Type) object {
-		if t == nil {
-			return object{media: object{}}
-		}
-		return object{media: object{"schema": types.of(t)}}
-	}
-	success := object{"description": http.StatusText(r.status)}
-	if r.out != nil || r.outMedia != "" {
-		success["content"] = content(cmp.Or(r.outMedia, "application/json"), r.out)
-	}
 	op := object{
-		"operationId": r.name, "summary": r.summary, "x-roles": r.allRoles(),
+		"operationId": r.name, "summary": r.summary, "tags": []string{r.tag()}, "x-roles": r.allRoles(),
 		"responses": object{
-			strconv.Itoa(r.status): success,
-			"default":              object{"description": "A failure", "content": content("application/problem+json", reflect.TypeFor[api.Error]())},
+			strconv.Itoa(r.status): r.success(types),
+			"default":              object{"description": "A failure", "content": object{"application/problem+json": types.content("", reflect.TypeFor[api.Error]())}},
 		},
 	}
 	if r.scope != nil {
@@ -74,81 +60,126 @@ func (r route) operation(types schemas) object {
 		delete(op, "x-roles")
 	}
 	if r.in != nil || r.inMedia != "" {
-		op["requestBody"] = object{"content": content(cmp.Or(r.inMedia, "application/json"), r.in)}
+		media := cmp.Or(r.inMedia, "application/json")
+		op["requestBody"] = object{"required": true, "content": object{media: types.content(media, r.in)}}
 	}
-	var parameters []object
-	text := object{"type": "string"}
-	for _, m := range pathParameter.FindAllStringSubmatch(r.path, -1) {
-		parameters = append(parameters, object{"name": m[1], "in": "path", "required": true, "schema": text})
+	if r.in != nil && types[r.in.Name()] != nil {
+		types[r.in.Name()]["additionalProperties"] = false
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.query)) {
-		parameters = append(parameters, object{"name": name, "in": "query", "description": r.query[name], "schema": text})
-	}
-	if parameters != nil {
+	if parameters := r.parameters(); parameters != nil {
 		op["parameters"] = parameters
 	}
-	return op
+	return described(op, r.details)
 }
 
-// schemas holds the schema of each struct that has been met, by name.
-type schemas map[string]object
-
-// special holds the types whose JSON form is not that of their kind.
-var special = map[reflect.Type]object{
-	reflect.TypeFor[json.RawMessage](): {"type": "object"},
-	reflect.TypeFor[[]byte]():          {"type": "string", "contentEncoding": "base64"},
-	reflect.TypeFor[time.Time]():       {"type": "string", "format": "date-time"},
-	reflect.TypeFor[api.Duration]():    {"type": "string", "examples": []string{"90s", "1h30m"}},
-	reflect.TypeFor[api.RawStrings]():  {"type": "array", "items": object{"type": "string", "contentEncoding": "base64"}},
-	reflect.TypeFor[api.Role]():        {"type": "string", "enum": []api.Role{api.RoleAdmin, api.RoleApprover, api.RoleViewer, api.RoleDeveloper}},
-	reflect.TypeFor[api.State]():       {"type": "string", "enum": []api.State{api.StateRunning, api.StatePaused, api.StateAsleep, api.StateFailed}},
-	reflect.TypeFor[api.SyscallMode](): {"type": "string", "enum": []api.SyscallMode{api.SyscallsOff, api.SyscallsNotable, api.SyscallsAll}},
+// tag groups the operations, which generators make a module of.
+func (r route) tag() string {
+	switch parts := strings.Split(r.path, "/"); {
+	case len(parts) < 3 || r.name == "OpenAPI":
+		return "node"
+	case len(parts) > 4 && parts[4] == "files":
+		return "files"
+	case len(parts) > 4 && slices.Contains([]string{"run", "exec", "commands"}, parts[4]):
+		return "commands"
+	default:
+		return parts[2]
+	}
 }
 
-func (s schemas) of(t reflect.Type) object {
-	if schema, ok := special[t]; ok {
-		return schema
+// content describes a body of one media type. With no Go type, it is text or bytes.
+func (s schemas) content(media string, t reflect.Type) object {
+	switch {
+	case t != nil:
+		return object{"schema": s.of(t)}
+	case media == "application/json":
+		return object{"schema": object{}}
+	case strings.HasPrefix(media, "text/"):
+		return object{"schema": object{"type": "string"}}
 	}
-	if t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
-		return object{"type": "string"}
-	}
-	switch t.Kind() {
-	case reflect.Interface:
-		return object{}
-	case reflect.Pointer:
-		return s.of(t.Elem())
-	case reflect.String:
-		return object{"type": "string"}
-	case reflect.Bool:
-		return object{"type": "boolean"}
-	case reflect.Float64:
-		return object{"type": "number"}
-	case reflect.Int, reflect.Int64, reflect.Uint16, reflect.Uint32, reflect.Uint64:
-		return object{"type": "integer"}
-	case reflect.Slice:
-		return object{"type": "array", "items": s.of(t.Elem())}
-	case reflect.Map:
-		return object{"type": "object", "additionalProperties": s.of(t.Elem())}
-	case reflect.Struct:
-		if s[t.Name()] == nil {
-			s[t.Name()] = s.ofStruct(t)
-		}
-		return object{"$ref": "#/components/schemas/" + t.Name()}
-	}
-	panic("control: no schema for " + t.String())
+	return object{"schema": object{"type": "string", "format": "binary"}}
 }
 
-func (s schemas) ofStruct(t reflect.Type) object {
-	properties, required := object{}, []string{}
-	for _, field := range reflect.VisibleFields(t) {
-		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" || name == "-" { // an embedded struct's fields follow it
-			continue
-		}
-		properties[name] = s.of(field.Type)
-		if options == "" {
-			required = append(required, name)
-		}
+func (r route) success(types schemas) object {
+	if r.frames != nil {
+		return describeUpgrade(r, types)
 	}
-	return object{"type": "object", "properties": properties, "required": required}
+	reply, content := object{"description": http.StatusText(r.status)}, ordered{}
+	if r.out != nil || r.outMedia != "" {
+		media := cmp.Or(r.outMedia, "application/json")
+		content = append(content, member{media, types.content(media, r.out)})
+	}
+	for _, media := range slices.Sorted(maps.Keys(r.otherOut)) {
+		content = append(content, member{media, types.content(media, r.otherOut[media])})
+	}
+	if r.outMedia == linesMedia || r.otherOut[linesMedia] != nil {
+		reply["description"] = "The schema of " + linesMedia + " is that of each line."
+	}
+	if len(content) > 0 {
+		reply["content"] = content
+	}
+	return reply
+}
+
+// ordered is an object that keeps its order, since a generator takes a reply's first media type.
+type ordered []member
+
+type member struct {
+	name  string
+	value object
+}
+
+func (o ordered) MarshalJSON() ([]byte, error) {
+	var members []string
+	for _, m := range o {
+		text, err := json.Marshal(object{m.name: m.value})
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, string(text[1:len(text)-1]))
+	}
+	return []byte("{" + strings.Join(members, ",") + "}"), nil
+}
+
+var (
+	textSchema  = object{"type": "string"}
+	flagSchema  = object{"type": "boolean"}
+	countSchema = object{"type": "integer", "format": "int64", "minimum": 0}
+	textsSchema = object{"type": "array", "items": textSchema}
+	// parameterSchemas holds those that are not just text. A name has one type on every route.
+	parameterSchemas = map[string]object{
+		"follow": flagSchema, "stat": flagSchema, "expiry": flagSchema, "recursive": flagSchema,
+		"after": countSchema, "last": countSchema, "count": countSchema, "seconds": countSchema,
+		"sandbox": textsSchema, "kind": textsSchema, "verdict": textsSchema, "reason": textsSchema, "rule": textsSchema, "host": textsSchema,
+		"command": {"type": "integer", "minimum": 1},
+		"depth":   {"type": "integer", "minimum": 1, "maximum": api.MaxListDepth},
+		"mode":    {"type": "string", "pattern": "^0?[0-7]{1,4}$"},
+		"format":  {"type": "string", "enum": []string{"json", "text"}},
+		"since":   {"type": "string", "format": "date-time"},
+		"Upgrade": {"type": "string", "enum": []string{api.ExecProtocol}},
+	}
+	requiredParameters = []string{"path", "to", "Upgrade"}
+)
+
+func (r route) parameters() (list []object) {
+	add := func(in, name, description string) {
+		schema := parameterSchemas[name]
+		if schema == nil {
+			schema = textSchema
+		}
+		required := in == "path" || slices.Contains(requiredParameters, name)
+		list = append(list, described(object{"name": name, "in": in, "required": required, "schema": schema}, description))
+	}
+	for _, m := range wildcard.FindAllStringSubmatch(r.path, -1) {
+		add("path", m[1], "")
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.query)) {
+		add("query", name, r.query[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.headers)) {
+		add("header", name, r.headers[name])
+	}
+	if r.frames != nil {
+		add("header", "Upgrade", "")
+	}
+	return list
 }

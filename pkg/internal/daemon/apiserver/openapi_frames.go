@@ -48,13 +48,13 @@ var forwardFrames = []frameUse{
 	{api.FrameReply, "failure", "daemon", bodyType[StreamFailure](), "The last frame, if the connection broke."},
 }
 
-// describeFrames describes a 101 reply: as a table for people, and in x-frames for programs.
-func describeFrames(frames []frameUse, types schemas) object {
+// describeUpgrade describes a 101 reply and its frames: as a table for people, and in x-frames for programs.
+func describeUpgrade(r route, types schemas) object {
 	var text strings.Builder
 	fmt.Fprintf(&text, "The connection now carries frames, both ways. A frame is one byte for its kind, a big-endian 32-bit length of at most %d, "+
 		"and that many bytes. x-frames has the schema of each payload that is JSON.\n\n| Kind | Name | From | Means |\n| --- | --- | --- | --- |\n", api.MaxFrame)
 	var list []object
-	for _, f := range frames {
+	for _, f := range r.frames {
 		fmt.Fprintf(&text, "| %d | %s | %s | %s |\n", f.kind, f.name, f.from, f.means)
 		frame := object{"kind": f.kind, "name": f.name, "from": f.from, "description": f.means}
 		if f.payload != nil {
@@ -62,5 +62,13 @@ func describeFrames(frames []frameUse, types schemas) object {
 		}
 		list = append(list, frame)
 	}
-	return object{"description": text.String(), "x-frames": list}
+	reply := object{"description": text.String(), "x-frames": list}
+	if r.name == "Exec" {
+		reply["headers"] = object{
+			api.HeaderSandbox:  object{"description": "The sandbox's whole id.", "schema": textSchema},
+			api.HeaderCommand:  object{"description": "The command's id. Without it, the command cannot be detached.", "schema": countSchema},
+			api.HeaderReceived: object{"description": "With attach: how many of the client's frames the command has. Send those that follow.", "schema": countSchema},
+		}
+	}
+	return reply
 }

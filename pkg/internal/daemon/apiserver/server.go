@@ -4,6 +4,7 @@
 package apiserver
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -33,6 +34,8 @@ const (
 	readTimeout  = 30 * time.Second
 	idleTimeout  = 2 * time.Minute
 	closeTimeout = 3 * time.Second
+	// byteOrderMark begins a file that some editors have saved.
+	byteOrderMark = "\uFEFF"
 )
 
 // route is one operation. The OpenAPI description is made from these.
@@ -40,6 +43,8 @@ type route struct {
 	method, path string
 	// name is the operation's id, and also the name of its method in pkg/client.
 	name, summary string
+	// details goes on where the summary ends.
+	details string
 	// roles may use the route, besides admin.
 	roles []api.Role
 	// scope opens the route to developers.
@@ -47,13 +52,19 @@ type route struct {
 	// open routes need no token. Those for monitoring are also served, to
 	// anyone, on the address for metrics.
 	open, monitoring bool
-	// query describes the query parameters, by name.
-	query map[string]string
+	// query and headers describe the query parameters and the request's headers, by name.
+	query, headers map[string]string
 	// in and out are the types of the JSON bodies. inMedia and outMedia name
 	// the media types of bodies that are not one JSON document.
 	in, out           reflect.Type
 	inMedia, outMedia string
 	status            int
+	// otherOut has the reply's other media types, each with the type of its JSON, if any.
+	otherOut map[string]reflect.Type
+	// frames are those of an upgraded connection.
+	frames []frameUse
+	// slow routes take as long as a guest or a client likes. After slowAfter, a drain treats the call as a stream.
+	slow bool
 	// maxBody bounds the request's body, if not api.MaxControlBody.
 	maxBody int64
 	// serve's error is sent to the client, unless the reply has begun.
@@ -138,7 +149,11 @@ func (c *call) id() string { return c.r.PathValue("id") }
 func (c *call) decode(v any, limit int64) error {
 	rc := http.NewResponseController(c)
 	_ = rc.SetReadDeadline(time.Now().Add(readTimeout))
-	dec := json.NewDecoder(http.MaxBytesReader(c.ResponseWriter, c.r.Body, limit))
+	body := bufio.NewReader(http.MaxBytesReader(c.ResponseWriter, c.r.Body, limit))
+	if start, _ := body.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
+		_, _ = body.Discard(len(byteOrderMark))
+	}
+	dec := json.NewDecoder(body)
 	dec.DisallowUnknownFields()
 	err := dec.Decode(v)
 	if err == nil {
@@ -171,7 +186,9 @@ func problem(err error) *api.Error {
 	p := &api.Error{Status: http.StatusInternalServerError, Detail: err.Error(), Remedy: hint.Of(err)}
 	switch known, ok := errors.AsType[*api.Error](err); {
 	case ok:
-		p.Status = known.Status
+		p.Status, p.Code = known.Status, known.Code
+	case errors.Is(err, node.ErrKeyReused):
+		p.Status = http.StatusUnprocessableEntity
 	case errors.Is(err, errStopping):
 		p.Status = http.StatusServiceUnavailable
 	case errors.Is(err, errors.ErrUnsupported):
@@ -294,6 +311,9 @@ func (s *Server) handler(operation route) http.HandlerFunc {
 			w.Header().Set("Connection", "close")
 		}
 		c := &call{ResponseWriter: w, r: r, ctx: r.Context(), node: s.node, server: s}
+		if operation.slow {
+			defer time.AfterFunc(slowAfter, c.becomeStream).Stop()
+		}
 		err := s.protect(c, operation)
 		if err == nil {
 			return

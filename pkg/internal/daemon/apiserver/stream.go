@@ -1,27 +1,33 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"time"
-
-	"github.com/weirproject/weir/pkg/internal/daemon/node"
 )
 
 // The media types of streams.
 const (
 	linesMedia = "application/x-ndjson"
+	textMedia  = "text/plain"
 	bytesMedia = "application/octet-stream"
 )
 
-// beginLines begins a reply with one JSON value a line, each sent at once.
-func (c *call) beginLines() *json.Encoder {
-	c.Header().Set("Content-Type", linesMedia)
+// slowAfter is how long a slow route's call keeps an upgrade waiting.
+const slowAfter = 2 * time.Second
+
+func (c *call) beginStream(media string) {
+	c.Header().Set("Content-Type", media)
 	c.WriteHeader(http.StatusOK)
 	_ = http.NewResponseController(c).Flush() // if the client has left, c.ctx ends
+}
+
+// beginLines begins a reply with one JSON value a line, each sent at once.
+func (c *call) beginLines() *json.Encoder {
+	c.beginStream(linesMedia)
 	return json.NewEncoder(unbuffered{c})
 }
 
@@ -36,7 +42,7 @@ func (u upload) Read(p []byte) (int, error) {
 	if err == io.EOF {
 		_ = rc.SetReadDeadline(time.Time{})
 	} else if err != nil {
-		err = fmt.Errorf("%w: the body broke off, and nothing was written: %w", node.ErrInvalid, err)
+		err = failure(http.StatusBadRequest, "the body broke off, and nothing was written: %v", cmp.Or(context.Cause(u.c.ctx), err))
 	}
 	return n, err
 }

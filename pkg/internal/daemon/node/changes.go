@@ -30,6 +30,19 @@ func (n *Node) Diff(ctx context.Context, who Caller, workspace string, stat bool
 	return n.askWorkspace(ctx, who, workspace, operation, out, maxPatch)
 }
 
+// SandboxDiff is Diff for the workspace that a sandbox has.
+func (n *Node) SandboxDiff(ctx context.Context, who Caller, id string, stat bool, out io.Writer) error {
+	sb, err := n.find(id)
+	if err != nil {
+		return err
+	}
+	workspace := sb.record().workspace()
+	if workspace == "" {
+		return errorf(ErrConflict, "sandbox %s has no workspace", sb.id)
+	}
+	return n.Diff(ctx, who, workspace, stat, out)
+}
+
 // WorkspaceChanges counts the work in a workspace that has not been applied. That is the guest's word.
 func (n *Node) WorkspaceChanges(ctx context.Context, who Caller, workspace string) (changes api.WorkspaceChanges, err error) {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,15 @@ func (n *Node) Commands(ctx context.Context, actor, id string) (list []api.Comma
 		return err
 	})
 	return list, err
+}
+
+// Command describes one of them.
+func (n *Node) Command(ctx context.Context, actor, id string, command int) (api.Command, error) {
+	list, err := n.Commands(ctx, actor, id)
+	if i := slices.IndexFunc(list, func(c api.Command) bool { return c.ID == command }); i >= 0 {
+		return list[i], err
+	}
+	return api.Command{}, cmp.Or(err, errorf(ErrNotFound, "the sandbox has no command %d", command))
 }
 
 // Logs calls begun once the command is found, and then each with its output, one call at a time.

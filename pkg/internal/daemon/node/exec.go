@@ -26,10 +26,14 @@ type Process struct {
 	node    *Node
 	sandbox *sandbox
 	attach  *api.GuestAttachment
+	// sendHangUp is set for a command that must be told when its client has left.
+	sendHangUp func(context.Context, *initclient.Client) error
 	// release stops counting the command as under way.
 	release func()
 	refused func() api.Refusals
 	exited  bool
+	// plain says that Run started it.
+	plain bool
 }
 
 // Exec starts a command or reattaches to one, first waking the sandbox if it
@@ -47,6 +51,7 @@ func (n *Node) Exec(ctx context.Context, actor, id string, req api.ExecRequest) 
 	if n.ephemeral {
 		p.attach = nil // there is nothing to come back to
 	}
+	p.sendHangUp = func(ctx context.Context, guest *initclient.Client) error { return guest.HangUp(ctx, *p.attach) }
 	machine, err := n.use(ctx, sb, actor)
 	for errors.Is(err, errPaused) && p.isRetry() {
 		// Its client would have waited out the pause, had it not lost the daemon.
@@ -156,6 +161,10 @@ func (p *Process) Close(ctx context.Context) {
 		defer p.Stream.Close()
 	}
 	switch {
+	case p.plain:
+		if p.sendHangUp != nil && !p.exited && !p.node.stopping(ctx) {
+			p.hangUp()
+		}
 	case p.attach == nil: // closing the stream does it
 	case p.node.stopping(ctx):
 		// It may be only the front process that has gone. The sandbox is not idle until the client can be back.
@@ -179,7 +188,7 @@ func (p *Process) hangUp() {
 		defer cancel()
 		for {
 			machine := sb.currentMachine()
-			if machine != nil && initclient.New(machine.Dial).HangUp(ctx, *p.attach) == nil || sleepFor(ctx, pollEvery) != nil {
+			if machine != nil && p.sendHangUp(ctx, initclient.New(machine.Dial)) == nil || sleepFor(ctx, pollEvery) != nil {
 				return
 			}
 		}

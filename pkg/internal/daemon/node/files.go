@@ -31,7 +31,9 @@ func (n *Node) Files(ctx context.Context, actor, id string, op api.FileOp, q api
 		}
 		n.note(sb, actor, "files", fileDetail(op, q))
 		err := guest.Files(ctx, op, q, content, out)
-		if _, refused := errors.AsType[*initclient.FileError](err); refused || errors.Is(err, errListFull) || errors.Is(err, ErrInvalid) {
+		_, refused := errors.AsType[*initclient.FileError](err)
+		_, unread := errors.AsType[*api.Error](err)
+		if refused || unread && ctx.Err() == nil || errors.Is(err, errListFull) {
 			answer, err = err, nil
 		}
 		return err

@@ -14,6 +14,9 @@ type lease struct {
 	// LeaseKey is set if the client comes back to the next node, within Reconnect.
 	LeaseKey  string        `json:"lease_key,omitempty"`
 	Reconnect time.Duration `json:"reconnect,omitempty"`
+	// CreateKey and CreateSpec are digests of a caller's idempotency key and of its request.
+	CreateKey  string `json:"create_key,omitempty"`
+	CreateSpec string `json:"create_spec,omitempty"`
 }
 
 // endsWithNode says whether the client will not come back to the next node.

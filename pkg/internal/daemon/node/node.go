@@ -97,6 +97,8 @@ type Node struct {
 	closers []func() error
 	// reloading keeps rules that were read earlier from replacing later ones.
 	reloading sync.Mutex
+	// creating has a channel for each idempotency key whose request is under way.
+	creating sync.Map
 	// granting is held while what a user is granted is read and stored again.
 	granting sync.Mutex
 	// saving has a lock for each developer: see beginSaving.

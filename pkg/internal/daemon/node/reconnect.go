@@ -59,8 +59,9 @@ type clients struct {
 	claimed map[string]bool
 	// holders counts the requests that have held the lease. The latest one holds it.
 	holders int
-	// forwards counts the open connections to the guest's ports, and needs no lock.
-	forwards atomic.Int32
+	// forwards counts the open connections to the guest's ports, and watches
+	// those of its folders. They need no lock.
+	forwards, watches atomic.Int32
 }
 
 // awaitClients is called for a sandbox that was adopted, before it is watched or any client is served.

@@ -28,7 +28,7 @@ func (n *Node) Run(ctx context.Context, actor, id string, cmd api.GuestCommand, 
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{node: n, sandbox: sb, release: sync.OnceFunc(sb.release), refused: sync.OnceValue(n.refusals.collect(sb.id))}
+	p := &Process{node: n, sandbox: sb, plain: true, release: sync.OnceFunc(sb.release), refused: sync.OnceValue(n.refusals.collect(sb.id))}
 	if p.Stream, err = initclient.New(machine.Dial).Run(ctx, cmd, o, follow); err != nil {
 		p.Close(ctx)
 		return nil, sb.explain(ctx, err)
