@@ -90,7 +90,10 @@ func TestSetupOfAHost(t *testing.T) {
 	l.Setenv("WEIR_IMAGES", images)
 	l.Setenv("WEIR_CACHE", l.Path("cache"))
 	l.Setenv("WEIR_KERNEL", l.Write("vmlinux", "\x7fELF"))
-	l.Settings(fmt.Sprintf("image = %q", ref))
+	l.Settings(fmt.Sprintf("image = %q\ndevelopers { group = \"weir-lab\" }", ref))
+	// This machine's own groups stay as they are.
+	mustDo(l, os.Chmod(l.Write("sbin/groupadd", "#!/bin/sh\necho \"$@\" >groupadd.args"), 0o755))
+	l.Setenv("PATH", l.Path("sbin")+":"+os.Getenv("PATH"))
 	setup := func(scheme string, flags ...string) lab.Result {
 		return l.Weir(append([]string{"setup", "--config", "weir.hcl", "--bin", "bin", "--releases", scheme + "://203.0.113.209/releases"}, flags...)...)
 	}
@@ -105,7 +108,10 @@ func TestSetupOfAHost(t *testing.T) {
 		}
 	}
 
-	setup("https").Has(sum, "vmlinux", ref+", pulled").OK()
+	setup("https").Has(sum, "vmlinux", ref+", pulled", "usermod -aG weir-lab").OK()
+	if args, _ := os.ReadFile(l.Path("groupadd.args")); string(args) != "--system -- weir-lab\n" {
+		t.Errorf("groupadd got %q", args)
+	}
 	installed()
 	l.Weir("image", "ls", "--json").Has(`"` + ref + `"`)
 	ca, err := os.ReadFile(l.Path("state/ca/authority.pem"))

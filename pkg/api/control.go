@@ -52,6 +52,8 @@ type Node struct {
 	RulesHash string   `json:"rules_hash"`
 	Policies  []string `json:"policies"`
 	Sandboxes int      `json:"sandboxes"`
+	// Rules is the path that the rules are read from. It is left out in a fleet, and for a developer.
+	Rules string `json:"rules,omitempty"`
 	// Revoked lists the credentials that are revoked for new sandboxes too.
 	Revoked []string `json:"revoked,omitempty"`
 	// Stranded lists, in the reply to a reload, the sandboxes whose policy is

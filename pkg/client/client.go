@@ -111,7 +111,7 @@ func (e *UnreachableError) Unwrap() error { return e.Err }
 // Hint says what can be done about the error.
 func (e *UnreachableError) Hint() string {
 	if errors.Is(e.Err, os.ErrPermission) {
-		return "the socket is for root only: use sudo"
+		return "the socket is for root and the group weir: use sudo, or have `usermod -aG weir YOU` run and log in again"
 	}
 	return "start it with `weir serve`, or say where it is with --socket or $WEIR_SOCKET"
 }

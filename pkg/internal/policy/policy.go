@@ -80,6 +80,12 @@ type Upstream struct {
 	hosts *match.Hosts
 }
 
+// Hosts returns the patterns that the block applies to.
+func (u *Upstream) Hosts() []string { return u.hosts.Strings() }
+
+// Upstreams returns the upstream blocks, by name.
+func (rs *Rules) Upstreams() []*Upstream { return rs.upstreams }
+
 // Policy is what one sandbox may do.
 type Policy struct {
 	Name        string
@@ -238,3 +244,9 @@ type Reaction struct {
 	Revoke []string
 	CutOff bool
 }
+
+// Hosts returns the rule's patterns. With none, it is about any host.
+func (r *Rule) Hosts() []string { return r.hosts.Strings() }
+
+// Inspected reports whether Weir reads what the rule allows.
+func (r *Rule) Inspected() bool { return !r.passthrough && r.protocol != TCP && r.protocol != UDP }

@@ -54,13 +54,18 @@ func enter(namespace string, args []string) error {
 }
 
 func become(name string) error {
+	name, extra, _ := strings.Cut(name, "+")
 	u, err := user.Lookup(name)
 	if err != nil {
 		return err
 	}
 	uid, _ := strconv.Atoi(u.Uid)
 	gid, _ := strconv.Atoi(u.Gid)
-	if err := syscall.Setgroups(nil); err != nil {
+	var groups []int
+	if group, err := strconv.Atoi(extra); err == nil {
+		groups = append(groups, group)
+	}
+	if err := syscall.Setgroups(groups); err != nil {
 		return err
 	}
 	if err := syscall.Setgid(gid); err != nil {
@@ -80,7 +85,7 @@ func (n *Network) Command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// As has a lab's command run as another user, such as "nobody".
+// As has a lab's command run as another user, such as "nobody", or "nobody+4242" with a further group.
 func As(user string, cmd *exec.Cmd) *exec.Cmd {
 	cmd.Env = append(cmd.Env, userVariable+"="+user)
 	return cmd

@@ -9,3 +9,10 @@ driver = "firecracker"
 
 # How long a sandbox lives unless --ttl says otherwise.
 ttl = "1h"
+
+# Members of this group use the daemon without root, under the policies that are
+# granted here to all of them, or with `weir developer add` to one.
+developers {
+  group    = "weir"
+  policies = []
+}

@@ -27,6 +27,8 @@ type copier struct {
 	client   *client.Client
 	id, user string
 	maxBytes int64
+	// forAll lets every user of the sandbox read what goes in.
+	forAll bool
 }
 
 func newCp() *cobra.Command {
@@ -55,7 +57,7 @@ Under sudo, the copy belongs to the user who called sudo.`,
 		defer stop()
 		return interruptible(cmd.Context(), signals, func(ctx context.Context) error {
 			if toID != "" {
-				return c.put(ctx, from, to)
+				return c.put(ctx, from, to, copyName(from))
 			}
 			return c.get(ctx, from, to)
 		})
@@ -78,7 +80,8 @@ func copyName(source string) string {
 	return "."
 }
 
-func (c *copier) put(ctx context.Context, from, to string) error {
+// put gives the copy that name if to is a folder.
+func (c *copier) put(ctx context.Context, from, to, name string) error {
 	if _, err := os.Stat(from); err != nil {
 		return err
 	}
@@ -88,8 +91,14 @@ func (c *copier) put(ctx context.Context, from, to string) error {
 		packed <- api.WriteTree(w, from, func(path string) { notice("left out %s: it is no file, folder or link", path) })
 		_ = w.Close()
 	}()
-	err := c.run(ctx, client.Streams{Stdin: r}, api.GuestUnpack, to, copyName(from))
-	_ = r.Close()
+	sent := r
+	if c.forAll {
+		var changed *io.PipeWriter
+		sent, changed = io.Pipe()
+		go func() { _ = changed.CloseWithError(readableByAll(changed, r)) }()
+	}
+	err := c.run(ctx, client.Streams{Stdin: sent}, api.GuestUnpack, to, name)
+	_, _ = r.Close(), sent.Close()
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return packErr
 	}

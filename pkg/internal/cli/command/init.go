@@ -177,23 +177,22 @@ func printNextSteps(w io.Writer, p *scaffold.Project, path, dir string) {
 	if !strings.HasPrefix(dir, ".") && !filepath.IsAbs(dir) {
 		dir = "./" + dir // or it could be a workspace's name
 	}
-	run := []string{"--workspace " + shellWords(dir) + " --name " + p.Name}
+	run := []string{"--workspace " + shellWords(dir) + " --name " + p.Name + " --image host --memory 2G"}
 	for _, setting := range slices.Concat(p.Agent.Settings, p.GitSettings()) {
 		run = append(run, "--env "+shellWords(setting))
 	}
 	tail := strings.Join(run, " \\\n    ") + " -t -- " + shellWords(p.Agent.Command...)
 
-	sudo, export, provide := "sudo", "", ""
+	sudo, export := "sudo", ""
 	if keys := p.Secrets(); keys != nil {
 		sudo, export = "sudo --preserve-env="+strings.Join(keys, ","), "export "+strings.Join(keys, " and ")+", and "
-		provide = "  sudoedit /etc/weir/secrets.env && sudo systemctl restart weir  # unless it has " + strings.Join(keys, " and ") + "\n"
 	}
 	fmt.Fprintf(w, "\nRead the rules. Then, if you have root, %srun:\n\n  %s weir run --rules %s %s\n", export, sudo, shellWords(path), tail)
 	if whole, err := filepath.Abs(path); err == nil {
 		path = whole
 	}
 	login := cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"), "USER")
-	fmt.Fprintf(w, "\nIf not, have the daemon's operator run:\n\n%s  sudo weir rules install %s\n", provide, shellWords(path, "--for", login))
+	fmt.Fprintf(w, "\nIf not, have the daemon's operator run this, which asks for any keys:\n\n  sudo weir rules install %s\n", shellWords(path, "--for", login))
 	fmt.Fprintf(w, "\nand then run:\n\n  weir run --policy %s %s\n", p.Name, tail)
 }
 

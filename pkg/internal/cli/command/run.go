@@ -124,6 +124,9 @@ func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *clie
 	err = interruptible(ctx, signals, func(ctx context.Context) (err error) {
 		if o.rules == "" {
 			c, err = o.daemon(cmd)
+		} else if os.Geteuid() != 0 {
+			err = hint.With(errors.New("--rules starts a gateway of its own, which needs root"),
+				"use sudo; or leave --rules out, once the operator has run `weir rules install %s --for YOU`", shellWords(o.rules))
 		} else {
 			var cfg *config.Config
 			if cfg, err = o.load(); err != nil {
@@ -139,7 +142,7 @@ func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *clie
 		}
 		return err
 	})
-	if _, ok := errors.AsType[*client.UnreachableError](err); ok && !errors.Is(err, os.ErrPermission) {
+	if _, ok := errors.AsType[*client.UnreachableError](err); ok && os.Geteuid() == 0 {
 		err = hint.With(err, "give --rules to run without a daemon, or start one with `weir serve`")
 	}
 	if err == nil && (o.workspace.name != "" || o.spec.Workspace != nil) {

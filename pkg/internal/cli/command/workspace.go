@@ -37,11 +37,18 @@ func workspaceFlags(cmd *cobra.Command) *workspaceSource {
 // start calls launch to make a sandbox, and fills its workspace. If it returns an id
 // with an error, the caller removes that sandbox, and the workspace goes with it.
 func (w *workspaceSource) start(ctx context.Context, c *client.Client, spec api.SandboxSpec, launch func(context.Context, api.SandboxSpec) (string, error)) (id string, err error) {
+	mounts, err := mountsToCopy(ctx, c, &spec)
+	if err != nil {
+		return "", err
+	}
 	create := func(spec api.SandboxSpec) (id string, err error) {
 		err = pullingImage(ctx, c, spec.Image, func() (err error) {
 			id, err = launch(ctx, spec)
 			return err
 		})
+		if err == nil {
+			err = copyMounts(ctx, c, id, mounts)
+		}
 		return id, err
 	}
 	isFolder, err := w.isFolder(ctx, c)

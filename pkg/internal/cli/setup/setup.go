@@ -4,14 +4,18 @@
 package setup
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"os"
+	"os/exec"
+	"os/user"
 	"path/filepath"
 	"runtime"
+	"strconv"
 
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
@@ -50,6 +54,7 @@ type step struct {
 
 var steps = []step{
 	{"authority", false, (*Host).authority},
+	{"group", false, (*Host).group},
 	{"firecracker", true, (*Host).firecracker},
 	{"kernel", true, (*Host).kernel},
 	{"image", true, (*Host).image},
@@ -86,6 +91,26 @@ func (h *Host) authority(context.Context) (string, error) {
 	}
 	_, err := ca.Open(dir)
 	return "in " + dir, err
+}
+
+// group makes the group whose members use the daemon without root.
+func (h *Host) group(ctx context.Context) (string, error) {
+	name := h.Config.Developers.Group
+	if _, err := strconv.Atoi(name); name == "" || err == nil {
+		return "not needed: the settings name none", nil
+	}
+	add := fmt.Sprintf("`usermod -aG %s USER` adds a developer", name)
+	if _, err := user.LookupGroup(name); err == nil {
+		return name + " is there already; " + add, nil
+	}
+	groupadd, err := diskcache.Tool("groupadd")
+	if err != nil {
+		return "", err
+	}
+	if out, err := exec.CommandContext(ctx, groupadd, "--system", "--", name).CombinedOutput(); err != nil {
+		return "", hint.With(fmt.Errorf("%w: %s", err, bytes.TrimSpace(out)), "that needs root; name a directory service's group by its number, in the settings' developers block")
+	}
+	return name + ", made; " + add + ", and a daemon that runs needs `weir upgrade` to notice", nil
 }
 
 func (h *Host) firecracker(ctx context.Context) (string, error) {

@@ -27,8 +27,8 @@ func UserName(uid string) string {
 	return uid
 }
 
-// userOf takes a user's name or uid.
-func userOf(text string) (string, error) {
+// UserOf turns a developer's name or uid into the name by which Weir knows them.
+func UserOf(text string) (string, error) {
 	if u, err := user.Lookup(text); err == nil {
 		text = u.Uid
 	}
@@ -86,7 +86,7 @@ func checkAllowance(a api.Allowance, policies []string) error {
 
 // SetDeveloper replaces what a user is granted or, with add, adds to it.
 func (n *Node) SetDeveloper(actor, text string, a api.Allowance, add bool) (api.Developer, error) {
-	name, err := userOf(text)
+	name, err := UserOf(text)
 	if err = cmp.Or(err, checkAllowance(a, n.gateways.Rules().Names()), n.gateways.MayGive()); err != nil {
 		return api.Developer{}, err
 	}
@@ -112,7 +112,7 @@ func (n *Node) SetDeveloper(actor, text string, a api.Allowance, add bool) (api.
 
 // RemoveDeveloper leaves a user with what the group is granted. Their sandboxes run on.
 func (n *Node) RemoveDeveloper(actor, text string) error {
-	name, err := userOf(text)
+	name, err := UserOf(text)
 	if err != nil {
 		name = text // the account may be gone
 	}

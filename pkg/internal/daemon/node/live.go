@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -43,9 +44,13 @@ func (n *Node) JudgeMCP(ctx context.Context, id string, message []byte, held fun
 func (n *Node) Describe() api.Node {
 	rules := n.gateways.Rules()
 	revoked, _ := n.gateways.Revoked(n.ctx) // with no gateway, no credential is used
+	var path string
+	if n.member == nil {
+		path, _ = filepath.Abs(n.cfg.Rules) // empty if the working folder is gone
+	}
 	return api.Node{
 		Name: n.cfg.Node, Version: n.version, RulesHash: rules.Hash, Policies: append([]string{}, rules.Names()...),
-		Sandboxes: len(n.allSandboxes()), Revoked: revoked,
+		Sandboxes: len(n.allSandboxes()), Rules: path, Revoked: revoked,
 	}
 }
 
