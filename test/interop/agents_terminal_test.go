@@ -4,6 +4,7 @@ package interop
 
 import (
 	"io"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +19,16 @@ import (
 // spacing is what a terminal does not show as a letter: escape sequences and white space.
 var spacing = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\))|\s`)
 
+const enter, up, down = "\r", "\x1b[A", "\x1b[B"
+
+// claudeFirstRun has what Claude Code asks at its first start, with the answers. It then shows claudeReady.
+var claudeFirstRun = [][2]string{
+	{"Choose the text style", enter}, {"use this API key?", up}, {"Yes", enter},
+	{"Press Enter to continue", enter}, {"Trust this folder?", down}, {"Yes", enter},
+}
+
+const claudeReady = "for agents"
+
 // terminal is a person at an agent's screen.
 type terminal struct {
 	*lab.Process
@@ -29,6 +40,10 @@ type terminal struct {
 
 // openTerminal runs the manual's command, in a new sandbox, where the agent has never run.
 func (l *agentLab) openTerminal() *terminal {
+	return inTerminal(l.Lab, l.RunCommand(slices.Concat(l.flags, []string{"-t", "--", l.agent.program})...))
+}
+
+func inTerminal(l *lab.Lab, cmd *exec.Cmd) *terminal {
 	keyboard, device, err := pty.Open()
 	if err == nil {
 		err = pty.Setsize(keyboard, &pty.Winsize{Rows: 40, Cols: 120})
@@ -44,7 +59,6 @@ func (l *agentLab) openTerminal() *terminal {
 		}
 	})
 	go func() { _, _ = io.Copy(&term.screen, keyboard) }()
-	cmd := l.RunCommand(slices.Concat(l.flags, []string{"-t", "--", l.agent.program})...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = device, device, device
 	cmd.Env = append(cmd.Env, "TERM=xterm-256color")
 	term.Process = l.Start(cmd)
@@ -64,16 +78,12 @@ func (t *terminal) answer(text, keys string) {
 
 func TestAgentStartsInATerminal(t *testing.T) {
 	t.Parallel()
-	const enter, up, down = "\r", "\x1b[A", "\x1b[B"
 	for _, c := range []struct {
 		agent    codingAgent
 		firstRun [][2]string
 		ready    string
 	}{
-		{claudeCode, [][2]string{
-			{"Choose the text style", enter}, {"use this API key?", up}, {"Yes", enter},
-			{"Press Enter to continue", enter}, {"Trust this folder?", down}, {"Yes", enter},
-		}, "for agents"},
+		{claudeCode, claudeFirstRun, claudeReady},
 		{codex, nil, "default · ~"},
 	} {
 		t.Run(c.agent.program, func(t *testing.T) {

@@ -262,11 +262,31 @@ func (l *Lab) NoLeak(secrets ...string) {
 	for _, root := range []string{l.LogPath(), l.Path("state")} {
 		_ = filepath.WalkDir(root, func(path string, e fs.DirEntry, err error) error {
 			if err == nil && e.Type().IsRegular() {
-				text, _ := os.ReadFile(path)
-				search(path, text)
+				eachExtent(path, func(data []byte) { search(path, data) })
 			}
 			return nil
 		})
+	}
+}
+
+// eachExtent leaves out a file's holes, since a workspace's disk is gigabytes of them.
+func eachExtent(path string, each func([]byte)) {
+	f, err := os.Open(path)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	for end := int64(0); ; {
+		start, err := f.Seek(end, unix.SEEK_DATA)
+		if err == nil {
+			end, err = f.Seek(start, unix.SEEK_HOLE)
+		}
+		if err != nil {
+			return // there is no more
+		}
+		data := make([]byte, end-start)
+		n, _ := f.ReadAt(data, start)
+		each(data[:n])
 	}
 }
 

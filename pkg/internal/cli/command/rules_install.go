@@ -100,7 +100,13 @@ func (in *installer) run(ctx context.Context, c *client.Client, path string) err
 
 	fmt.Fprintf(in.out, "The policy %q of %s:\n\n", p.Policy, printable(path))
 	if replaces {
-		p.Summary = append(p.Summary, []string{"replaces", target + ", for all who have that policy, and keeps its keys"})
+		p.Summary = append(p.Summary, []string{"replaces", target + ", and keeps its keys"})
+	}
+	holders, err := holdersOf(ctx, c, p.Policy)
+	if err != nil {
+		return err
+	} else if len(holders) > 0 {
+		p.Summary = append(p.Summary, []string{"is granted", "already, by its name, to " + strings.Join(holders, ", ")})
 	}
 	if err := errors.Join(printTable(in.out, nil, p.Summary), in.confirm(text)); err != nil {
 		return err
@@ -128,6 +134,26 @@ func (in *installer) run(ctx context.Context, c *client.Client, path string) err
 		warnIfNoMember(name)
 	}
 	return nil
+}
+
+// holdersOf lists the users and the tokens that are granted a policy's name.
+func holdersOf(ctx context.Context, c *client.Client, policy string) (holders []string, err error) {
+	users, err := c.Developers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, u := range users {
+		if slices.Contains(u.Policies, policy) {
+			holders = append(holders, api.UserOwner+u.ID)
+		}
+	}
+	tokens, err := c.Tokens(ctx)
+	for _, t := range tokens {
+		if t.Allowance != nil && slices.Contains(t.Allowance.Policies, policy) {
+			holders = append(holders, api.TokenOwner+t.ID)
+		}
+	}
+	return holders, err
 }
 
 func (in *installer) confirm(text []byte) error {

@@ -26,7 +26,7 @@ var selfRunning = []struct{ what, patterns string }{
 	{"package scripts or settings", `package.json .npmrc .yarnrc .yarnrc.yml .yarn/plugins .yarn/releases .pnpmfile.cjs pnpm-workspace.yaml bunfig.toml binding.gyp
 		setup.py pyproject.toml conftest.py sitecustomize.py *.pth tox.ini noxfile.py build.rs .cargo/config .cargo/config.toml rust-toolchain.toml
 		composer.json gemfile *.gemspec *.gradle *.gradle.kts gradlew gradle-wrapper.* mvnw .mvn directory.build.* makefile gnumakefile`},
-	{"an agent's settings or instructions", `.claude claude.md claude.local.md .mcp.json agents.md .agents .codex .cursor .cursorrules .gemini gemini.md
+	{"an agent's settings or instructions", `weir-rules.hcl .claude claude.md claude.local.md .mcp.json agents.md .agents .codex .cursor .cursorrules .gemini gemini.md
 		.windsurf .windsurfrules .clinerules .roo .continue .aider.conf.yml .opencode opencode.json opencode.jsonc .kiro
 		.github/copilot-instructions.md .github/instructions .github/hooks`},
 }
