@@ -58,7 +58,7 @@ func (d *daemon) send(batch []byte) { _ = tell(d, link.Records, batch) }
 func (d *daemon) written() (uint64, error) { return call(d, link.Written, link.None{}) }
 
 func (d *daemon) Sync() error {
-	d.Flush()
+	d.deliver()
 	return tell(d, link.SyncLog, link.None{})
 }
 

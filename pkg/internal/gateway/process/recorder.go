@@ -303,26 +303,40 @@ func (r *recorder) release(entries []entry) {
 // Flush returns when the daemon has the control records, and as many of the others
 // as its log can take. It does not wait for the disk.
 func (r *recorder) Flush() {
+	r.mu.Lock()
+	more := max(0, len(r.batches)-1)
+	r.mu.Unlock()
+	for r.deliver() && more > 0 {
+		more--
+	}
+}
+
+// deliver sends the oldest batch, if the log takes it, and then the control records.
+// So an operator's change waits for little, however long a guest has made the backlog.
+func (r *recorder) deliver() (taken bool) {
 	r.sending.Lock()
 	defer r.sending.Unlock()
 	r.mu.Lock()
-	batches, control := r.batches, r.control
-	r.batches, r.control = nil, nil
-	r.mu.Unlock()
-	sent := 0
-	for sent < len(batches) && r.log.offer(batches[sent].text) {
-		sent++
+	var b *batch
+	if len(r.batches) > 0 {
+		b, r.batches = r.batches[0], r.batches[1:]
 	}
+	control := r.control
+	r.control = nil
+	r.mu.Unlock()
+	taken = b != nil && r.log.offer(b.text)
 	if len(control) > 0 {
 		r.log.send(control)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, b := range batches[:sent] {
+	if taken {
 		r.delivered = append(r.delivered, b.entries...)
 		b.text, b.entries, r.spare = b.text[:0], b.entries[:0], b
+	} else if b != nil {
+		r.batches = slices.Insert(r.batches, 0, b)
 	}
-	r.batches = slices.Concat(batches[sent:], r.batches)
+	return taken
 }
 
 // settle returns when the log has every record, or has failed to take some. What

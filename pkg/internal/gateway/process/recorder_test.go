@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
@@ -102,6 +103,31 @@ func TestNoSandboxTakesAnothersRoom(t *testing.T) {
 	}
 	if err := r.Intend(t.Context(), &api.Event{ID: "b", Sandbox: "quiet", Path: long}); err != nil || r.Backlogged("quiet") {
 		t.Errorf("its neighbour gets %v", err)
+	}
+}
+
+// orderedLog notes what it is given: b for a batch, and c for control records.
+type orderedLog struct {
+	fakeLog
+	got string
+}
+
+func (l *orderedLog) offer([]byte) bool { l.got += "b"; return true }
+func (l *orderedLog) send([]byte)       { l.got += "c" }
+
+func TestAControlRecordOvertakesABacklog(t *testing.T) {
+	log := &orderedLog{}
+	r := newRecorder(log)
+	r.timer = time.NewTimer(time.Hour) // as if a round were under way
+	for len(r.batches) < 4 {
+		r.Record(&api.Event{Sandbox: "sb", Path: strings.Repeat("x", 1000)})
+	}
+	r.Record(&api.Event{Kind: api.KindControl})
+	if r.deliver(); log.got != "bc" {
+		t.Errorf("for a control record, the log got %q", log.got)
+	}
+	if r.Flush(); log.got != "bcbbb" {
+		t.Errorf("after a flush, the log has got %q", log.got)
 	}
 }
 
