@@ -45,7 +45,7 @@ func Limit(pid int, bytes int64) (*Group, error) {
 	parent := parentGroup()
 	parent.sweep()
 	if parent.unified {
-		if err := write(parent.file("", "cgroup.subtree_control"), "+cpu +memory"); err != nil {
+		if err := write(parent.file("", "cgroup.subtree_control"), "+memory"); err != nil {
 			return nil, err
 		}
 	}
@@ -61,10 +61,6 @@ func Limit(pid int, bytes int64) (*Group, error) {
 		if err = write(g.file("memory.memsw.limit_in_bytes", "memory.swap.max"), g.pick(limit, "0")); errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
-	}
-	// Each guest has a group beside this one, and a few busy ones would leave it little time for the others.
-	if err == nil && g.unified {
-		err = write(g.file("", "cpu.weight"), "1000")
 	}
 	if err == nil {
 		err = write(g.file("cgroup.procs", "cgroup.procs"), strconv.Itoa(pid))

@@ -24,6 +24,9 @@ import (
 const (
 	cgroupRoot = "/sys/fs/cgroup"
 	cpuPeriod  = 100_000 // microseconds
+	// cpuWeight is a tenth of the default. Under cgroup v2 each guest's group is beside
+	// the one with all of the host's services, which a few busy guests would starve.
+	cpuWeight = "10"
 )
 
 // cgroups are the control groups of a guest's commands. weir-init stays outside
@@ -139,8 +142,10 @@ func (c cgroups) create(l driver.Limits, plan *api.GuestRoot, files *handover) e
 	if err := set(c.file("memory", "memory.memsw.limit_in_bytes", "memory.swap.max"), c.pick(memory, "0")); !errors.Is(err, fs.ErrNotExist) {
 		errs = append(errs, err)
 	}
-	// Cgroup v1 counts sockets apart, and only once they have a limit.
-	if !c.Unified {
+	if c.Unified {
+		errs = append(errs, set(c.file("cpu", "", "cpu.weight"), cpuWeight))
+	} else {
+		// Cgroup v1 counts sockets apart, and only once they have a limit.
 		errs = append(errs, set(c.file("memory", "memory.kmem.tcp.limit_in_bytes", ""), memory))
 	}
 	if l.CPUs > 0 {
