@@ -24,8 +24,9 @@ import (
 var (
 	floodRounds = flag.Int("rounds", 3, "how many times each abuse is committed")
 	floodPests  = flag.Int("pests", 3, "by how many sandboxes at once")
-	floodTurn   = flag.Duration("turn", 20*time.Second, "for how long at most")
-	syscalls    = flag.String("syscalls", "notable", "the sandboxes' syscall mode")
+	floodTurn   = flag.Duration("turn", 10*time.Second, "for how long at least")
+	floodFill   = flag.Duration("fill", time.Minute, "how long one that pins memory has to reach a limit")
+	floodOnly   = flag.String("only", "", "the abuses to commit, with commas between")
 )
 
 const (
@@ -34,6 +35,9 @@ const (
 	// maxWait is far above what the emulated host needs when it is only busy.
 	maxWait = 10 * time.Second
 )
+
+// pinning are the abuses that hold more the longer they go on.
+var pinning = strings.Fields("slow-headers slow-bodies held zstd postgres ssh unread unread-http2 stalled orphans loopback")
 
 // waits are the longest that others had to wait during an abuse.
 type waits struct {
@@ -45,11 +49,18 @@ func TestFloods(t *testing.T) {
 	if os.Getenv("WEIR_EMULATED_HOST") == "" {
 		t.Skip("floods run only in the emulated host: make floods")
 	}
-	s := newStreet(t, *floodPests, "--memory", "160M", "--syscalls", *syscalls)
+	// Under emulation the syscall log slows each connect, so only one pest has it.
+	s := newStreet(t, "--memory", "160M")
+	for len(s.pests) < *floodPests {
+		s.addPest("--memory", "160M", "--syscalls", "off")
+	}
 	s.mustPass(s.neighbour.Client(), neighbourURL, s.neighbour.Env("KEY"))
 	before, host := s.usage(), newGauge(s.daemon)
 	for round := 1; round <= *floodRounds; round++ {
 		for _, a := range slices.Concat([]abuse{busy}, abuses) {
+			if *floodOnly != "" && !slices.Contains(strings.Split(*floodOnly, ","), a.name) {
+				continue
+			}
 			// Not before what the last one has queued is gone.
 			calm := s.neighbour.Client()
 			s.waitToPass(calm, neighbourURL, "")
@@ -57,7 +68,9 @@ func TestFloods(t *testing.T) {
 			t.Run(fmt.Sprintf("%d/%s", round, a.name), func(t *testing.T) {
 				var w waits
 				stop, logged := host.watch(), must(os.Stat(s.LogPath()))(t).Size()
-				s.misbehave(a.name, flatOut, func(pests []*lab.Process) { w = s.endure(t, pests) })
+				s.misbehave(a.name, flatOut, func(pests []*lab.Process) {
+					w = s.endure(t, pests, func() bool { return !slices.Contains(pinning, a.name) || s.limitsSince(logged) > 0 })
+				})
 				peak := stop()
 				t.Logf("%v; %d records of a limit; slowest of %d requests %v, transfer %v, revocation %v", peak, s.limitsSince(logged), w.requests,
 					w.neighbour.Round(time.Millisecond), w.host.Round(time.Millisecond), w.revocation.Round(time.Millisecond))
@@ -81,9 +94,10 @@ func (s *street) limitsSince(offset int64) (count int) {
 	return count
 }
 
-// endure tries the neighbour, the host and a revocation, until the turn is over or all pests are spent.
-func (s *street) endure(t *testing.T, pests []*lab.Process) (w waits) {
-	turn, over := context.WithTimeout(t.Context(), *floodTurn)
+// endure tries the neighbour, the host and a revocation, until all pests are spent,
+// or until the turn is over and they have done enough.
+func (s *street) endure(t *testing.T, pests []*lab.Process, enough func() bool) (w waits) {
+	turn, over := context.WithTimeout(t.Context(), *floodFill)
 	defer over()
 	var probes sync.WaitGroup
 	repeat := func(what string, pause time.Duration, longest *time.Duration, probe func() error) {
@@ -110,20 +124,26 @@ func (s *street) endure(t *testing.T, pests []*lab.Process) (w waits) {
 		return nil
 	})
 	repeat("a transfer that has nothing to do with Weir", 3*time.Second, &w.host, s.transfer(t))
-	repeat("a revocation in a pest", 5*time.Second, &w.revocation, func() error {
+	revoked := false
+	repeat("a revocation in a pest, or its undoing", 3*time.Second, &w.revocation, func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if err := s.control.Revoke(ctx, s.pests[0].ID, "key"); err != nil {
-			return err
+		if revoked = !revoked; revoked {
+			return s.control.Revoke(ctx, s.pests[0].ID, "key")
 		}
 		return s.control.Restore(ctx, s.pests[0].ID, "key")
 	})
-	for turn.Err() == nil && slices.ContainsFunc(pests, func(p *lab.Process) bool { return !p.Exited() && !strings.Contains(p.Stdout.String(), spent) }) {
-		time.Sleep(200 * time.Millisecond)
+	going := func(p *lab.Process) bool { return !p.Exited() && !strings.Contains(p.Stdout.String(), spent) }
+	for began := time.Now(); turn.Err() == nil && slices.ContainsFunc(pests, going) && (time.Since(began) < *floodTurn || !enough()); {
+		time.Sleep(time.Second)
 	}
 	// What the last rounds have pinned is still there.
 	time.AfterFunc(4*time.Second, over)
-	probes.Wait()
+	if probes.Wait(); revoked {
+		if err := s.control.Restore(t.Context(), s.pests[0].ID, "key"); err != nil {
+			t.Error(err)
+		}
+	}
 	return w
 }
 

@@ -13,7 +13,7 @@ func TestALimitStopsOnlyItsOwnSandbox(t *testing.T) {
 			continue
 		}
 		t.Run(a.name, func(t *testing.T) {
-			s := newStreet(t, 1)
+			s := newStreet(t)
 			before := s.usage()
 			s.misbehave(a.name, paced, func([]*lab.Process) {
 				a.stopped.Sandbox = s.pests[0].ID

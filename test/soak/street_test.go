@@ -65,8 +65,8 @@ policy "p" {
   inspect { unscannable = "deny" }
 }`
 
-// newStreet makes that many pests, with flags for each.
-func newStreet(t *testing.T, pests int, flags ...string) *street {
+// newStreet makes one pest and its neighbour, with flags for each.
+func newStreet(t *testing.T, flags ...string) *street {
 	l := lab.New(t)
 	page := strings.Repeat("word ", 200)
 	piece := []byte(strings.Repeat(page, 16))
@@ -109,11 +109,14 @@ func newStreet(t *testing.T, pests int, flags ...string) *street {
 	l.Setenv("STREET_PASSWORD", "made-up-password-for-the-street")
 	l.Rules(fmt.Sprintf(streetRules, keyFile, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(public))(t))))))
 	s.rig = serve(l)
-	for range pests {
-		s.pests = append(s.pests, s.daemon.Create(append([]string{"--ttl", "0", "--cpus", "1", "--mount", must(os.Executable())(t) + ":" + pestPath}, flags...)...))
-	}
+	s.addPest(flags...)
 	s.neighbour = s.daemon.Create(append([]string{"--ttl", "0"}, flags...)...)
 	return s
+}
+
+func (s *street) addPest(flags ...string) {
+	flags = append([]string{"--ttl", "0", "--cpus", "1", "--mount", must(os.Executable())(s.T) + ":" + pestPath}, flags...)
+	s.pests = append(s.pests, s.daemon.Create(flags...))
 }
 
 // swallowStatements is a database that lets anyone in, and answers nothing more.
