@@ -9,8 +9,9 @@ import (
 const (
 	// A sandbox counts as active for this long after it has opened a flow.
 	activeFor = time.Second
-	// burstTime is how much unused time a CPU quota saves up.
-	burstTime = 20 * time.Millisecond
+	// burstTime is how much unused time a CPU quota saves up. Work is timed by the
+	// clock, so on a flooded host a modest sandbox's seems expensive too.
+	burstTime = maxBackoff
 	// Work that mixes with waiting cannot be timed, and counts for about what it
 	// takes: to set a connection up, to refuse a request and drain its upload, and
 	// to read a byte into new memory.

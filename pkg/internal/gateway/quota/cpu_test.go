@@ -15,7 +15,7 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 func greed(q *Quota, neighbour func(now time.Time)) float64 {
 	random := rand.New(rand.NewPCG(1, 2))
 	now, worked := epoch, time.Duration(0)
-	for range 10_000 {
+	for range 500_000 {
 		now = now.Add(max(q.cpu.wait(now), 0))
 		work := time.Duration(random.Int64N(int64(10 * time.Millisecond)))
 		now, worked = now.Add(work), worked+work
