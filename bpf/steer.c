@@ -11,7 +11,7 @@
 // Per sandbox. They keep a flood out of the buffers that all sandboxes share.
 #define SYNS_PER_SECOND 2000
 #define SYN_BURST 2000
-#define QUERIES_PER_SECOND 2000
+#define QUERIES_PER_SECOND 1000
 #define QUERY_BURST 1000
 #define QUEUED_PER_SECOND 100
 #define QUEUED_BURST 200

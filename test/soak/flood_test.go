@@ -75,6 +75,11 @@ func TestFloods(t *testing.T) {
 				t.Logf("%v; %d records of a limit; slowest of %d requests %v, transfer %v, revocation %v", peak, s.limitsSince(logged), w.requests,
 					w.neighbour.Round(time.Millisecond), w.host.Round(time.Millisecond), w.revocation.Round(time.Millisecond))
 				host.check(t, peak)
+				s.eachFlowSince(logged, func(line []byte) {
+					if bytes.Contains(line, []byte(s.neighbour.ID)) && !bytes.Contains(line, []byte(`"verdict":"allow"`)) {
+						t.Errorf("the neighbour has this record: %s", line)
+					}
+				})
 				if max(w.neighbour, w.host, w.revocation) > maxWait {
 					t.Errorf("the limit on waiting is %v", maxWait)
 				}
@@ -86,12 +91,17 @@ func TestFloods(t *testing.T) {
 
 // limitsSince counts the refusals for a limit in the log past an offset.
 func (s *street) limitsSince(offset int64) (count int) {
+	s.eachFlowSince(offset, func(line []byte) { count += bytes.Count(line, []byte(`"reason":"limit"`)) })
+	return count
+}
+
+// eachFlowSince decodes nothing, since the emulated host is slow.
+func (s *street) eachFlowSince(offset int64, visit func(line []byte)) {
 	log := must(os.Open(s.LogPath()))(s.T)
 	defer log.Close()
 	for lines := bufio.NewScanner(io.NewSectionReader(log, offset, math.MaxInt64-offset)); lines.Scan(); {
-		count += bytes.Count(lines.Bytes(), []byte(`"reason":"limit"`))
+		visit(lines.Bytes())
 	}
-	return count
 }
 
 // endure tries the neighbour, the host and a revocation, until all pests are spent,
@@ -119,7 +129,7 @@ func (s *street) endure(t *testing.T, pests []*lab.Process, enough func() bool) 
 		fresh.CloseIdleConnections()
 		w.requests++
 		if got := s.get([]*http.Client{open, fresh}[w.requests%2], neighbourURL, key); got.status != http.StatusOK {
-			return fmt.Errorf("%v", got)
+			return fmt.Errorf("number %d: %v", w.requests, got)
 		}
 		return nil
 	})

@@ -22,6 +22,8 @@ type quota struct {
 	rate           *rate.Limiter
 	pending, conns int
 	excess         int
+	// flooding lasts from an excess to the end of the first second without one.
+	flooding bool
 	// working is held while one of its queries takes the processor. So a flood waits
 	// here and runs into MaxPending, where it would else outrun the reader that all share.
 	working sync.Mutex
@@ -42,7 +44,7 @@ func (qs *quotas) change(guest netip.Addr, fn func(*quota) bool) bool {
 		qs.of[guest] = q
 	}
 	if !fn(q) {
-		q.excess++
+		q.excess, q.flooding = q.excess+1, true
 		return false
 	}
 	return true
@@ -51,7 +53,8 @@ func (qs *quotas) change(guest netip.Addr, fn func(*quota) bool) bool {
 func (qs *quotas) startQuery(x *exchange) bool {
 	return qs.change(x.src.Addr(), func(q *quota) bool {
 		x.working = &q.working
-		return q.rate.Allow() && take(&q.pending, MaxPending)
+		// Dropping is the quickest way to the queries of others, which wait behind a flood's.
+		return (!x.behind || !q.flooding) && q.rate.Allow() && take(&q.pending, MaxPending)
 	})
 }
 
@@ -81,7 +84,7 @@ func (qs *quotas) sweep() map[netip.Addr]int {
 	defer qs.mu.Unlock()
 	excesses := map[netip.Addr]int{}
 	for guest, q := range qs.of {
-		if q.excess > 0 {
+		if q.flooding = q.excess > 0; q.flooding {
 			excesses[guest], q.excess = q.excess, 0
 		} else if q.pending == 0 && q.conns == 0 && q.rate.Tokens() >= QueryBurst {
 			delete(qs.of, guest)

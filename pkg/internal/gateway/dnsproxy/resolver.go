@@ -32,6 +32,8 @@ const (
 	MaxQuery = 1232
 	// IdleTimeout closes a TCP connection that has no query.
 	IdleTimeout = 10 * time.Second
+	// batchLength is how many datagrams one call reads.
+	batchLength = 64
 )
 
 // Sandbox is the sandbox that asks.
@@ -108,7 +110,9 @@ type exchange struct {
 	guest    Sandbox
 	src, dst netip.AddrPort
 	stream   bool
-	working  *sync.Mutex
+	// behind says that more queries wait in the socket that all guests share.
+	behind  bool
+	working *sync.Mutex
 }
 
 // await lets the guest's other queries go on while this one waits for a name server.
@@ -128,31 +132,38 @@ func (r *Resolver) persists(err error) bool {
 }
 
 func (r *Resolver) serveUDP(ctx context.Context, conn *ipv4.PacketConn) {
-	port := endpoint(conn.LocalAddr()).Port()
-	for buf := make([]byte, MaxQuery+1); ; {
-		n, to, from, err := conn.ReadFrom(buf)
+	port, batch := endpoint(conn.LocalAddr()).Port(), make([]ipv4.Message, batchLength)
+	for i := range batch {
+		batch[i] = ipv4.Message{Buffers: [][]byte{make([]byte, MaxQuery+1)}, OOB: ipv4.NewControlMessage(ipv4.FlagDst)}
+	}
+	for {
+		count, err := conn.ReadBatch(batch, 0)
 		if err != nil {
 			if r.persists(err) {
 				continue
 			}
 			return
 		}
-		x := exchange{src: endpoint(from)}
-		if x.guest = r.find(x.src.Addr()); x.guest == nil || to == nil || !r.quotas.startQuery(&x) {
-			continue
-		}
-		server, _ := netip.AddrFromSlice(to.Dst)
-		x.dst = netip.AddrPortFrom(server.Unmap(), port)
-		query := bytes.Clone(buf[:n])
-		var reply []byte
-		x.guest.Go(&r.running, func() { reply = r.reply(ctx, x, query) }, func(error) {
-			defer r.quotas.endQuery(x.src.Addr())
-			if reply != nil {
-				// From the address that was asked, or the guest would not listen.
-				_, _ = conn.WriteTo(reply, &ipv4.ControlMessage{Src: x.dst.Addr().AsSlice()}, from)
+		for _, m := range batch[:count] {
+			x, to := exchange{src: endpoint(m.Addr), behind: count == len(batch)}, ipv4.ControlMessage{}
+			if x.guest = r.find(x.src.Addr()); x.guest != nil && to.Parse(m.OOB[:m.NN]) == nil && r.quotas.startQuery(&x) {
+				server, _ := netip.AddrFromSlice(to.Dst)
+				x.dst = netip.AddrPortFrom(server.Unmap(), port)
+				r.serveDatagram(ctx, conn, x, bytes.Clone(m.Buffers[0][:m.N]))
 			}
-		})
+		}
 	}
+}
+
+func (r *Resolver) serveDatagram(ctx context.Context, conn *ipv4.PacketConn, x exchange, query []byte) {
+	var reply []byte
+	x.guest.Go(&r.running, func() { reply = r.reply(ctx, x, query) }, func(error) {
+		defer r.quotas.endQuery(x.src.Addr())
+		if reply != nil {
+			// From the address that was asked, or the guest would not listen.
+			_, _ = conn.WriteTo(reply, &ipv4.ControlMessage{Src: x.dst.Addr().AsSlice()}, net.UDPAddrFromAddrPort(x.src))
+		}
+	})
 }
 
 func (r *Resolver) serveTCP(ctx context.Context, listener net.Listener) {

@@ -226,6 +226,24 @@ func TestQuotas(t *testing.T) {
 	}
 }
 
+func TestAFloodIsShedWhileTheReaderIsBehind(t *testing.T) {
+	_, r := newWorld()
+	loud, quiet := netip.MustParseAddr("198.19.0.2"), netip.MustParseAddr("198.19.0.3")
+	admits := func(guest netip.Addr, behind bool) bool {
+		return r.quotas.startQuery(&exchange{src: netip.AddrPortFrom(guest, 1), behind: behind})
+	}
+	for r.quotas.startConn(loud) {
+	}
+	r.logExcess()
+	if admits(loud, true) || !admits(loud, false) || !admits(quiet, true) {
+		t.Error("want only the loud guest dropped, and only while the reader is behind")
+	}
+	r.logExcess()
+	if r.logExcess(); !admits(loud, true) {
+		t.Error("it is still dropped after a quiet second")
+	}
+}
+
 func FuzzReply(f *testing.F) {
 	f.Add(must(new(dns.Msg).SetQuestion("www.ok.", dns.TypeA).SetEdns0(512, true).Pack()))
 	f.Add(must(new(dns.Msg).SetQuestion(".", dns.TypeNS).Pack()))
