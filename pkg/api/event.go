@@ -148,7 +148,7 @@ type Event struct {
 	OutputTokens     int64  `json:"output_tokens,omitempty"`
 	CachedTokens     int64  `json:"cached_tokens,omitempty"`
 	CacheWriteTokens int64  `json:"cache_write_tokens,omitempty"`
-	// ToolCalls names the tools that the model called.
+	// ToolCalls names the tools that the model called, or that an MCP message calls or answers for.
 	ToolCalls []string `json:"tool_calls,omitempty"`
 
 	Database string `json:"database,omitempty"`

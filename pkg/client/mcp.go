@@ -39,3 +39,13 @@ func (c *Client) judgeMCP(ctx context.Context, id string, message []byte, held f
 	}
 	return verdict, nil
 }
+
+// JudgeMCPOutput has what an MCP server in a sandbox wrote scanned and logged, before the
+// caller passes it to the server's client. Like JudgeMCP, it outlasts a restart of the daemon.
+func (c *Client) JudgeMCPOutput(ctx context.Context, id string, output api.MCPOutput) (verdict api.MCPVerdict, err error) {
+	err = persist(ctx, c.patienceFor(id), true, nil, func() error {
+		verdict, err = call[api.MCPVerdict](ctx, c, http.MethodPost, route("sandboxes", id, "mcp", "output"), output)
+		return err
+	})
+	return verdict, err
+}

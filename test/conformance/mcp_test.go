@@ -46,11 +46,19 @@ type toolInput struct {
 // serveMCP is a server made with the official SDK. It says on standard error which tools ran.
 func serveMCP([]string) {
 	server := mcp.NewServer(&mcp.Implementation{Name: "probe", Version: "1"}, nil)
-	for _, name := range []string{"echo", "erase", "mail", "fetch"} {
+	for _, name := range []string{"echo", "erase", "mail", "fetch", "read", "write"} {
 		mcp.AddTool(server, &mcp.Tool{Name: name}, func(_ context.Context, _ *mcp.CallToolRequest, in toolInput) (_ *mcp.CallToolResult, _ any, err error) {
 			fmt.Fprintf(os.Stderr, "ran %s %.20s\n", name, in.Text)
-			if name == "fetch" {
+			switch name {
+			case "fetch":
 				in.Text, err = fetchWithKey(in.Text)
+			case "read":
+				var content []byte
+				content, err = os.ReadFile(in.Text)
+				in.Text = string(content)
+				fmt.Fprintln(os.Stderr, in.Text)
+			case "write":
+				in.Text, err = "done", os.WriteFile("written", []byte(in.Text), 0o644)
 			}
 			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: in.Text}}}, nil, err
 		})
@@ -124,7 +132,7 @@ func testMCP(t *testing.T, daemon bool) {
 
 	tools, err := session.ListTools(ctx, nil)
 	must(t, err)
-	equal(t, "tools", len(tools.Tools), 4)
+	equal(t, "tools but the denied one", len(tools.Tools), 5)
 	large := strings.Repeat("größe\u2028\n", 1<<15)
 	equal(t, "a large text came back unchanged", call(ctx, "echo", large) == large, true)
 	equal(t, "a denied tool", call(ctx, "erase", "all"), "rule no-erasing")

@@ -34,7 +34,7 @@ func TestSSHIntoASandbox(t *testing.T) {
 	l.Start(l.Command("logs", "web", "-f")).WaitOutput("Server listening")
 
 	ssh := strings.Replace(string(connect), "ssh ", "ssh -F none -i key -o UserKnownHostsFile=known -o StrictHostKeyChecking=accept-new ", 1)
-	r := shell(`head -c 3000000 /dev/zero | ` + ssh + ` 'cat /etc/hostname; wc -c; exit 6'`).Has(s.ID, "3000000")
+	r := shell(`head -c 3000000 /dev/zero | `+ssh+` 'cat /etc/hostname; wc -c; exit 6'`).Has(s.ID, "3000000")
 	if r.Code != 6 {
 		t.Errorf("the status: %v", r)
 	}

@@ -22,6 +22,9 @@ func (p *Policy) Decide(s *Sandbox, q *Query) Decision {
 	if q.stdio {
 		groups = stdioGroups(groups)
 	}
+	if q.output {
+		return p.passOutput(groups)
+	}
 	if q.HTTP == nil {
 		return p.judgeMessages(groups, v)
 	}

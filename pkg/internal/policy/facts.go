@@ -88,6 +88,11 @@ func (v *view) prelude(r *Rule) bool {
 
 // Fact implements expr.Facts.
 func (v *view) Fact(field string) expr.Value {
+	if tool := v.query.anyCallOf; tool != nil {
+		if value, ok := callFact(*tool, field); ok {
+			return value
+		}
+	}
 	if value, ok := v.standing(field); ok {
 		return value
 	}

@@ -31,7 +31,7 @@ type hostGroup struct {
 	// connDenies are the denies that may refuse connections whole.
 	connDenies []*Rule
 	// What some rule here looks at.
-	paths, methods bool
+	paths, methods, mcp bool
 }
 
 func newIndex(rules []*Rule) index {
@@ -81,6 +81,7 @@ func (s *hostGroup) add(r *Rule) {
 		s.byStem[key], s.depth = append(s.byStem[key], r), max(s.depth, len(stem))
 	}
 	s.paths = s.paths || r.paths != nil || r.uses("request.path") || r.uses("git.") || r.uses("graphql.") || r.uses("llm.") || r.budget != nil && r.budget.CountsTokens()
+	s.mcp = s.mcp || r.uses("mcp.")
 	s.methods = s.methods || r.methods != nil || r.uses("request.method")
 	switch {
 	case r.Kind == KindAllow:

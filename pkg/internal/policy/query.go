@@ -36,6 +36,10 @@ type Query struct {
 	logged bool
 	// stdio says that it was made by Stdio.
 	stdio bool
+	// output says that it was made by StdioOutput.
+	output bool
+	// anyCallOf makes it stand for every call of that MCP tool.
+	anyCallOf *string
 }
 
 // SQL describes one statement.

@@ -8,7 +8,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
-// StdioHost stands, in rules and in the log, for an MCP server's standard input.
+// StdioHost stands, in rules and in the log, for an MCP server's standard streams.
 const StdioHost = "stdio.invalid"
 
 var stdioAllow = &Rule{Kind: KindAllow, Name: "stdio"}
@@ -20,6 +20,27 @@ func Stdio(message []byte) *Query {
 		Method: http.MethodPost, TLS: true, Host: StdioHost, Port: port, Authority: StdioHost, Path: "/",
 		Header: http.Header{"Content-Type": {"application/json"}}, Body: request.Bytes(message),
 	}}
+}
+
+// StdioOutput returns the query for what such a server writes.
+func StdioOutput() *Query {
+	q := Stdio(nil)
+	q.output = true
+	return q
+}
+
+// passOutput allows a server's output, which is only inspected. Since no rule
+// matches it, the settings are those of all the allows that name StdioHost.
+func (p *Policy) passOutput(groups []*hostGroup) Decision {
+	var blocks []*inspectBlock
+	for _, s := range groups {
+		for _, r := range s.allows {
+			if r.inspect != nil {
+				blocks = append(blocks, r.inspect)
+			}
+		}
+	}
+	return Decision{Rule: stdioAllow, Inspect: p.inspectUnder(blocks)}
 }
 
 // stdioGroups leaves out the rules that are about the network, which such a

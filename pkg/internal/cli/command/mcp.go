@@ -21,6 +21,7 @@ func newMCP() *cobra.Command {
 		Long: `Run an MCP server that speaks on its standard streams in a new sandbox. Put this
 before the server's command in an MCP client's configuration. The policy judges
 each of the client's messages, and all that the server sends to the network.
+Its streams are scanned for secrets, and tools that are always denied are not listed.
 With --rules no daemon is needed. Weir's own failures exit with 125.`,
 		Example:     `  weir mcp --policy github -- npx -y @modelcontextprotocol/server-github`,
 		Annotations: passesStatus,
@@ -48,18 +49,25 @@ func relayMCP(ctx context.Context, c *client.Client, id string, server api.Guest
 	stdin, toServer := io.Pipe()
 	defer stdin.Close()
 	relay := &mcp.Relay{Client: os.Stdout, Server: toServer}
-	relay.Judge = func(ctx context.Context, message []byte, held func()) *api.Problem {
-		verdict, err := c.JudgeMCP(ctx, id, message, held)
+	settled := func(verdict api.MCPVerdict, err error) api.MCPVerdict {
 		if err != nil {
-			return mcp.Problem(api.ReasonUpstream, "the message cannot be judged: "+err.Error())
+			return api.MCPVerdict{Refusal: mcp.Problem(api.ReasonUpstream, "the message cannot be judged: "+err.Error())}
 		}
-		return verdict.Refusal
+		return verdict
 	}
+	relay.Judge = func(ctx context.Context, message []byte, held func()) api.MCPVerdict {
+		return settled(c.JudgeMCP(ctx, id, message, held))
+	}
+	relay.JudgeOutput = func(ctx context.Context, output api.MCPOutput) api.MCPVerdict {
+		return settled(c.JudgeMCPOutput(ctx, id, output))
+	}
+	stderr := relay.Stderr(ctx, os.Stderr)
+	defer stderr.Close()
 	go func() {
 		defer toServer.Close()
 		if err := relay.Run(ctx, os.Stdin); err != nil {
 			fail(err)
 		}
 	}()
-	return attach(ctx, c, id, server, client.Streams{Stdin: stdin, Stdout: relay, Stderr: os.Stderr}, false, signals)
+	return attach(ctx, c, id, server, client.Streams{Stdin: stdin, Stdout: relay.Stdout(ctx), Stderr: stderr}, false, signals)
 }

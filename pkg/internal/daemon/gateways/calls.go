@@ -263,6 +263,11 @@ func (s *Set) JudgeMCP(ctx context.Context, sandbox string, message []byte, held
 	return verdict, err
 }
 
+// JudgeMCPOutput scans what an MCP server in a sandbox has written.
+func (s *Set) JudgeMCPOutput(ctx context.Context, sandbox string, output api.MCPOutput) (api.MCPVerdict, error) {
+	return ask(ctx, s, link.JudgeMCPOutput, link.MCPOutput{Sandbox: sandbox, MCPOutput: output})
+}
+
 // Runtime returns the counts of each gateway's Go runtime.
 func (s *Set) Runtime(ctx context.Context) (list []api.Runtime) {
 	for _, c := range s.children() {

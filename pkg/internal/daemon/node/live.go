@@ -40,6 +40,15 @@ func (n *Node) JudgeMCP(ctx context.Context, id string, message []byte, held fun
 	return n.gateways.JudgeMCP(ctx, id, message, held)
 }
 
+// JudgeMCPOutput scans what an MCP server in a sandbox has written.
+func (n *Node) JudgeMCPOutput(ctx context.Context, id string, output api.MCPOutput) (api.MCPVerdict, error) {
+	id, err := n.SandboxID(id)
+	if err != nil {
+		return api.MCPVerdict{}, err
+	}
+	return n.gateways.JudgeMCPOutput(ctx, id, output)
+}
+
 // Describe says what the node is and has.
 func (n *Node) Describe() api.Node {
 	rules := n.gateways.Rules()

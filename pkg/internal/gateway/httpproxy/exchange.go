@@ -69,6 +69,9 @@ type exchange struct {
 	redaction *enforce.Redaction
 	// guard scans a body that is streamed.
 	guard io.ReadCloser
+	// mcpRead says that the body has been read for MCP messages, listsTools that one asks
+	// for the list of tools, and filtered that the reply is to lose those that are denied.
+	mcpRead, listsTools, filtered bool
 	// bareQuery says that the target ends in a question mark.
 	bareQuery bool
 	// sent and begun say that the request and the reply are on their way, and
@@ -101,6 +104,9 @@ func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 		f.OnEnd(client.interrupt)
 	}
 	err = f.Protect(func() error {
+		if unread := x.readMCP(); err == nil { // a refused call is named too
+			err = unread
+		}
 		if scan.DoH(&x.request) {
 			return errDoH
 		} else if short := refusal.As(x.request.Body.Err()); err != nil && short != nil && short.Reason == api.ReasonLimit {
@@ -163,6 +169,9 @@ func (x *exchange) forward() (*origin.Reply, error) {
 	coding.LimitAccepted(out.Header, x.conn.sandbox.Account().Short())
 	if x.endpoint.API != llm.None || f.Metered() {
 		x.meter = &meter{flow: x.flow, endpoint: x.endpoint}
+		out.Header.Set("Accept-Encoding", "identity")
+	}
+	if x.filtered = x.hidesTools(); x.filtered {
 		out.Header.Set("Accept-Encoding", "identity")
 	}
 	if err := f.Expect(headSize(&out) + max(0, out.Body.Len())); err != nil {

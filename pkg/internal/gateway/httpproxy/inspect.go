@@ -29,8 +29,8 @@ func (x *exchange) inspect() error {
 		return errDoH
 	}
 	x.watch = x.flow.Watch(x.use.Expected)
-	var err error
-	if x.flow.Scans() {
+	err := x.readMCP()
+	if err == nil && x.flow.Scans() {
 		err = x.conn.sandbox.Scanner().Head(r, x.watch)
 	}
 	if err == nil && whole && len(body) > 0 {

@@ -43,6 +43,9 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 			}
 		}
 	}
+	if x.filtered && bodied {
+		x.filterTools(resp)
+	}
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
 	} else if err := scrubber.Reply(resp, hit, f.Memory()); err != nil {

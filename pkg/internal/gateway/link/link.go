@@ -76,9 +76,10 @@ var (
 	Revoked  = rpc.Method[None, []string]{Name: "revoked"}
 	Withhold = rpc.Method[Withheld, None]{Name: "withhold"}
 	// Approvals gives only ids, since each preview may be large.
-	Approvals = rpc.Method[None, []string]{Name: "approvals", Limit: large}
-	Approval  = rpc.Method[string, api.Approval]{Name: "approval", Limit: large}
-	JudgeMCP  = rpc.Method[MCPMessage, api.MCPVerdict]{Name: "judge_mcp", Limit: rpc.MaxMessage}
+	Approvals      = rpc.Method[None, []string]{Name: "approvals", Limit: large}
+	Approval       = rpc.Method[string, api.Approval]{Name: "approval", Limit: large}
+	JudgeMCP       = rpc.Method[MCPMessage, api.MCPVerdict]{Name: "judge_mcp", Limit: rpc.MaxMessage}
+	JudgeMCPOutput = rpc.Method[MCPOutput, api.MCPVerdict]{Name: "judge_mcp_output", Limit: rpc.MaxMessage}
 )
 
 // What keeps draining gateways in step with the current one.
@@ -215,6 +216,12 @@ type Outcome struct {
 type MCPMessage struct {
 	Call, Sandbox string
 	Message       []byte
+}
+
+// MCPOutput is what a server in a sandbox has written.
+type MCPOutput struct {
+	Sandbox string
+	api.MCPOutput
 }
 
 // Update holds changes for a draining gateway. Any part may be missing.

@@ -65,6 +65,7 @@ func (g *gateway) handlers() rpc.Handlers {
 	})
 	link.Approval.Handle(h, func(_ context.Context, id string) (api.Approval, error) { return g.registry.Approval(id) })
 	link.JudgeMCP.Handle(h, g.judgeMCP)
+	link.JudgeMCPOutput.Handle(h, g.judgeMCPOutput)
 
 	act(h, link.Follow, g.follow)
 	act(h, link.Apply, func(_ context.Context, d enforce.Delta) error { return g.registry.Apply(d) })

@@ -78,6 +78,25 @@ func Answer(doc []byte, problem api.Problem) (body []byte, ok bool) {
 	if isBatch {
 		_, _ = decoder.Token() // the bracket that was just seen
 	}
+	var ids []json.RawMessage
+	for n := 0; decoder.More(); n++ {
+		var call struct {
+			Version string          `json:"jsonrpc"`
+			ID      json.RawMessage `json:"id"`
+			Method  string          `json:"method"`
+		}
+		if n == MaxBatch || decoder.Decode(&call) != nil || call.Version != "2.0" {
+			return nil, false
+		}
+		if call.Method != "" && call.ID != nil && string(call.ID) != "null" {
+			ids = append(ids, call.ID)
+		}
+	}
+	return failures(ids, isBatch, problem)
+}
+
+// failures returns the errors that answer the requests with these ids, if there are any.
+func failures(ids []json.RawMessage, isBatch bool, problem api.Problem) (body []byte, ok bool) {
 	type rpcError struct {
 		Code    int         `json:"code"`
 		Message string      `json:"message"`
@@ -89,18 +108,8 @@ func Answer(doc []byte, problem api.Problem) (body []byte, ok bool) {
 		Error   rpcError        `json:"error"`
 	}
 	var answers []answer
-	for n := 0; decoder.More(); n++ {
-		var call struct {
-			Version string          `json:"jsonrpc"`
-			ID      json.RawMessage `json:"id"`
-			Method  string          `json:"method"`
-		}
-		if n == MaxBatch || decoder.Decode(&call) != nil || call.Version != "2.0" {
-			return nil, false
-		}
-		if call.Method != "" && call.ID != nil && string(call.ID) != "null" {
-			answers = append(answers, answer{"2.0", call.ID, rpcError{RefusedCode, "refused by Weir: " + problem.Detail, problem}})
-		}
+	for _, id := range ids {
+		answers = append(answers, answer{"2.0", id, rpcError{RefusedCode, "refused by Weir: " + problem.Detail, problem}})
 	}
 	if len(answers) == 0 {
 		return nil, false

@@ -11,33 +11,34 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/wire/jsonvalue"
 )
 
-// Limits on a session over standard streams.
-const (
-	// MaxFromServer bounds one of the server's messages.
-	MaxFromServer = 64 << 20
-	// MaxWaiting is how many messages may await their verdict at once.
-	MaxWaiting = 64
-)
+// MaxWaiting is how many messages may await their verdict at once.
+const MaxWaiting = 64
 
 // Relay stands between a client and a server that speak on standard streams,
-// one message a line. It is also the io.Writer for the server's output.
+// one message a line.
 type Relay struct {
-	// Judge returns nil to let a message of the client's through. The next one
-	// waits until it has returned, or has called held.
-	Judge func(ctx context.Context, message []byte, held func()) *api.Problem
+	// Judge is asked about each of the client's messages. The next one waits
+	// until it has returned, or has called held.
+	Judge func(ctx context.Context, message []byte, held func()) api.MCPVerdict
+	// JudgeOutput is asked about all that the server writes.
+	JudgeOutput func(ctx context.Context, output api.MCPOutput) api.MCPVerdict
 	// Client and Server are where messages to each go.
 	Client, Server io.Writer
 
 	toClient, toServer sync.Mutex
-	partial            []byte // the server's unfinished line
+	// answering counts the errors that wait for the server to read them.
+	answering atomic.Int32
 
 	mu      sync.Mutex
 	waiting map[string]context.CancelFunc // by request id
+	// pending has the client's unanswered requests, and asked the server's, by the keys of their ids.
+	pending map[string]unanswered
+	asked   map[string]bool
 }
 
 // lineEnds are what some servers would split a line at, although JSON allows
@@ -63,7 +64,7 @@ func (r *Relay) Run(ctx context.Context, in io.Reader) error {
 		// Without its white space, no server can read the line as two messages.
 		var compact bytes.Buffer
 		if json.Compact(&compact, lines.Bytes()) != nil {
-			r.answer([]byte(`{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"refused by Weir: the line is not JSON"}}`))
+			_ = r.writeClient([]byte(`{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"refused by Weir: the line is not JSON"}}`))
 			continue
 		}
 		message := []byte(lineEnds.Replace(compact.String()))
@@ -81,17 +82,16 @@ func (r *Relay) Run(ctx context.Context, in io.Reader) error {
 		letBy := sync.OnceFunc(func() { close(next) })
 		judging.Go(func() {
 			defer letBy()
-			problem := r.Judge(wanted, message, letBy)
+			verdict := r.Judge(wanted, message, letBy)
 			abandoned := wanted.Err() != nil
 			release()
 			switch {
 			case abandoned:
-			case problem != nil:
-				r.refuse(message, problem)
+			case verdict.Refusal != nil:
+				r.refuse(message, verdict.Refusal)
 			default:
-				r.toServer.Lock()
-				_, _ = r.Server.Write(append(message, '\n')) // the server's end shows in its exit
-				r.toServer.Unlock()
+				r.expect(message)
+				r.writeServer(passed(verdict, message))
 			}
 			<-slots
 		})
@@ -131,52 +131,38 @@ func (r *Relay) track(ctx context.Context, message []byte) (_ context.Context, r
 	}
 }
 
-// Name says what a message is, such as "initialize" or "tools/call/search". It
-// is empty for a reply, and joins the names in a batch.
-func Name(message []byte) string {
-	var names []string
-	for _, m := range Messages(jsonvalue.Parse(message)) {
-		name, _ := m.Method.(string)
-		if tool, ok := m.Tool.(string); ok {
-			name += "/" + tool
-		}
-		names = append(names, name)
-	}
-	return strings.Join(names, ",")
-}
-
 // Problem words a refusal for a JSON-RPC error's data.
 func Problem(reason api.Reason, detail string) *api.Problem {
 	status := http.StatusForbidden
 	return &api.Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Reason: reason, Detail: detail}
 }
 
+// refuse tells whoever waits for a message of the client's: the client, or the server that it answers.
 func (r *Relay) refuse(message []byte, problem *api.Problem) {
 	if body, ok := Answer(message, *problem); ok {
-		r.answer(body)
+		_ = r.writeClient(body) // the client's end shows in its input
 	}
-}
-
-func (r *Relay) answer(body []byte) {
-	r.toClient.Lock()
-	defer r.toClient.Unlock()
-	_, _ = r.Client.Write(append(body, '\n')) // the client's end shows in its input
-}
-
-// Write passes on the server's output in whole lines, so that no refusal lands
-// in the middle of one.
-func (r *Relay) Write(p []byte) (int, error) {
-	r.toClient.Lock()
-	defer r.toClient.Unlock()
-	end := bytes.LastIndexByte(p, '\n') + 1
-	if end > 0 {
-		if _, err := r.Client.Write(append(r.partial, p[:end]...)); err != nil {
-			return 0, err
+	var answered []json.RawMessage
+	list, isBatch := envelopes(message)
+	for _, e := range list {
+		if e.Method == "" && r.takeAsked(e.ID) {
+			answered = append(answered, e.ID)
 		}
-		r.partial = nil
 	}
-	if r.partial = append(r.partial, p[end:]...); len(r.partial) > MaxFromServer {
-		return 0, fmt.Errorf("the MCP server sent a message of more than %d MiB", MaxFromServer>>20)
+	if body, ok := failures(answered, isBatch, *problem); ok {
+		r.writeServer(body)
 	}
-	return len(p), nil
+}
+
+func (r *Relay) writeClient(message []byte) error {
+	r.toClient.Lock()
+	defer r.toClient.Unlock()
+	_, err := r.Client.Write(append(message, '\n'))
+	return err
+}
+
+func (r *Relay) writeServer(message []byte) {
+	r.toServer.Lock()
+	defer r.toServer.Unlock()
+	_, _ = r.Server.Write(append(message, '\n')) // the server's end shows in its exit
 }

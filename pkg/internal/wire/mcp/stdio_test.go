@@ -21,7 +21,7 @@ func stdioCall(id int, method string) string {
 func TestRelayRefusesHoldsAndCancels(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var client, server bytes.Buffer
-		relay := &Relay{Client: &client, Server: &server, Judge: func(ctx context.Context, message []byte, held func()) *api.Problem {
+		relay := &Relay{Client: &client, Server: &server, Judge: func(ctx context.Context, message []byte, held func()) api.MCPVerdict {
 			if bytes.Contains(message, []byte("held")) {
 				held()
 				select {
@@ -33,17 +33,19 @@ func TestRelayRefusesHoldsAndCancels(t *testing.T) {
 				time.Sleep(10 * time.Second)
 			}
 			if bytes.Contains(message, []byte("refused")) {
-				return &api.Problem{Detail: "no"}
+				return api.MCPVerdict{Refusal: &api.Problem{Detail: "no"}}
 			}
-			return nil
+			return api.MCPVerdict{}
 		}}
+		relay.JudgeOutput = func(context.Context, api.MCPOutput) api.MCPVerdict { return api.MCPVerdict{} }
+		stdout := relay.Stdout(t.Context())
 		cancelled := `{"method":"notifications/cancelled","params":{"requestId":3}}` + "\n"
 		in, typed := io.Pipe()
 		go func() {
-			fmt.Fprint(relay, "half of ")
+			fmt.Fprint(stdout, "half of ")
 			fmt.Fprint(typed, stdioCall(1, "held"), stdioCall(2, "refused"), stdioCall(3, "held"), "\r\n", stdioCall(4, "slow"), cancelled)
 			time.Sleep(time.Hour)
-			fmt.Fprint(relay, "a line\n")
+			fmt.Fprint(stdout, "a line\n")
 			_ = typed.Close()
 		}()
 		if err := relay.Run(t.Context(), in); err != nil {
@@ -64,12 +66,12 @@ func FuzzRelay(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input string) {
 		synctest.Test(t, func(t *testing.T) {
 			var judged, server bytes.Buffer
-			relay := &Relay{Client: io.Discard, Server: &server, Judge: func(_ context.Context, message []byte, _ func()) *api.Problem {
+			relay := &Relay{Client: io.Discard, Server: &server, Judge: func(_ context.Context, message []byte, _ func()) api.MCPVerdict {
 				if !json.Valid(message) || bytes.ContainsAny(message, "\r\n\u2028") {
 					t.Errorf("judged %q", message)
 				}
 				fmt.Fprintf(&judged, "%s\n", message)
-				return nil
+				return api.MCPVerdict{}
 			}}
 			if err := relay.Run(t.Context(), strings.NewReader(input)); err != nil || server.String() != judged.String() {
 				t.Errorf("%v: judged %q, sent %q", err, &judged, &server)

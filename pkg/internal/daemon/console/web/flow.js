@@ -20,9 +20,9 @@ export function headline(flow) {
 /** The reason's code, with the rule if there is one. @param {Flow} flow */
 export const cause = ({ reason, rule }) => [reason, rule].filter(Boolean).join(": ");
 
-/** A model call in one sentence. @param {Flow} flow */
+/** A model call or an MCP call in one sentence. @param {Flow} flow */
 function modelCall({ model, input_tokens = 0, output_tokens = 0, cached_tokens, tool_calls }) {
-  if (!input_tokens && !output_tokens) return undefined;
+  if (!input_tokens && !output_tokens) return tool_calls?.length ? `Tools: ${tool_calls.join(", ")}.` : undefined;
   const cached = cached_tokens ? ` (${number(cached_tokens)} from its cache)` : "";
   const calls = tool_calls?.length ? ` It called ${tool_calls.join(", ")}.` : "";
   return `${model ?? "The model"} read ${number(input_tokens)} tokens${cached} and wrote ${number(output_tokens)}.${calls}`;
