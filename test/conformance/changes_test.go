@@ -231,8 +231,9 @@ func testHostileWork(t *testing.T, p *project) {
 }
 
 func testAfterTheSandbox(t *testing.T, p *project) {
-	// Work comes out of a full disk too.
-	p.there(`rm large; seq 100000 >rescued; mkdir -p .git/x; fallocate -l 1G .git/x/a || :; cat /dev/zero >.git/x/b || :`)
+	// Work comes out of a full disk too. The lock waits for the refused apply to give its space back.
+	p.there(`flock ` + api.WorkspaceMetaDir + `/content rm large; seq 100000 >rescued; mkdir -p .git/x; sync -f .
+		fallocate -l 1G .git/x/a || :; cat /dev/zero >.git/x/b || :; sync -f .; cat /dev/zero >>.git/x/b || :`)
 	p.apply().Fails("added     rescued", "the work is applied", "the workspace is full")
 	p.there(`rm -r .git/x; echo last >last`)
 	p.Weir("rm", "day").OK()

@@ -3,6 +3,7 @@
 package microvm
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
 
@@ -71,10 +72,14 @@ func TestDisks(t *testing.T) {
 		l.Weir("sleep", l.box.ID).OK()
 		l.box.Exec(`echo awake >>~/note; cat ~/note`).Has("moved\nawake")
 	})
-	l.step("a crash keeps what was written a few seconds before", func(*testing.T) {
+	l.step("a crash keeps what was written a few seconds before, and the most disks fit", func(*testing.T) {
 		l.box.Exec(`echo aged >>file; sleep 12`).OK()
 		l.must(syscall.Kill(l.show(l.box).PID, syscall.SIGKILL))
 		l.WaitFlow(api.Event{Sandbox: l.box.ID, Action: "remove"})
-		holds(l.daemon.Create(append(small, "--workspace", fork.ID)...), "one fork unsynced aged")
+		flags := append(small, "--workspace", fork.ID)
+		for i := range 11 {
+			flags = append(flags, fmt.Sprintf("--volume=v%d:/v%[1]d:16M", i))
+		}
+		holds(l.daemon.Create(flags...), "one fork unsynced aged")
 	})
 }
