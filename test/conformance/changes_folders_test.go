@@ -11,6 +11,7 @@ import (
 
 // TestChangesInOtherFolders copies folders that are not the top of a plain repository.
 func TestChangesInOtherFolders(t *testing.T) {
+	long(t)
 	t.Parallel()
 	p := newProject(t)
 	p.here(`mkdir app; cd app; ` + firstCommit + `git commit -qm second --allow-empty; git config uploadpack.allowFilter true; cd ..
@@ -89,6 +90,7 @@ func TestChangesInOtherFolders(t *testing.T) {
 
 // TestChangesUnderSudo needs no daemon, and starts from a repository with no commit.
 func TestChangesUnderSudo(t *testing.T) {
+	long(t)
 	t.Parallel()
 	p := newProject(t)
 	dir, err := os.MkdirTemp("", "project") // where the user can reach it

@@ -102,6 +102,9 @@ func TestChanges(t *testing.T) {
 	step("the copy", testFirstCopy)
 	step("diff and apply", testDiffAndApply)
 	step("merges and conflicts", testConflicts)
+	if testing.Short() {
+		return
+	}
 	step("commits", testCommits)
 	step("sync", testSync)
 	step("hostile work", testHostileWork)

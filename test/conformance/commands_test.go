@@ -108,6 +108,9 @@ func TestDetachedCommands(t *testing.T) {
 	}
 	testBoundedOutput(t, both[0])
 	testKilling(t, both[1])
+	if testing.Short() {
+		return
+	}
 	testDetachedSurvives(t, both)
 	testDetachedRun(t, both[1])
 	w.Weir("ps").Has("NAME", w.box.ID)
@@ -235,6 +238,7 @@ func testDetachedIsSaved(t *testing.T, d desk) {
 }
 
 func TestTheTerminalIsWarnedOfTheTTL(t *testing.T) {
+	long(t)
 	t.Parallel()
 	w := newWorld(t, (*lab.Lab).Serve)
 	c, err := client.New(client.Options{Address: w.Socket()})
@@ -272,6 +276,7 @@ func TestTheTerminalIsWarnedOfTheTTL(t *testing.T) {
 }
 
 func TestAnOldGuestSaysWhatItCannotDo(t *testing.T) {
+	long(t)
 	t.Parallel()
 	w := newWorld(t, (*lab.Lab).ServeRelease)
 	old := w.daemon.Create()

@@ -136,6 +136,9 @@ func TestAWorkspaceOutlivesItsSandboxes(t *testing.T) {
 		equal(t, "weir ls", w.Weir("ls", "--json").OK(), "[]")
 		release()
 	})
+	if testing.Short() {
+		return
+	}
 	w.step("it can be enlarged", func(t *testing.T, w *world) {
 		larger := w.Weir("run", "--driver", lab.Driver, "--workspace", id, "--workspace-size", "160M", "--", "sh", "-c", "head -c 40000000 /dev/zero >big && rm big")
 		if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 0 && lab.Driver == "namespace" {
@@ -189,6 +192,7 @@ func TestAWorkspaceOutlivesItsSandboxes(t *testing.T) {
 }
 
 func TestAWorkspaceIsKeptOnceItsCopyIsComplete(t *testing.T) {
+	long(t)
 	l := diskLab(t)
 	l.Serve()
 	c := diskClient(l)
@@ -209,6 +213,7 @@ func TestAWorkspaceIsKeptOnceItsCopyIsComplete(t *testing.T) {
 }
 
 func TestVolumes(t *testing.T) {
+	long(t)
 	l := diskLab(t)
 	w := &world{Lab: l, daemon: l.Serve()}
 	create := func(flags ...string) lab.Result {
@@ -271,6 +276,7 @@ func TestVolumes(t *testing.T) {
 }
 
 func TestDisksWithoutADaemon(t *testing.T) {
+	long(t)
 	l := diskLab(t)
 	alone := []string{"--config", l.Path("weir.hcl")}
 	l.Run(`echo one >file`, "--workspace-size", "32M").OK()

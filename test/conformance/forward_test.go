@@ -144,6 +144,9 @@ func TestForward(t *testing.T) {
 	w.WaitFlow(api.Event{Action: "forward", DstPort: 5000, Verdict: api.VerdictError})
 	w.Weir("forward", "dev", "8080:3000").Fails("address already in use")
 	w.Weir("forward", "dev", "8080:example.com:80").Fails("is not PORT or LOCAL:PORT")
+	if testing.Short() {
+		return
+	}
 	testForwardFromGo(t, c, w)
 
 	// A restart resets what is open, and the same listeners then serve again.

@@ -1,7 +1,8 @@
 // Package conformance is the one suite that both drivers must pass.
 // WEIR_TEST_DRIVER chooses between them. A guest needs a shell, the core
 // utilities and curl; for all else this binary is mounted into it as a probe.
-// A boot is slow under emulation, so tests share sandboxes.
+// A boot is slow under emulation, so tests share sandboxes, and with -short
+// they leave out what takes many boots or is the same on both drivers.
 package conformance
 
 import (
@@ -18,6 +19,14 @@ func TestMain(m *testing.M) {
 		os.Exit(0)
 	}
 	lab.Main(m)
+}
+
+// long skips a test under -short.
+func long(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("missing: a run without -short")
+	}
 }
 
 // mountProbe returns the flags that put this binary at /probe.

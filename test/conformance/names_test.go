@@ -9,6 +9,7 @@ import (
 )
 
 func TestNamesAndPrefixes(t *testing.T) {
+	long(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.Origin("api.example.com", nil)

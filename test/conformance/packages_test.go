@@ -72,6 +72,9 @@ func TestPackages(t *testing.T) {
 		equal(t, "refused lookups", len(w.Flows(api.Event{Kind: api.KindDNS, Verdict: api.VerdictDeny})), 0)
 	})
 	w.step("what root cannot do", testRootIsConfined)
+	if testing.Short() {
+		return
+	}
 	w.step("a policy forbids it", testSudoForbidden)
 	w.step("commit", testCommit)
 }
