@@ -33,6 +33,7 @@ type (
 	apiOperation struct {
 		OperationID string
 		Roles       []api.Role `json:"x-roles"`
+		Scope       string     `json:"x-developer-scope"`
 		RequestBody apiBody
 		Responses   map[string]apiBody
 	}

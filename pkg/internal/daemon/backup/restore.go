@@ -202,6 +202,11 @@ func (r *restore) buildState() (_ bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	withdrawn, err := r.since.removeAllowances(db, shut)
+	if err != nil {
+		return false, err
+	}
+	changes = append(changes, withdrawn...)
 	removed, err := r.since.removeTokens(db, shut)
 	if err != nil {
 		return false, err

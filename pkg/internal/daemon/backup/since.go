@@ -19,7 +19,9 @@ import (
 type since struct {
 	enforce.Replay
 	removedTokens []string
-	rotated       bool
+	// regranted are the users whose allowance has changed.
+	regranted []string
+	rotated   bool
 	// incomplete says why there may be more.
 	incomplete error
 }
@@ -59,6 +61,10 @@ func (s *since) add(line []byte) (understood bool) {
 		return false
 	case "ca.rotate":
 		s.rotated = true
+	case "developer.set", "developer.remove":
+		name, _, _ := strings.Cut(ev.Detail, ":")
+		s.regranted = append(s.regranted, name)
+		return !strings.Contains(name, " ")
 	case "token.remove":
 		s.removedTokens = append(s.removedTokens, ev.Detail)
 		return !strings.Contains(ev.Detail, " ") // as a name does not
@@ -76,6 +82,19 @@ func (s *since) removeTokens(db *store.DB, all bool) (changes []string, err erro
 		}
 		changes = append(changes, "removed the token "+t.ID)
 		return tokens.Delete(key)
+	})
+	return changes, err
+}
+
+// removeAllowances removes those that have changed since, which may have been narrowed, or all.
+func (s *since) removeAllowances(db *store.DB, all bool) (changes []string, err error) {
+	users := db.Bucket("developers")
+	err = users.Each(func(name string, _ []byte) error {
+		if !all && !slices.Contains(s.regranted, name) {
+			return nil
+		}
+		changes = append(changes, "removed what was granted to the developer "+name)
+		return users.Delete(name)
 	})
 	return changes, err
 }

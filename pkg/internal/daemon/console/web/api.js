@@ -1,7 +1,7 @@
 // The control API, and those parts of its types that the console reads.
 
 /**
- * @typedef {{actor: string, role: "admin" | "approver" | "viewer"}} Caller
+ * @typedef {{actor: string, role: "admin" | "approver" | "viewer" | "developer"}} Caller
  * @typedef {{name: string, version: string, rules_hash: string}} Appliance
  * @typedef {{id: string, limit: number, spent: number, per?: string, shared?: boolean}} Budget
  * @typedef {{name: string, type: string, revoked?: boolean}} Credential

@@ -51,7 +51,7 @@ function route() {
 /** @param {Caller["role"]} role */
 function draw(role) {
   if (!document.hidden) current?.draw(state.sandboxes, role === "admin");
-  held.draw(state.approvals, role !== "viewer");
+  held.draw(state.approvals, role === "admin" || role === "approver");
 }
 
 /** @param {Caller["role"]} role */
