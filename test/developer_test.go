@@ -173,6 +173,11 @@ func TestDevelopersKeepToWhatIsGranted(t *testing.T) {
 	d.Weir("exec", "web", "--", "true").Fails("there is no sandbox")
 	d.Weir("ls").Has(hers, his, "user:nobody", "user:daemon").OK()
 
+	// Full quotas keep nobody from their work.
+	d.as(ben, "run --name done --workspace-size 32M -- sh -c", "echo kept >work").OK()
+	d.Weir(strings.Fields("developer add daemon --max-sandboxes 1 --max-disk 1M")...).OK()
+	d.as(ben, "diff done").Has("+kept").OK()
+
 	owned := func(after string) {
 		t.Helper()
 		for _, list := range []string{"ls", "volume ls", "flows"} {
