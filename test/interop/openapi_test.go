@@ -43,7 +43,9 @@ func TestStockToolsWorkFromTheOpenAPIDescription(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```(?:sh|python)\n(.*?)```").FindAllStringSubmatch(strings.ReplaceAll(string(page), api.DefaultSocket, l.Socket()), -1)
 	generated := shell(blocks[0][1] + blocks[len(blocks)-2][1])
 	generated.OK()
-	t.Log(generated)
+	if strings.Count(generated.Stderr, "WARNING") != strings.Count(generated.Stderr, "Unsupported content_type") {
+		t.Errorf("the generator left out more than the media types that it does not know: %v", generated)
+	}
 	l.Write("example.py", blocks[len(blocks)-1][1])
 	shell("python example.py").Has("Linux").OK()
 	shell("python generated.py").Has("all passed").OK()

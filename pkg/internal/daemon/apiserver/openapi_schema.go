@@ -30,8 +30,11 @@ var special = map[reflect.Type]object{
 }
 
 func (s schemas) of(t reflect.Type) object {
-	if schema, ok := special[t]; ok {
+	if schema, ok := special[t]; ok && schema["enum"] == nil {
 		return schema
+	} else if ok { // with a name, so that a generator makes one type of it
+		s[t.Name()] = schema
+		return object{"$ref": "#/components/schemas/" + t.Name()}
 	}
 	if t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
 		return object{"type": "string"}

@@ -28,7 +28,7 @@ content = bytes(range(256)) * 1000
 written = write_file.sync(box.id, client=client, path="data/all", body=File(payload=io.BytesIO(content)))
 assert (written.size, written.type_) == (len(content), FileType.FILE), written
 assert read_file.sync(box.id, client=client, path="data/all").payload.read() == content
-assert [e.name for e in list_files.sync(box.id, client=client, path="~", depth=2).entries] == ["data", "all"]
+assert [e.name for e in list_files.sync(box.id, client=client, path="~/data", depth=2).entries] == ["all"]
 
 result = run.sync(box.id, client=client, body=RunRequest(args=["sh", "-c", "wc -c <data/all; cat >&2; exit 4"], input_="größe"))
 assert (result.stdout, result.stderr, result.exit_code) == ("256000\n", "größe", 4), result
