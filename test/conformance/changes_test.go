@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"io"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -239,11 +240,16 @@ func testAfterTheSandbox(t *testing.T, p *project) {
 		fallocate -l 1G .git/x/a || :; cat /dev/zero >.git/x/b || :; sync -f .; cat /dev/zero >>.git/x/b || :`)
 	p.apply().Fails("added     rescued", "the work is applied", "the workspace is full")
 	p.there(`rm -r .git/x; echo last >last`)
-	p.Weir("rm", "day").OK()
-	p.Weir("diff", "day").Has("+last").OK()
 	c, err := client.New(client.Options{Address: p.Socket()})
 	must(t, err)
 	defer c.Close()
+	diff, err := c.SandboxDiff(t.Context(), "day", false)
+	must(t, err)
+	patch, err := io.ReadAll(diff)
+	must(t, err, diff.Close())
+	equal(t, "the sandbox's diff has the work", strings.Contains(string(patch), "+last"), true)
+	p.Weir("rm", "day").OK()
+	p.Weir("diff", "day").Has("+last").OK()
 	changes, err := c.WorkspaceChanges(t.Context(), "day")
 	must(t, err)
 	equal(t, "the count", changes, api.WorkspaceChanges{Files: 2})

@@ -53,6 +53,7 @@ func TestStockToolsWorkFromTheOpenAPIDescription(t *testing.T) {
 	fuzzed := daemon.Create("--name", "fuzzed")
 	fuzzed.Exec("echo a command that has ended").OK()
 	t.Log(shell(`schemathesis run weir.json --url https://127.0.0.1:8443 --tls-verify "$WEIR_API_CA" -H "Authorization: Bearer $WEIR_TOKEN"`).OK())
+	shell(`curl -fsS --cacert "$WEIR_API_CA" -H "Authorization: Bearer $WEIR_TOKEN" https://127.0.0.1:8443/v1/sandboxes/fuzzed`).Has(`"running"`).OK()
 	for _, action := range []string{"files", "logs"} {
 		if len(l.Flows(api.Event{Sandbox: fuzzed.ID, Action: action})) == 0 {
 			t.Errorf("control: no made-up request for %s reached the guest", action)

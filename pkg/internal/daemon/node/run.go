@@ -52,7 +52,7 @@ func (n *Node) Run(ctx context.Context, actor, id string, cmd api.GuestCommand, 
 func checkRun(cmd api.GuestCommand, o api.GuestRunOptions) error {
 	size := 0
 	for _, text := range slices.Concat(cmd.Args, cmd.Env) {
-		size += len(text) + 1
+		size += len(text) + 9 // with its NUL and its pointer, as Linux counts
 	}
 	switch {
 	case len(cmd.Args) == 0:

@@ -84,7 +84,10 @@ func (c *Client) open(ctx context.Context, req api.GuestRequest) (_ net.Conn, re
 		if req.Command != nil {
 			req.Op = api.GuestExec // as a user knows it
 		}
-		return nil, reply, fmt.Errorf("%s in the guest: %w", req.Op, err)
+		if err = fmt.Errorf("%s in the guest: %w", req.Op, err); reply.Version == api.GuestProtocol && reply.Error != "" {
+			err = &Refusal{text: err.Error()}
+		}
+		return nil, reply, err
 	}
 	return conn, reply, nil
 }

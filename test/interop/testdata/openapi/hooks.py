@@ -6,8 +6,9 @@ from typing import Any
 
 import schemathesis
 
-# These keep a made-up id. With a real one they would end or stop the sandbox, copy its root, or never finish.
-SPARED = {"Remove", "Extend", "Pause", "CommitImage", "Capture", "WatchFiles"}
+# Schemathesis learns real ids from replies. With one, these would end its token, end or stop
+# the sandbox, copy its root, or never finish.
+SPARED = {"RemoveToken", "Remove", "Extend", "Pause", "CommitImage", "Capture", "WatchFiles"}
 # A member that names a file or a host gets a prefix that is the lab's.
 HERE = os.getcwd() + "/"
 PREFIXES = {"image": HERE, "source": HERE, "namespace": HERE, "reference": "registry.example.com/"}
@@ -27,7 +28,9 @@ def confined(value: Any, name: str = "") -> Any:
 def before_call(context: Any, case: Any, kwargs: Any) -> None:
     operation = case.operation.definition.raw["operationId"]
     case.body = confined(case.body)
-    if case.path.startswith("/v1/sandboxes/{id}") and operation not in SPARED:
+    if operation in SPARED:
+        case.path_parameters["id"] = f"no-{case.path_parameters.get('id')}"
+    elif case.path.startswith("/v1/sandboxes/{id}"):
         case.path_parameters["id"] = "fuzzed"
     if operation == "Flows" and case.query:
         case.query.pop("follow", None)
