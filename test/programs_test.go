@@ -1,6 +1,8 @@
 package test
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -29,5 +31,23 @@ func TestTheManualsCurlCommandsWork(t *testing.T) {
 		cmd.Env = append(cmd.Env, "WEIR_TOKEN="+f.admin, "CURL_CA_BUNDLE="+f.CA.File)
 		f.Do(cmd).Has(`"stdout":"hello, world\n","stderr":"","exit_code":0}`, `{"entries":[{"name":"hello.sh"`, `{"stderr":"two\n"}`,
 			"}\nlater\n", `{"stdout":"saved\n"}`, "has no workspace", "\nhello, world\n").OK()
+	}
+}
+
+func TestACallersMistakeIsNamedAndIsNo500(t *testing.T) {
+	f := newFrontLab(t)
+	for member, want := range map[string]string{
+		`"user": "stranger"`:         "no user",
+		`"dir": "/etc/passwd/x"`:     "not a directory",
+		`"cpus": 1000000000000`:      "at most 65536 CPUs",
+		`"processes": 1000000000000`: "4194304 processes",
+		`"bandwidth": 2000000000000`: "at most 1024 GiB",
+		`"ttl": 30`:                  "ttl takes a duration such as",
+		`"env": {"K": "V"}`:          "env takes an array, and has a JSON object",
+	} {
+		reply := f.ask("POST /v1/sandboxes", `{"driver": "`+lab.Driver+`", "image": "`+lab.Image+`", `+member+`}`)
+		if text, _ := io.ReadAll(reply.Body); reply.StatusCode >= http.StatusInternalServerError || !strings.Contains(string(text), want) {
+			t.Errorf("%s: %s", member, text)
+		}
 	}
 }

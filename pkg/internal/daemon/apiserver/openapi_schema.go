@@ -1,8 +1,10 @@
 package apiserver
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"math"
 	"reflect"
@@ -97,4 +99,18 @@ func described(o object, text string) object {
 		o["description"] = text
 	}
 	return o
+}
+
+// jsonForm says in a few words how a type is written.
+func jsonForm(t reflect.Type) string {
+	switch schema := (schemas{}).of(t); {
+	case t == reflect.TypeFor[api.Duration]():
+		return `a duration such as "90s"`
+	case t.Kind() == reflect.Struct && schema["type"] == nil:
+		return "an object"
+	case schema["type"] == "array", schema["type"] == "integer", schema["type"] == "object":
+		return fmt.Sprint("an ", schema["type"])
+	default:
+		return fmt.Sprint("a ", cmp.Or(schema["type"], any("string")))
+	}
 }

@@ -164,6 +164,9 @@ func (c *call) decode(v any, limit int64) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return failure(http.StatusRequestEntityTooLarge, "the request's body is past the limit of %d MiB", limit>>20)
 	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return failure(http.StatusBadRequest, "cannot read the request's body: %s takes %s, and has a JSON %s", wrong.Field, jsonForm(wrong.Type), wrong.Value)
+	}
 	if err != io.EOF {
 		return failure(http.StatusBadRequest, "cannot read the request's body: %v", err)
 	}

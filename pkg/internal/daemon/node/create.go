@@ -94,6 +94,8 @@ func checkSpec(spec api.SandboxSpec) error {
 		return fmt.Errorf("the idle timeout must be at least %v", MinIdle)
 	case spec.Bandwidth != 0 && spec.Bandwidth < bridge.MinBandwidth:
 		return fmt.Errorf("the bandwidth must be at least %d KiB a second", bridge.MinBandwidth>>10)
+	case spec.Bandwidth > bridge.MaxBandwidth:
+		return fmt.Errorf("the bandwidth must be at most %d GiB a second", bridge.MaxBandwidth>>30)
 	case spec.Dir != "" && !path.IsAbs(spec.Dir):
 		return fmt.Errorf("the working folder %q is not an absolute path", spec.Dir)
 	}
@@ -199,7 +201,7 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 			return err
 		}
 		if err := n.machines.boot(ctx, sb, from.memory); err != nil {
-			return err
+			return cmp.Or(sb.refused(err), err) // such as a user that the image lacks
 		}
 		if err := n.keepDisks(sb, actor, spec); err != nil {
 			return err

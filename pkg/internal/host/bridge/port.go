@@ -20,7 +20,11 @@ import (
 )
 
 // MinBandwidth is the lowest limit, in bytes a second, under which TCP works.
-const MinBandwidth = 16 << 10
+// MaxBandwidth is the highest that the kernel's shaper can time.
+const (
+	MinBandwidth = 16 << 10
+	MaxBandwidth = 1 << 40
+)
 
 // Port is one guest's place on the bridge.
 type Port struct {

@@ -84,6 +84,12 @@ type Network struct {
 	Plug func(netns *os.File) error `json:"-"`
 }
 
+// A control group takes no more than these.
+const (
+	maxCPUs      = 1 << 16
+	maxProcesses = 1 << 22
+)
+
 // Validate reports what no driver could start.
 func (s *Spec) Validate() error {
 	l := s.Limits
@@ -92,6 +98,8 @@ func (s *Spec) Validate() error {
 		return errors.New("a sandbox needs an id and an absolute folder")
 	case l.CPUs < 0 || l.Processes < 0:
 		return errors.New("the limits on CPUs and processes cannot be negative")
+	case l.CPUs > maxCPUs || l.Processes > maxProcesses:
+		return fmt.Errorf("a sandbox has at most %d CPUs and %d processes", maxCPUs, maxProcesses)
 	case l.Memory != 0 && l.Memory < MinMemory:
 		return fmt.Errorf("a sandbox needs at least %d MiB of memory", MinMemory>>20)
 	case l.Scratch != 0 && l.Scratch < MinScratch:

@@ -84,10 +84,7 @@ func (c *Client) open(ctx context.Context, req api.GuestRequest) (_ net.Conn, re
 		if req.Command != nil {
 			req.Op = api.GuestExec // as a user knows it
 		}
-		if err = fmt.Errorf("%s in the guest: %w", req.Op, err); reply.Version == api.GuestProtocol && reply.Error != "" {
-			err = &Refusal{text: err.Error()}
-		}
-		return nil, reply, err
+		return nil, reply, fmt.Errorf("%s in the guest: %w", req.Op, err)
 	}
 	return conn, reply, nil
 }
@@ -110,7 +107,7 @@ func readReply(r io.Reader, reply *api.GuestReply) error {
 	case reply.Version != api.GuestProtocol:
 		return fmt.Errorf("weir-init speaks protocol %d and weir %d: install both from one release", reply.Version, api.GuestProtocol)
 	case reply.Error != "":
-		return errors.New(Printable(reply.Error, maxErrorText))
+		return &Refusal{text: Printable(reply.Error, maxErrorText)}
 	}
 	return nil
 }
