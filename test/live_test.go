@@ -113,6 +113,7 @@ func TestEachChangeEndsExactlyWhatItRefuses(t *testing.T) {
 		"label":  {"label add ID watched", api.ReasonRule, false},
 		"reload": {"rules reload", api.ReasonRule, false},
 		"policy": {"policy set ID none", api.ReasonNoRule, true},
+		"narrow": {"narrow ID other.example.com", api.ReasonNarrowed, false},
 		"cutoff": {"cutoff ID", api.ReasonCutOff, true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,6 +15,9 @@ const (
 	ExecProtocol = "weir-exec"
 	// DefaultTTL is how long a sandbox lives unless its spec says otherwise.
 	DefaultTTL = time.Hour
+	// MaxMetadata bounds the entries of a sandbox's metadata, and MaxMetadataBytes all their keys and values.
+	MaxMetadata      = 256
+	MaxMetadataBytes = 64 << 10
 )
 
 // Error is the body of a failed control request (RFC 9457).
@@ -24,6 +27,7 @@ type Error struct {
 	Detail string `json:"detail"`
 	Remedy string `json:"hint,omitempty"`
 	// Code names the errno, such as "ENOENT", if the error is about a guest's file.
+	// A sandbox that cannot be saved while streams to it are open gives "EBUSY".
 	Code string `json:"code,omitempty"`
 }
 
@@ -82,12 +86,18 @@ type SandboxSpec struct {
 	Dir  string            `json:"dir,omitempty"`
 	// Sudo lets the user become root, unless the policy forbids it.
 	Sudo bool `json:"sudo,omitempty"`
+	// Metadata is the caller's own. No rule and no log sees it, and no copy inherits it.
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Narrow, if set, keeps the sandbox to some hosts from its start.
+	Narrow *Narrowing `json:"narrow,omitempty"`
 
 	// TTL is DefaultTTL if left out. Zero means until removed.
 	TTL *Duration `json:"ttl,omitempty"`
 	// Idle, if set, puts the sandbox to sleep on disk when it has had no
 	// command and no traffic for that long.
 	Idle Duration `json:"idle,omitempty"`
+	// PauseAfter, if set, is when the sandbox is put to sleep, busy or not. If it cannot be saved, it is paused.
+	PauseAfter Duration `json:"pause_after,omitempty"`
 
 	CPUs      int `json:"cpus,omitempty"`
 	Processes int `json:"processes,omitempty"`
@@ -127,13 +137,18 @@ type Sandbox struct {
 	// Owner is the developer who made it. It is left out for the operator's.
 	Owner string `json:"owner,omitempty"`
 	// Problem says why the sandbox has failed, or why its policy cannot be described.
-	Problem string            `json:"problem,omitempty"`
-	Policy  string            `json:"policy"`
-	Driver  string            `json:"driver"`
-	Image   string            `json:"image"`
-	Address string            `json:"address,omitempty"`
-	Mounts  []Mount           `json:"mounts,omitempty"`
-	Tags    map[string]string `json:"tags,omitempty"`
+	Problem  string            `json:"problem,omitempty"`
+	Policy   string            `json:"policy"`
+	Driver   string            `json:"driver"`
+	Image    string            `json:"image"`
+	Address  string            `json:"address,omitempty"`
+	Mounts   []Mount           `json:"mounts,omitempty"`
+	Tags     map[string]string `json:"tags,omitempty"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// CPUs, Memory and Scratch are its limits. CPUs is left out if it may use all of the host's.
+	CPUs    int   `json:"cpus,omitempty"`
+	Memory  int64 `json:"memory,omitempty"`
+	Scratch int64 `json:"scratch,omitempty"`
 	// Workspace is the id of its workspace, if it has one.
 	Workspace string        `json:"workspace,omitempty"`
 	Volumes   []VolumeMount `json:"volumes,omitempty"`
@@ -148,12 +163,15 @@ type Sandbox struct {
 	// Expires is left out for a sandbox that lives until it is removed.
 	Expires time.Time `json:"expires,omitzero"`
 	Idle    Duration  `json:"idle,omitempty"`
+	// Pauses is when its PauseAfter runs out.
+	Pauses time.Time `json:"pauses,omitzero"`
 	// Lineage is the sandbox whose placeholders and budgets this one has: its
 	// own id, unless it is a fork or a restore.
 	Lineage string `json:"lineage"`
 
 	Labels      []string     `json:"labels,omitempty"`
 	CutOff      bool         `json:"cut_off,omitempty"`
+	Narrowed    *Narrowing   `json:"narrowed,omitempty"`
 	Credentials []Credential `json:"credentials,omitempty"`
 	Budgets     []Budget     `json:"budgets,omitempty"`
 	Grants      []Grant      `json:"grants,omitempty"`
@@ -172,6 +190,8 @@ type Extension struct {
 	By Duration `json:"by"`
 	// FromNow counts By from now, whatever time was left.
 	FromNow bool `json:"from_now,omitempty"`
+	// PauseAfter, if set, is that of a SandboxSpec, counted from now.
+	PauseAfter Duration `json:"pause_after,omitempty"`
 }
 
 // Snapshot is a sandbox's memory, scratch space and workspace, on disk.

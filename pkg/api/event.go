@@ -66,6 +66,8 @@ const (
 	ReasonLimit Reason = "limit"
 	// ReasonCutOff: a reaction or an operator has cut the sandbox off.
 	ReasonCutOff Reason = "cut_off"
+	// ReasonNarrowed: the host is outside the sandbox's Narrowing.
+	ReasonNarrowed Reason = "narrowed"
 	// ReasonInterrupted: Weir ended before it had logged how the flow did.
 	ReasonInterrupted Reason = "interrupted"
 )

@@ -11,6 +11,7 @@ var (
 		ReasonCredentialScope, ReasonForeignCredential, ReasonBadSignature, ReasonRevoked, ReasonBudget,
 		ReasonApprovalDenied, ReasonApprovalTimeout, ReasonHostMismatch, ReasonPrivateAddress, ReasonAmbiguous,
 		ReasonTooLarge, ReasonProtocol, ReasonSpoofed, ReasonUpstream, ReasonLimit, ReasonCutOff, ReasonInterrupted,
+		ReasonNarrowed,
 	}
 	Severities = []Severity{SeverityInfo, SeverityLow, SeverityMedium, SeverityHigh, SeverityCritical}
 )

@@ -17,6 +17,9 @@ import (
 // A request is judged as it is written, and again in every other way that a
 // server might read its path and method. All the verdicts must agree.
 func (p *Policy) Decide(s *Sandbox, q *Query) Decision {
+	if refused := s.Outside(q.Host); refused != nil && !q.stdio {
+		return Decision{Refusal: refused, Inspect: p.Inspect}
+	}
 	v := &view{facts: &facts{policy: p, sandbox: s, query: q}}
 	groups := p.index.groups(make([]*hostGroup, 0, 8), q.Host)
 	if q.stdio {

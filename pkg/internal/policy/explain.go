@@ -122,7 +122,7 @@ func Logged(ev *api.Event) (*Sandbox, *Query, bool) {
 		return nil, nil, false
 	}
 	// These come before the rules are asked.
-	early := []api.Reason{api.ReasonSpoofed, api.ReasonProtocol, api.ReasonHostMismatch, api.ReasonLimit, api.ReasonCutOff, api.ReasonDNSTunnel}
+	early := []api.Reason{api.ReasonSpoofed, api.ReasonProtocol, api.ReasonHostMismatch, api.ReasonLimit, api.ReasonCutOff, api.ReasonNarrowed, api.ReasonDNSTunnel}
 	if err != nil || q.Port == 0 || slices.Contains(early, ev.Reason) {
 		return nil, nil, false
 	}

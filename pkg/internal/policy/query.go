@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
@@ -13,6 +15,19 @@ type Sandbox struct {
 	Tags   map[string]string
 	// Grants are those that have neither expired nor been used up.
 	Grants []*Grant
+	// Only, unless it is nil, has the hosts that the sandbox has been narrowed to.
+	Only *match.Hosts
+}
+
+// Outside refuses a host that the sandbox's narrowing leaves out, whatever the rules say.
+func (s *Sandbox) Outside(host string) *refusal.Error {
+	switch {
+	case s.Only == nil || s.Only.Covers(host):
+		return nil
+	case len(s.Only.Patterns()) == 0:
+		return refusal.New(api.ReasonNarrowed, "this sandbox's access to the network has been switched off")
+	}
+	return refusal.New(api.ReasonNarrowed, "this sandbox has been narrowed to a list of hosts, and this is not one of them")
 }
 
 // Query is something that a sandbox wants to send.

@@ -26,6 +26,9 @@ func (f prospect) Fact(field string) expr.Value {
 // Reach says whether anything could be sent to a host. Only an allow or a grant
 // makes it so, and a deny that would refuse all of it undoes that.
 func (p *Policy) Reach(s *Sandbox, host string) Reach {
+	if s.Outside(host) != nil {
+		return Reach{}
+	}
 	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host}}}
 	groups := p.index.groups(make([]*hostGroup, 0, 8), host)
 	var connDenies []*Rule

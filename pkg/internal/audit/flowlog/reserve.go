@@ -33,7 +33,7 @@ const (
 
 var vitalActions = []string{
 	"credential.revoke", "cut_off", "label.add", "grant.remove", "approval.deny", "token.remove", "react", "remove",
-	"policy.set", "rules.reload", actionGap,
+	"narrow", "policy.set", "rules.reload", actionGap,
 }
 
 func rankOf(ev *api.Event) rank {

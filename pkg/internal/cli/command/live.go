@@ -12,7 +12,7 @@ import (
 )
 
 func init() {
-	register(groupPolicy, newCredential, newGrant, newPolicy, newLabel, newBudget, newCutOff, newReconnect)
+	register(groupPolicy, newCredential, newGrant, newPolicy, newLabel, newBudget, newNarrow, newCutOff, newReconnect)
 	rulesCommands = append(rulesCommands, newRulesReload)
 }
 
@@ -66,6 +66,19 @@ func newPolicy() *cobra.Command {
 func newLabel() *cobra.Command {
 	return family("label", "Label a running sandbox, for rules to test",
 		liveChange("add ID LABEL", "Label a sandbox, for good", (*client.Client).AddLabel))
+}
+
+func newNarrow() *cobra.Command {
+	const short = "Keep a sandbox to some of the hosts that its policy allows, for good"
+	cmd := &cobra.Command{Use: "narrow ID HOST...", Short: short, Long: short + "." + enforced, Args: atLeast("ID")}
+	none := cmd.Flags().Bool("none", false, "no host at all, in place of HOST")
+	cmd.RunE = withDaemon(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		if *none != (len(args) == 1) {
+			return usagef("give either hosts or --none")
+		}
+		return c.Narrow(cmd.Context(), args[0], api.Narrowing{Hosts: args[1:]})
+	})
+	return cmd
 }
 
 func newCutOff() *cobra.Command {

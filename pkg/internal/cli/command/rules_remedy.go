@@ -40,6 +40,7 @@ var stages = map[api.Reason]struct{ by, advice string }{
 	api.ReasonLimit:             {"a limit", ""},
 	api.ReasonTooLarge:          {"a limit", ""},
 	api.ReasonCutOff:            {"a cut-off", "end it with `weir reconnect`"},
+	api.ReasonNarrowed:          {"the sandbox's own list of hosts", "make another sandbox: a narrowed one stays so"},
 }
 
 // addLogged makes the verdict that of the whole of Weir, where it was only the rules'.

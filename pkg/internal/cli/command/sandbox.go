@@ -171,6 +171,8 @@ func eachID(use, short string, act func(*cobra.Command, *client.Client, string) 
 func stateOf(b api.Sandbox) string {
 	if b.CutOff {
 		return string(b.State) + ", cut off"
+	} else if b.Narrowed != nil {
+		return string(b.State) + ", narrowed"
 	}
 	return string(b.State)
 }

@@ -86,6 +86,14 @@ func init() {
 		func(c *call, in api.Named) (none, error) {
 			return none{}, c.enforce(link.ActionLabel, c.id(), in.Name)
 		})
+	add(route{method: "POST", path: "/v1/sandboxes/{id}/narrow", name: "Narrow", scope: ownSandbox, summary: "Keep a sandbox to some of its hosts, for good"},
+		func(c *call, to api.Narrowing) (none, error) {
+			if to.Hosts == nil { // a forgotten body must not switch the network off
+				return none{}, failure(http.StatusBadRequest, `give "hosts": a list, which is empty for none`)
+			}
+			_, err := c.node.Enforce(c.ctx, link.Order{Actor: c.actor, Action: link.ActionNarrow, Sandbox: c.id(), Narrow: to})
+			return none{}, err
+		})
 	act(route{method: "POST", path: "/v1/sandboxes/{id}/cutoff", name: "CutOff", scope: ownSandbox, summary: "Refuse all traffic of a sandbox"},
 		func(c *call) error { return c.enforce(link.ActionCutOff, c.id(), "") })
 	act(route{method: "POST", path: "/v1/sandboxes/{id}/reconnect", name: "Reconnect", summary: "Undo a cut-off"},

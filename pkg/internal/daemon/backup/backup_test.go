@@ -113,6 +113,8 @@ func TestWhatTheLogTakesAway(t *testing.T) {
 		{[]string{"react|a|label l, revoke x, cut off; not stored"}, []string{"a: revoked x", "a: labelled l", "a: cut off", "s: revoked x", "s: labelled l", "s: cut off"}},
 		{[]string{"policy.set|a|narrow"}, []string{"a: put under the policy narrow"}},
 		{[]string{"credential.revoke|a|the gateway did not log this"}, []string{incomplete}},
+		{[]string{"narrow|a|to the hosts **.a.example b.example;", "narrow|a|to the hosts x.a.example;"}, []string{"a: narrowed to 1 hosts", "s: narrowed to 1 hosts"}},
+		{[]string{"narrow|a|to the hosts a.example b.exa"}, []string{"a: narrowed to 0 hosts", "s: narrowed to 0 hosts", incomplete}},
 		{[]string{"log.gap||"}, []string{incomplete}},
 	} {
 		cfg, db := newState(t)

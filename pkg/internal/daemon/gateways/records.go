@@ -74,7 +74,7 @@ var ErrUnrecorded = errors.New("the change is in force, but its record is not on
 
 // givesRight reports whether an order may give one.
 func givesRight(action string) bool {
-	return !slices.Contains([]string{link.ActionRevoke, link.ActionLabel, link.ActionCutOff, link.ActionRemoveGrant, link.ActionDeny}, action)
+	return !slices.Contains([]string{link.ActionRevoke, link.ActionLabel, link.ActionCutOff, link.ActionNarrow, link.ActionRemoveGrant, link.ActionDeny}, action)
 }
 
 // mayRecord refuses an order that may give a right, if it could not be recorded.

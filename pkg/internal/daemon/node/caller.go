@@ -73,6 +73,7 @@ func (n *Node) confine(who Caller, spec api.SandboxSpec, inherited string) (api.
 		Workspace: spec.Workspace, Volumes: spec.Volumes, Env: spec.Env, Tags: spec.Tags, User: spec.User, Dir: spec.Dir,
 		Sudo: spec.Sudo, TTL: spec.TTL, Idle: spec.Idle, CPUs: spec.CPUs, Processes: spec.Processes,
 		Memory: spec.Memory, Scratch: spec.Scratch, Bandwidth: spec.Bandwidth,
+		Metadata: spec.Metadata, Narrow: spec.Narrow, PauseAfter: spec.PauseAfter,
 	}
 	if out.Policy == "" && len(a.Policies) == 1 {
 		out.Policy = a.Policies[0]

@@ -84,11 +84,11 @@ func checkSpec(spec api.SandboxSpec) error {
 			return fmt.Errorf("the tag %q: a value is up to %d bytes of text", key, MaxTagValue)
 		}
 	}
-	if err := cmp.Or(lookup.CheckName(spec.Name), checkEnv(spec.Env)); err != nil {
+	if err := cmp.Or(lookup.CheckName(spec.Name), checkEnv(spec.Env), checkMetadata(spec.Metadata)); err != nil {
 		return err
 	}
 	switch {
-	case spec.TTL != nil && *spec.TTL < 0 || spec.Idle < 0:
+	case spec.TTL != nil && *spec.TTL < 0 || spec.Idle < 0 || spec.PauseAfter < 0:
 		return errors.New("a duration cannot be negative")
 	case spec.Idle != 0 && time.Duration(spec.Idle) < MinIdle:
 		return fmt.Errorf("the idle timeout must be at least %v", MinIdle)
@@ -102,6 +102,17 @@ func checkSpec(spec api.SandboxSpec) error {
 	modes := []string{string(api.SyscallsOff), string(api.SyscallsNotable), string(api.SyscallsAll)}
 	if mode := string(spec.Syscalls); mode != "" && !slices.Contains(modes, mode) {
 		return fmt.Errorf("there is no syscall mode %q%s", mode, hclfile.Suggest(mode, modes))
+	}
+	return nil
+}
+
+func checkMetadata(metadata map[string]string) error {
+	size := 0
+	for key, value := range metadata {
+		size += len(key) + len(value)
+	}
+	if len(metadata) > api.MaxMetadata || size > api.MaxMetadataBytes {
+		return fmt.Errorf("metadata of %d entries and %d bytes is past the limit of %d entries and %d KiB", len(metadata), size, api.MaxMetadata, api.MaxMetadataBytes>>10)
 	}
 	return nil
 }
@@ -161,7 +172,7 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 	actor := who.Actor
 	rec := record{
 		ID: id, Name: spec.Name, Owner: who.Owner, State: api.StateStarting, shape: from.shape,
-		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), lease: l,
+		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), Metadata: spec.Metadata, lease: l,
 	}
 	rec.Lineage = cmp.Or(rec.Lineage, rec.ID)
 	rec.Env = slices.Concat(rec.Env, spec.Env)
@@ -195,7 +206,7 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 		}
 		labels, err := n.claimDisks(ctx, who, sb, spec, from)
 		if err == nil && !rec.Helper {
-			err = n.gateways.Add(enforce.Spec{ID: id, Owner: rec.Owner, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo})
+			err = n.gateways.Add(enforce.Spec{ID: id, Owner: rec.Owner, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo, Narrow: spec.Narrow})
 		}
 		if err != nil {
 			return err
@@ -208,7 +219,7 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 		}
 		return n.save(sb, func(r *record) {
 			// The time that it took to start is not taken from its life.
-			if r.State = api.StateRunning; ttl > 0 {
+			if r.State, r.Pauses = api.StateRunning, pauseAt(spec.PauseAfter); ttl > 0 {
 				r.Expires = time.Now().UTC().Add(ttl)
 			}
 		})
@@ -223,6 +234,9 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 	}
 	if rec.Sudo {
 		detail += ", with sudo"
+	}
+	if spec.Narrow != nil {
+		detail += fmt.Sprintf(", narrowed to %d hosts", len(spec.Narrow.Hosts))
 	}
 	if from.parent != "" {
 		detail += ", from " + from.parent

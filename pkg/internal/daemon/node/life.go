@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"time"
 
@@ -20,11 +21,11 @@ const (
 )
 
 // watch removes a sandbox when its time is up or its machine dies, and puts it
-// to sleep when it is idle.
+// to sleep when it is idle or its pause is due.
 func (n *Node) watch(sb *sandbox) {
 	for {
+		wait := min(recheck, n.untilPause(sb))
 		rec, machine := sb.record(), sb.currentMachine()
-		wait := recheck
 		if !rec.Expires.IsZero() {
 			if wait = min(wait, time.Until(rec.Expires)); wait <= 0 {
 				n.discard(sb, whyExpired)
@@ -95,11 +96,11 @@ func (n *Node) Extend(ctx context.Context, who Caller, id string, e api.Extensio
 			from = time.Now().UTC()
 		}
 		switch {
-		case by < 0:
+		case by < 0 || e.PauseAfter < 0:
 			return errorf(ErrInvalid, "a duration cannot be negative")
-		case by > 0 && from.IsZero():
+		case by > 0 && from.IsZero() && e.PauseAfter == 0:
 			return nil // no end is later than any
-		case by > 0:
+		case by > 0 && !from.IsZero():
 			if expires = from.Add(by); expires.Year() > 9999 {
 				return errorf(ErrInvalid, "that is too far ahead: extend by 0 for no end")
 			}
@@ -108,7 +109,12 @@ func (n *Node) Extend(ctx context.Context, who Caller, id string, e api.Extensio
 		if err := who.checkTTL(left); err != nil {
 			return err
 		}
-		if err := n.save(sb, func(r *record) { r.Expires = expires }); err != nil {
+		pauses := sb.record().Pauses
+		if e.PauseAfter > 0 {
+			pauses = pauseAt(e.PauseAfter)
+			detail += ", and is paused at " + pauses.Format(time.RFC3339)
+		}
+		if err := n.save(sb, func(r *record) { r.Expires, r.Pauses = expires, pauses }); err != nil {
 			return err
 		}
 		n.audit(sb, who.Actor, "extend", detail)
@@ -118,22 +124,24 @@ func (n *Node) Extend(ctx context.Context, who Caller, id string, e api.Extensio
 
 // Pause stops a sandbox's CPUs until Resume. One that sleeps stays asleep.
 func (n *Node) Pause(ctx context.Context, actor, id string) (api.Sandbox, error) {
-	return n.change(ctx, id, func(ctx context.Context, sb *sandbox) error {
-		if sb.record().State != api.StateRunning {
-			return nil
-		}
-		machine := sb.currentMachine()
-		unflushed := n.machines.freeze(ctx, sb, pauseFlushTimeout) != nil
-		err := machine.Pause(ctx)
-		if err == nil {
-			err = n.save(sb, func(r *record) { r.State, r.Unflushed = api.StatePaused, unflushed })
-		}
-		if err != nil {
-			return errors.Join(err, n.machines.resumeAfterSave(sb))
-		}
-		n.audit(sb, actor, "pause", "")
+	return n.change(ctx, id, func(ctx context.Context, sb *sandbox) error { return n.pause(ctx, sb, actor) })
+}
+
+func (n *Node) pause(ctx context.Context, sb *sandbox, actor string) error {
+	if sb.record().State != api.StateRunning {
 		return nil
-	})
+	}
+	machine := sb.currentMachine()
+	unflushed := n.machines.freeze(ctx, sb, pauseFlushTimeout) != nil
+	err := machine.Pause(ctx)
+	if err == nil {
+		err = n.save(sb, func(r *record) { r.State, r.Unflushed = api.StatePaused, unflushed })
+	}
+	if err != nil {
+		return errors.Join(err, n.machines.resumeAfterSave(sb))
+	}
+	n.audit(sb, actor, "pause", "")
+	return nil
 }
 
 // Resume lets a sandbox run that is paused or asleep.
@@ -175,7 +183,8 @@ func (sb *sandbox) checkUnused() error {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	if sb.users > 0 {
-		return hint.With(errorf(ErrConflict, "sandbox %s has a `weir exec`, `logs -f` or forwarded connection under way, whose streams would be lost", sb.id),
+		busy := fmt.Sprintf("sandbox %s has a `weir exec`, `logs -f` or forwarded connection under way, whose streams would be lost", sb.id)
+		return hint.With(as(ErrConflict, &api.Error{Status: http.StatusConflict, Code: "EBUSY", Detail: busy}),
 			"wait for it; a detached command, or a process in the background, is no obstacle")
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/driver/drivers"
 	"github.com/weirproject/weir/pkg/internal/host/initclient"
 )
 
@@ -66,6 +67,9 @@ type record struct {
 	Created time.Time     `json:"created"`
 	Expires time.Time     `json:"expires,omitzero"`
 	Idle    time.Duration `json:"idle,omitempty"`
+	// Pauses is when it is put to sleep or paused, unless it is zero.
+	Pauses   time.Time         `json:"pauses,omitzero"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 	// Unflushed says that it was paused before it had written its disks back.
 	Unflushed bool `json:"unflushed,omitempty"`
 	lease
@@ -247,6 +251,11 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 		ID: rec.ID, Name: rec.Name, Owner: rec.Owner, State: sb.state(), Driver: rec.Driver, Image: rec.imageName(), Tags: rec.Tags,
 		Entrypoint: rec.Entrypoint, Cmd: rec.Cmd, Sudo: rec.Sudo,
 		Created: rec.Created, Expires: rec.Expires, Idle: api.Duration(rec.Idle), Lineage: rec.Lineage,
+		Pauses: rec.Pauses, Metadata: rec.Metadata,
+	}
+	if rec.Link == nil {
+		usual := drivers.Capabilities(rec.Driver).Defaults
+		s.CPUs, s.Memory, s.Scratch = cmp.Or(rec.Limits.CPUs, usual.CPUs), cmp.Or(rec.Limits.Memory, usual.Memory), cmp.Or(rec.Limits.Scratch, rec.defaultScratch())
 	}
 	for _, m := range rec.Mounts {
 		s.Mounts = append(s.Mounts, api.Mount(m))
@@ -261,7 +270,7 @@ func (n *Node) describe(sb *sandbox) api.Sandbox {
 		return s
 	}
 	enforced, err := n.gateways.Describe(n.ctx, sb.id)
-	s.Policy, s.Labels, s.CutOff = enforced.Policy, enforced.Labels, enforced.CutOff
+	s.Policy, s.Labels, s.CutOff, s.Narrowed = enforced.Policy, enforced.Labels, enforced.CutOff, enforced.Narrowed
 	s.Grants, s.Budgets, s.Credentials = enforced.Grants, enforced.Budgets, enforced.Credentials
 	if err = cmp.Or(sb.failure(), err); err != nil {
 		s.Problem = err.Error()

@@ -172,6 +172,7 @@ func checkInherited(spec api.SandboxSpec, s shape) error {
 		spec.Image = ""
 	}
 	spec.Name, spec.From, spec.Policy, spec.Env, spec.Tags, spec.TTL, spec.Idle = "", "", "", nil, nil, nil, 0
+	spec.Metadata, spec.Narrow, spec.PauseAfter = nil, nil, 0
 	if !reflect.ValueOf(spec).IsZero() {
 		return hint.With(errorf(ErrInvalid, "a sandbox keeps the driver, image, mounts, workspace, user, folder, limits and syscall mode of the one that it comes from"),
 			"give only --name, --policy, --env, --tag, --ttl and --idle")

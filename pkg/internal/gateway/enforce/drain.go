@@ -156,6 +156,7 @@ func (r *Registry) Mirror(ctx context.Context, id string, value []byte, stored b
 				return rec
 			}
 			Delta{Labels: rec.Labels, Revoked: rec.Revoked, CutOff: rec.CutOff}.narrow(&old)
+			old.Narrowed = common(old.Narrowed, rec.Narrowed)
 			dropping(func(g api.Grant) bool { return !slices.ContainsFunc(rec.Grants, grantID(g.ID)) })(&old)
 			return old
 		}) {

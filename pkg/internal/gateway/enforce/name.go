@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -20,7 +21,7 @@ func (sb *Sandbox) StandIn(host string) netip.Addr { return sb.lineage.standIn(h
 // name in the guest's spelling.
 func (sb *Sandbox) JudgeName(host, asked string) (policy.Reach, *policy.Upstream, error) {
 	v := sb.View()
-	if refused := v.refusesAll(); refused != nil {
+	if refused := cmp.Or(v.refusesAll(), v.Sandbox.Outside(host)); refused != nil {
 		return policy.Reach{}, nil, refused
 	}
 	if err := sb.logged(); err != nil {

@@ -29,6 +29,8 @@ type record struct {
 	Labels  []string `json:"labels,omitempty"`
 	Revoked []string `json:"revoked,omitempty"`
 	CutOff  bool     `json:"cut_off,omitempty"`
+	// Narrowed is nil unless the sandbox is kept to some hosts.
+	Narrowed *api.Narrowing `json:"narrowed,omitempty"`
 	// Sudo says that the guest's user can become root, which cannot be taken back.
 	Sudo bool `json:"sudo,omitempty"`
 	// Grants that are used up stay for as long as a flow runs under them.

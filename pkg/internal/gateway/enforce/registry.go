@@ -133,6 +133,8 @@ type Spec struct {
 	// Labels are those of the data that the sandbox starts with, beside its parent's.
 	Labels []string
 	Sudo   bool
+	// Narrow, if set, must lie within the parent's.
+	Narrow *api.Narrowing
 }
 
 // Add makes a sandbox. It reads the secrets that its policy needs.
@@ -163,6 +165,10 @@ func (r *Registry) Add(ctx context.Context, spec Spec) (*Sandbox, error) {
 			}
 			from := parent.view.Load().record
 			rec.Labels, rec.Revoked, rec.CutOff = with(from.Labels, spec.Labels...), with(from.Revoked, r.revoked...), from.CutOff
+			rec.Narrowed = from.Narrowed
+		}
+		if rec.Narrowed, err = checkNarrowing(spec.Narrow, rec, terms.Policy); err != nil {
+			return err
 		}
 		if err := checkSudo(rec, terms.Policy); err != nil {
 			return err

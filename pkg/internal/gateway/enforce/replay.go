@@ -25,7 +25,7 @@ type Replay struct {
 
 // Add takes the log's next control record. It reports whether the record says enough.
 func (p *Replay) Add(ev *api.Event) (understood bool) {
-	if !slices.Contains([]string{"credential.revoke", "credential.restore", "cut_off", "reconnect", "label.add", "policy.set", "react"}, ev.Action) {
+	if !slices.Contains([]string{"credential.revoke", "credential.restore", "cut_off", "reconnect", "label.add", "narrow", "policy.set", "react"}, ev.Action) {
 		return true
 	}
 	if strings.HasSuffix(ev.Detail, ", for the whole fleet") {
@@ -43,6 +43,10 @@ func (p *Replay) Add(ev *api.Event) (understood bool) {
 		rec.CutOff = true
 	case ev.Action == "reconnect":
 		rec.CutOff = rec.CutOff && !done
+	case ev.Action == "narrow":
+		to, whole := narrowingOf(ev.Detail)
+		rec.Narrowed = common(rec.Narrowed, to)
+		return whole
 	case ev.Action == "react":
 		deeds, _, _ := strings.Cut(ev.Detail, "; ")
 		return rec.addDeeds(deeds)
@@ -117,6 +121,7 @@ func (p *Replay) Apply(state store.Backend, cutOff bool) (changes []string, err 
 		rec.Policy, rec.Grants = cmp.Or(own.Policy, was.Policy), nil
 		rec.Labels, rec.Revoked = with(was.Labels, slices.Concat(own.Labels, parents.Labels)...), with(was.Revoked, slices.Concat(own.Revoked, parents.Revoked)...)
 		rec.CutOff = was.CutOff || own.CutOff || parents.CutOff || cutOff
+		rec.Narrowed = common(was.Narrowed, common(own.Narrowed, parents.Narrowed))
 		for _, change := range rec.since(was) {
 			changes = append(changes, id+": "+change)
 		}
@@ -140,6 +145,9 @@ func (rec record) since(was record) (changes []string) {
 	}
 	if rec.CutOff && !was.CutOff {
 		changes = append(changes, "cut off")
+	}
+	if !sameNarrowing(rec.Narrowed, was.Narrowed) {
+		changes = append(changes, fmt.Sprintf("narrowed to %d hosts", len(rec.Narrowed.Hosts)))
 	}
 	if rec.Policy != was.Policy {
 		changes = append(changes, "put under the policy "+rec.Policy)

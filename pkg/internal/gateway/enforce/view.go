@@ -41,7 +41,7 @@ type View struct {
 func (sb *Sandbox) newView(rec record, terms terms, withheld withheld) *View {
 	v := &View{
 		terms: terms, record: rec, withheld: withheld,
-		Sandbox: policy.Sandbox{ID: sb.ID, Labels: rec.Labels, Tags: rec.Tags},
+		Sandbox: policy.Sandbox{ID: sb.ID, Labels: rec.Labels, Tags: rec.Tags, Only: hostsOf(rec.Narrowed)},
 	}
 	v.names, _ = lru.New[string, bool](names.MaxStandIns) // it fails only for a size below one
 	for _, g := range rec.Grants {
@@ -200,7 +200,7 @@ func (v *View) mayUse(names []string, host string, claimed *View) *refusal.Error
 // Describe fills in what the rules know of a sandbox.
 func (sb *Sandbox) Describe(s *api.Sandbox) {
 	v := sb.View()
-	s.Policy, s.Labels, s.CutOff = v.Policy.Name, v.record.Labels, v.record.CutOff
+	s.Policy, s.Labels, s.CutOff, s.Narrowed = v.Policy.Name, v.record.Labels, v.record.CutOff, v.record.Narrowed
 	s.Grants, s.Budgets, s.Credentials = v.grants(), sb.budgets(v), nil
 	for _, c := range v.Policy.Credentials {
 		s.Credentials = append(s.Credentials, api.Credential{Name: c.Name(), Type: c.Type(), Revoked: v.revoked(c.Name())})

@@ -185,9 +185,10 @@ type Order struct {
 	// Sandbox is empty for a change to the node, or to what Name identifies.
 	Sandbox string
 	// Name is a credential, a label, a policy, or the id of a grant or an approval.
-	Name  string
-	Grant api.GrantSpec
-	Rules *policy.Bundle
+	Name   string
+	Grant  api.GrantSpec
+	Narrow api.Narrowing
+	Rules  *policy.Bundle
 }
 
 // The actions of an Order.
@@ -196,6 +197,7 @@ const (
 	ActionRestore     = "credential.restore"
 	ActionLabel       = "label.add"
 	ActionCutOff      = "cut_off"
+	ActionNarrow      = "narrow"
 	ActionReconnect   = "reconnect"
 	ActionSetPolicy   = "policy.set"
 	ActionAddGrant    = "grant.add"

@@ -162,6 +162,8 @@ func changeSandbox(ctx context.Context, sb *enforce.Sandbox, o link.Order) (out 
 		err = sb.AddLabel(o.Actor, o.Name)
 	case link.ActionCutOff:
 		err = sb.CutOff(o.Actor)
+	case link.ActionNarrow:
+		err = sb.Narrow(o.Actor, o.Narrow)
 	case link.ActionReconnect:
 		err = sb.Reconnect(o.Actor)
 	case link.ActionSetPolicy:
