@@ -59,6 +59,9 @@ func (l *Lab) ServeRelease(flags ...string) *Daemon {
 // Gateways returns the ids of the daemon's gateway processes, the oldest first.
 func (d *Daemon) Gateways() []int { return children(d.Cmd.Process.Pid, "confined-gateway") }
 
+// E2B returns the ids of the daemon's processes for E2B's SDKs, the oldest first.
+func (d *Daemon) E2B() []int { return children(d.Cmd.Process.Pid, "confined-e2b") }
+
 // Processes returns the ids of the daemon, its gateways and the API's front process.
 func (d *Daemon) Processes() []int {
 	return append([]int{d.Cmd.Process.Pid}, children(d.Cmd.Process.Pid, "confined-gateway", "confined-front")...)

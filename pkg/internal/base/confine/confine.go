@@ -30,6 +30,8 @@ type Role struct {
 	id int
 	// dials lets it open TCP and UDP sockets, and verify servers.
 	dials bool
+	// calls lets it connect to the Unix sockets in a folder: the last of its files, which becomes its root.
+	calls bool
 }
 
 var (
@@ -37,6 +39,8 @@ var (
 	Gateway = Role{name: "gateway", id: 0x7800_0000, dials: true}
 	// Front reads the requests that reach the daemon's TCP addresses.
 	Front = Role{name: "front", id: 0x7800_0001}
+	// E2B reads the requests of E2B's SDKs.
+	E2B = Role{name: "e2b", id: 0x7800_0002, calls: true}
 )
 
 // firstFile is the descriptor of the first file that a helper is given.
@@ -61,10 +65,11 @@ func (r Role) Command(files ...*os.File) *exec.Cmd {
 			args = append(args, name+"="+value)
 		}
 	}
-	return &exec.Cmd{
-		Path: "/proc/self/exe", Args: args, Env: []string{}, Stderr: os.Stderr, ExtraFiles: files,
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	attr := &syscall.SysProcAttr{Setpgid: true}
+	if r.calls {
+		attr.Cloneflags = unix.CLONE_NEWNET // so that it finds none of the host's abstract sockets
 	}
+	return &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: []string{}, Stderr: os.Stderr, ExtraFiles: files, SysProcAttr: attr}
 }
 
 // Started reports whether this process was started by the role's Command.
@@ -80,19 +85,28 @@ func (r Role) Enter() ([]*os.File, error) {
 	// In the background, these make a terminal fail a read and take a write.
 	signal.Ignore(unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
 	r.preload(os.Args[3:])
-	uid, gid := r.user()
+	uid, gid := r.User()
 	root := -1
+	findRoot := func() (err error) {
+		if r.calls {
+			count--
+			root = firstFile + count
+		} else {
+			root, err = emptyFolder()
+		}
+		return err
+	}
 	for _, step := range []struct {
 		what string
 		do   func() error
 	}{
 		{"close stray descriptors", func() error { return closeInherited(firstFile + count) }},
 		{"take its name", func() error { return os.WriteFile("/proc/self/comm", []byte(r.String()), 0) }},
-		{"make an empty root", func() (err error) { root, err = emptyFolder(); return err }},
+		{"make its root", findRoot},
 		// In a cgo build these two find the threads in /proc, so the root changes after them.
 		{"limit its capabilities", limitCapabilities},
 		{"apply Landlock", applyLandlock},
-		{"enter the empty root", func() error { return errors.Join(unix.Fchdir(root), unix.Chroot("."), unix.Close(root)) }},
+		{"enter its root", func() error { return errors.Join(unix.Fchdir(root), unix.Chroot("."), unix.Close(root)) }},
 		{"become its own user", func() error { return become(uid, gid) }},
 		{"forbid core dumps and tracing", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"load its seccomp filter", r.loadFilter},
@@ -121,8 +135,8 @@ func (r Role) preload(assignments []string) {
 	os.Clearenv()
 }
 
-// user takes only a system account, so it is never root's or a guest's.
-func (r Role) user() (uid, gid int) {
+// User is whom the role runs as. It takes only a system account, so it is never root's or a guest's.
+func (r Role) User() (uid, gid int) {
 	if u, err := user.Lookup(r.String()); err == nil {
 		uid, _ = strconv.Atoi(u.Uid)
 		gid, _ = strconv.Atoi(u.Gid)

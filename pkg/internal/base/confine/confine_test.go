@@ -200,7 +200,7 @@ func TestEveryThreadIsConfined(t *testing.T) {
 			t.Fatal(got)
 		}
 		proc := fmt.Sprint("/proc/", pid)
-		uid, _ := role.user()
+		uid, _ := role.User()
 		for _, task := range must(filepath.Glob(proc + "/task/*/status")) {
 			status, err := os.ReadFile(task)
 			for _, want := range []string{

@@ -48,6 +48,10 @@ func (r Role) loadFilter() error {
 	}
 	// Not datagrams: one end of such a pair can send to any address.
 	when("socketpair", is(0, unix.AF_UNIX), is(1, unix.SOCK_STREAM|socketFlags))
+	if r.calls {
+		allow.Names = append([]string{"connect"}, allowed...)
+		when("socket", is(0, unix.AF_UNIX), is(1, unix.SOCK_STREAM|socketFlags))
+	}
 	if r.dials {
 		allow.Names = append([]string{"connect", "bind"}, allowed...)
 		for _, family := range []int{unix.AF_INET, unix.AF_INET6} {

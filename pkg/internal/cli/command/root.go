@@ -67,8 +67,10 @@ var passesStatus = map[string]string{"status": "guest"}
 
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
-	if confine.Front.Started() {
-		if err := apiserver.RunFront(); err != nil {
+	for role, run := range map[confine.Role]func() error{confine.Front: apiserver.RunFront, confine.E2B: apiserver.RunE2B} {
+		if !role.Started() {
+			continue
+		} else if err := run(); err != nil {
 			report(os.Stderr, err)
 			return statusFailed
 		}

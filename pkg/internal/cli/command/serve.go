@@ -73,7 +73,10 @@ type running struct {
 	// Those of api and metrics are nil unless the settings ask for them.
 	socket, api, metrics net.Listener
 	keyPair              *apiserver.KeyPair
-	failed               chan error
+	// e2b has no Listener unless the settings ask for one.
+	e2b apiserver.E2B
+	// failed gets the result of each socket's Serve.
+	failed chan error
 }
 
 func serve(ctx context.Context, load loadSettings) (err error) {
@@ -153,6 +156,7 @@ func (d *running) open(ctx context.Context, load loadSettings) (err error) {
 		return d.listen()
 	}
 
+	apiserver.ReapE2B()
 	// Once the node is open the old gateway is draining, so that comes last.
 	if err := d.listen(); err != nil {
 		return err
@@ -179,10 +183,29 @@ func (d *running) listen() (err error) {
 			return fmt.Errorf("the control API: %w", err)
 		}
 		if d.keyPair, err = apiserver.LoadKeyPair(d.cfg.API.CertFile, d.cfg.API.KeyFile); err != nil {
-			return err
+			return fmt.Errorf("the control API: %w", err)
+		}
+	}
+	if d.cfg.E2B != nil {
+		if err := d.listenE2B(tcp); err != nil {
+			return fmt.Errorf("the address for E2B's SDKs: %w", err)
 		}
 	}
 	d.socket, err = d.process.Listen("socket", func() (net.Listener, error) { return apiserver.ListenUnix(d.cfg.Socket) })
+	return err
+}
+
+func (d *running) listenE2B(tcp func(address string) (net.Listener, error)) (err error) {
+	cfg := d.cfg.E2B
+	d.e2b = apiserver.E2B{Templates: cfg.Templates, Linger: d.cfg.UpgradeDeadline}
+	if cfg.KeyPair != nil {
+		if d.e2b.KeyPair, err = apiserver.LoadKeyPair(cfg.KeyPair.CertFile, cfg.KeyPair.KeyFile); err != nil {
+			return err
+		}
+	}
+	if d.e2b.Listener, err = tcp(cfg.Listen); err == nil {
+		d.e2b.Socket, err = d.process.Listen("e2b socket", func() (net.Listener, error) { return apiserver.ListenE2B(d.cfg.Socket) })
+	}
 	return err
 }
 
@@ -202,6 +225,13 @@ func (d *running) serveAPI() error {
 	if d.api != nil {
 		d.log.Info("the control API takes tokens", "address", d.api.Addr(), "console", console)
 	}
+	if d.e2b.Listener != nil {
+		if err := d.server.ServeE2B(d.e2b); err != nil {
+			return err
+		}
+		d.log.Info("E2B's SDKs are served", "address", d.e2b.Listener.Addr(), "tls", d.e2b.KeyPair != nil)
+		go func() { d.failed <- d.server.Serve(apiserver.TokensOnly{Listener: d.e2b.Socket}) }()
+	}
 	go func() { d.failed <- d.server.Serve(d.socket) }()
 	return nil
 }
@@ -209,13 +239,16 @@ func (d *running) serveAPI() error {
 // drainAPI answers the calls that have come. Later connections wait in the
 // sockets' queues, and streams end in the way that has their clients reconnect.
 func (d *running) drainAPI(ctx context.Context) {
-	for _, l := range []net.Listener{d.socket, d.api, d.metrics} {
+	for _, l := range []net.Listener{d.socket, d.api, d.metrics, d.e2b.Listener, d.e2b.Socket} {
 		if l != nil {
 			_ = l.Close()
 		}
 	}
 	// Once Serve has returned, the socket's last connection is listed.
 	d.log.Debug("the API has stopped accepting", "cause", <-d.failed)
+	if d.e2b.Socket != nil {
+		<-d.failed
+	}
 	if err := d.server.Drain(ctx); err != nil {
 		d.log.Warn("API calls are still under way, and are cancelled")
 	}

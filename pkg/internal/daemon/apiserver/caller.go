@@ -65,6 +65,9 @@ func (s *Server) identify(ctx context.Context, r *http.Request) (*caller, error)
 	if conn := viaFront(r); conn != nil {
 		return s.holderOf(ctx, conn.token)
 	}
+	if _, anybody := r.Context().Value(connKey{}).(tokenConn); anybody {
+		return s.bearerOf(ctx, r)
+	}
 	conn, local := r.Context().Value(connKey{}).(*net.UnixConn)
 	if !local {
 		return nil, failure(http.StatusForbidden, "the daemon itself answers on Unix sockets only")
@@ -89,6 +92,10 @@ func (s *Server) identify(ctx context.Context, r *http.Request) (*caller, error)
 		who, err := s.node.Member(node.UserName(fmt.Sprint(peer.Uid)))
 		return &caller{who, api.RoleDeveloper, ctx, func() {}}, err
 	}
+	return s.bearerOf(ctx, r)
+}
+
+func (s *Server) bearerOf(ctx context.Context, r *http.Request) (*caller, error) {
 	secret, err := bearer(r)
 	if err != nil {
 		return nil, err

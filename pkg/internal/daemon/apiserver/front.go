@@ -88,7 +88,7 @@ func (f *front) start(_ context.Context, s frontSettings) (n rpc.None, err error
 		server := f.server.monitoring
 		if l = netutil.LimitListener(l, MaxTCPConns); i == 0 && s.API {
 			// HTTP/2 has no upgrade, which exec needs.
-			certificate := &certificateCache{load: f.loadCertificate}
+			certificate := &certificateCache{load: func() (tls.Certificate, error) { return certificateFrom(f.daemon) }}
 			server, l = f.server.http, tls.NewListener(l, &tls.Config{GetCertificate: certificate.get, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}})
 		}
 		f.listeners = append(f.listeners, l)
@@ -101,14 +101,6 @@ func (f *front) start(_ context.Context, s frontSettings) (n rpc.None, err error
 		}()
 	}
 	return n, nil
-}
-
-func (f *front) loadCertificate() (tls.Certificate, error) {
-	pair, err := readCertificate.Call(context.Background(), f.daemon, rpc.None{})
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair(pair.Certificate, pair.Key)
 }
 
 func (f *front) stopAccepting() {

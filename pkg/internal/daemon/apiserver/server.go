@@ -224,6 +224,8 @@ type Server struct {
 	serve func(*call, route) error
 	// front is nil unless this server has started one.
 	front *frontProcess
+	// e2b is nil unless this server keeps an E2B process running.
+	e2b *helper
 
 	http, monitoring *http.Server
 	activity         *activity
@@ -284,6 +286,7 @@ func (s *Server) Serve(l net.Listener) error {
 // Close stops listening, cancels the requests under way, and gives them a
 // moment to say so.
 func (s *Server) Close() {
+	s.releaseE2B()
 	s.stop(errStopping)
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()

@@ -1,18 +1,21 @@
 package apiserver
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/base/rpc"
 )
 
 // certificateTTL is how soon a renewed certificate is taken up.
 const certificateTTL = 10 * time.Second
 
-// KeyPair is the control API's certificate and key, which the daemon reads for the front.
+// KeyPair is a certificate and its key, which the daemon reads for a confined process.
 type KeyPair struct {
 	certFile, keyFile string
 
@@ -26,7 +29,7 @@ type pemPair struct{ Certificate, Key []byte }
 func LoadKeyPair(certFile, keyFile string) (*KeyPair, error) {
 	p := &KeyPair{certFile: certFile, keyFile: keyFile}
 	if _, err := p.read(); err != nil {
-		return nil, fmt.Errorf("the control API's certificate: %w", err)
+		return nil, fmt.Errorf("its certificate: %w", err)
 	}
 	return p, nil
 }
@@ -34,7 +37,7 @@ func LoadKeyPair(certFile, keyFile string) (*KeyPair, error) {
 // read keeps the last good pair while the files are half replaced.
 func (p *KeyPair) read() (pemPair, error) {
 	if p == nil {
-		return pemPair{}, errors.New("the control API has no TCP address")
+		return pemPair{}, errors.New("there is no address with TLS")
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -52,7 +55,7 @@ func (p *KeyPair) read() (pemPair, error) {
 	return p.good, nil
 }
 
-// certificateCache is the front's copy of the pair.
+// certificateCache is a confined process's copy of the pair, which it keeps when the daemon has gone.
 type certificateCache struct {
 	load func() (tls.Certificate, error)
 
@@ -66,10 +69,19 @@ func (c *certificateCache) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	defer c.mu.Unlock()
 	if c.cert == nil || time.Since(c.loaded) > certificateTTL {
 		cert, err := c.load()
-		if err != nil {
+		if err == nil {
+			c.cert, c.loaded = &cert, time.Now()
+		} else if c.cert == nil {
 			return nil, err
 		}
-		c.cert, c.loaded = &cert, time.Now()
 	}
 	return c.cert, nil
+}
+
+func certificateFrom(daemon *rpc.Conn) (tls.Certificate, error) {
+	pair, err := readCertificate.Call(context.Background(), daemon, rpc.None{})
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(pair.Certificate, pair.Key)
 }

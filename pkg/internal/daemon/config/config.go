@@ -56,7 +56,9 @@ type Config struct {
 	UpgradeDeadline time.Duration
 
 	// API is nil unless the control API also listens on TCP.
-	API      *API
+	API *API
+	// E2B is nil unless E2B's SDKs are served.
+	E2B      *E2B
 	Webhooks []webhook.Webhook
 	Sinks    []*export.Config
 	// Metrics is the address for metrics and health without a token, if any.
@@ -131,6 +133,7 @@ var sections = []func(*Config, *hclfile.Reader){
 	(*Config).decodeDevelopers,
 	(*Config).decodeMemory,
 	(*Config).decodeAPI,
+	(*Config).decodeE2B,
 	(*Config).decodeMonitoring,
 	(*Config).decodeCA,
 	(*Config).decodeWebhooks,
