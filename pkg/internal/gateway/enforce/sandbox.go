@@ -138,6 +138,19 @@ func (sb *Sandbox) Disconnect(conn io.Closer) {
 	delete(sb.conns, conn)
 }
 
+// fewFlows is how many flows a sandbox may have under way before new ones queue.
+const fewFlows = 64
+
+// AwaitStart comes before a request is looked at. It waits only while the gateway has other work ready.
+func (sb *Sandbox) AwaitStart() {
+	sb.mu.Lock()
+	many := len(sb.flows) >= fewFlows
+	sb.mu.Unlock()
+	if many {
+		sb.Yield()
+	}
+}
+
 // Quiet returns for how long the sandbox has had no flow.
 func (sb *Sandbox) Quiet() time.Duration {
 	sb.mu.Lock()

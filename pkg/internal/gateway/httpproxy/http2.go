@@ -58,6 +58,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				}
 				panic(http.ErrAbortHandler)
 			}
+			c.sandbox.AwaitStart()
 			growStack(0)
 			if largeHead(req) {
 				req.Header, req.RequestURI = http.Header{}, "" // none of it is read

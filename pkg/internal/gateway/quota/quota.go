@@ -16,9 +16,11 @@ type Quota struct {
 	id       string
 	activity *Activity
 	// slots is the semaphore for expensive work.
-	slots   chan struct{}
-	cpu     cpuQuota
-	account *memory.Account
+	slots chan struct{}
+	// starting is the semaphore of Yield.
+	starting chan struct{}
+	cpu      cpuQuota
+	account  *memory.Account
 	// reserved has what Reserve has counted.
 	reserved memory.Lease
 
@@ -31,7 +33,7 @@ func New(sandbox string, activity *Activity, pool *memory.Pool, burst int) *Quot
 	account := pool.NewAccount()
 	return &Quota{
 		account: account, reserved: account.Lease(),
-		id: sandbox, activity: activity, slots: make(chan struct{}, slotsPerSandbox),
+		id: sandbox, activity: activity, slots: make(chan struct{}, slotsPerSandbox), starting: make(chan struct{}, slotsPerSandbox),
 		connections: rate.NewLimiter(ConnectionsPerSecond, burst),
 		refusals:    rate.NewLimiter(LimitRefusalsPerSecond, LimitRefusalsPerSecond),
 	}
