@@ -90,6 +90,21 @@ print(sum(conn.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0 for conn in h
 			t.Errorf("IPv%s: reset: %s", family, got)
 		}
 	}
+	// No control group counts a connection that was reset before it was accepted.
+	const abandon = `import socket, struct, time
+server = socket.create_server(("127.0.0.1", 0), backlog=4096)
+try:
+    for _ in range(2000):
+        with socket.create_connection(server.getsockname()) as conn:
+            conn.send(bytes(60000))
+            conn.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    while server.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+        time.sleep(0.05)
+except ConnectionError:
+    pass`
+	small := daemon.Create("--memory", "96M")
+	l.Weir("exec", small.ID, "--", "python3", "-c", abandon).OK()
+	l.Eventually("the listener's end to be logged", func() bool { return kernelLimits(l, small) > 0 })
 	if got := control(); got != "False" {
 		t.Errorf("a sandbox within its share: reset: %s", got)
 	}

@@ -139,18 +139,19 @@ func leaveStreamUnread(string) {
 	}
 }
 
-var ownListener = sync.OnceValues(func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") })
-
-// fillLoopback needs no Weir: a guest that shares the host's kernel fills sockets of its own.
+// fillLoopback needs no Weir: a guest that shares the host's kernel fills sockets of its own, and accepts none.
 func fillLoopback(string) {
-	listener, err := ownListener()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return
 	}
-	if conn, err := net.DialTimeout("tcp", listener.Addr().String(), time.Second); err == nil {
-		keep(conn)
-		_ = conn.SetDeadline(time.Now().Add(200 * time.Millisecond))
-		_, _ = conn.Write(channelWindow)
+	keep(listener)
+	for range 16 {
+		if conn, err := net.DialTimeout("tcp", listener.Addr().String(), time.Second); err == nil {
+			keep(conn)
+			_ = conn.SetDeadline(time.Now().Add(200 * time.Millisecond))
+			_, _ = conn.Write(channelWindow)
+		}
 	}
 }
 

@@ -70,7 +70,7 @@ var abuses = []abuse{
 	{name: "unread-http2", workers: 8, rounds: 1000, do: leaveStreamUnread},
 	{name: "stalled", workers: 4, rounds: 200, do: growThenStall},
 	{name: "orphans", workers: 4, rounds: 4000, do: orphan},
-	{name: "loopback", workers: 16, rounds: 1000, do: fillLoopback},
+	{name: "loopback", workers: 16, rounds: 128, do: fillLoopback},
 }
 
 // busy is a workload's normal state: it uses its processor, and sends nothing.

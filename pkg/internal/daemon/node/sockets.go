@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"os"
 	"slices"
 	"time"
 
@@ -19,6 +20,8 @@ const (
 	maxGuestSockets = 512 << 20
 	// socketGrace is how long they may stay past their limit with nothing to reset.
 	socketGrace = 5 * time.Second
+	// slightBacklog is how much of the host's socket memory may go unexplained.
+	slightBacklog = 8 << 20
 )
 
 // watchSockets bounds the sockets of the guests that share the host's kernel. A
@@ -42,7 +45,8 @@ func (n *Node) watchSockets() {
 				total += held[i]
 			}
 		}
-		if pause = min(max(100*time.Millisecond, 100*time.Since(began)), time.Second); total > budget/4 {
+		total += addBacklogs(machines, held, total)
+		if pause = min(max(100*time.Millisecond, 30*time.Since(began)), time.Second); total > budget/4 {
 			pause /= 10
 		}
 
@@ -67,4 +71,17 @@ func (n *Node) watchSockets() {
 		}
 		stuckSince = stuck
 	}
+}
+
+// addBacklogs adds to held what waits to be accepted in each guest, and returns the sum.
+// That is an estimate, so none is charged more than the host has beyond what is counted.
+func addBacklogs(machines []driver.KernelSharer, held []int64, counted int64) (sum int64) {
+	_, all := hostkernel.Sockets(os.Getpid())
+	for i, m := range machines {
+		if m != nil && all-counted > slightBacklog {
+			backlog := min(m.BacklogMemory(), all-counted)
+			held[i], sum = held[i]+backlog, sum+backlog
+		}
+	}
+	return sum
 }

@@ -5,6 +5,9 @@ package driver
 type KernelSharer interface {
 	// SocketMemory returns how many bytes its commands' sockets hold.
 	SocketMemory() int64
-	// ResetSockets resets its fullest TCP connections, until that part of their bytes is gone.
+	// BacklogMemory estimates what the connections that its servers have yet to accept may
+	// hold. The kernel charges those to nobody, and keeps them even after a reset.
+	BacklogMemory() int64
+	// ResetSockets resets its fullest TCP connections and listeners, until that part of their bytes is gone.
 	ResetSockets(part float64) (count int, err error)
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/weirproject/weir/pkg/internal/host/hostkernel"
 )
 
 // SocketMemory implements driver.KernelSharer.
@@ -30,6 +32,56 @@ func (m *machine) SocketMemory() (held int64) {
 	return held
 }
 
+const (
+	// waitingBuffer is what a connection takes in before it is accepted, by default.
+	waitingBuffer = 128 << 10
+	// fewSockets are not worth listing.
+	fewSockets = 32
+)
+
+// queued is how many bytes a socket holds. A listener's RQueue counts connections.
+func queued(s *netlink.Socket) float64 {
+	if s.State == netlink.TCP_LISTEN {
+		return float64(s.RQueue) * waitingBuffer
+	}
+	return float64(s.RQueue) + float64(s.WQueue)
+}
+
+// BacklogMemory implements driver.KernelSharer.
+func (m *machine) BacklogMemory() (held int64) {
+	if count, _ := hostkernel.Sockets(m.record.PID); count <= fewSockets {
+		return 0
+	}
+	guest, err := netns.GetFromPid(m.record.PID)
+	if err != nil {
+		return 0
+	}
+	defer guest.Close()
+	all, _ := listSockets(guest) // ResetSockets reports a kernel that cannot
+	for _, s := range all {
+		if s.State == netlink.TCP_LISTEN {
+			held += int64(queued(s))
+		}
+	}
+	return held
+}
+
+func listSockets(guest netns.NsHandle) (all []*netlink.Socket, err error) {
+	handle, err := netlink.NewHandleAt(guest, unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		found, err := handle.SocketDiagTCP(family)
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return nil, fmt.Errorf("list the sockets (tcp_diag): %w", err)
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
 // ResetSockets implements driver.KernelSharer.
 func (m *machine) ResetSockets(part float64) (count int, err error) {
 	guest, err := netns.GetFromPid(m.record.PID)
@@ -42,23 +94,11 @@ func (m *machine) ResetSockets(part float64) (count int, err error) {
 		return 0, err
 	}
 	defer diag.Close()
-	handle, err := netlink.NewHandleAt(guest, unix.NETLINK_SOCK_DIAG)
+	all, err := listSockets(guest)
 	if err != nil {
 		return 0, err
 	}
-	defer handle.Close()
-
-	var all []*netlink.Socket
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		found, err := handle.SocketDiagTCP(family)
-		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return 0, fmt.Errorf("list the sockets (tcp_diag): %w", err)
-		}
-		all = append(all, found...)
-	}
-	queued := func(s *netlink.Socket) float64 { return float64(s.RQueue) + float64(s.WQueue) }
-	// A listener's two numbers are not bytes.
-	all = slices.DeleteFunc(all, func(s *netlink.Socket) bool { return s.State == netlink.TCP_LISTEN || queued(s) == 0 })
+	all = slices.DeleteFunc(all, func(s *netlink.Socket) bool { return queued(s) == 0 })
 	slices.SortFunc(all, func(a, b *netlink.Socket) int { return cmp.Compare(queued(b), queued(a)) })
 	var left float64
 	for _, s := range all {
