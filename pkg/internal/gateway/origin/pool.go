@@ -81,7 +81,7 @@ func (p *Pool) get(ctx context.Context, to place, call *Call, fresh bool) (c con
 			p.mu.Lock()
 			cs := p.at(to)
 			_, shared := c.(*conn2)
-			cs.dialling, cs.http1 = nil, !shared
+			cs.dialling, cs.http1 = nil, !shared && ctx.Err() == nil // a cancelled dial says nothing of the server
 			p.mu.Unlock()
 			close(wait)
 			return c, false, err
