@@ -87,6 +87,8 @@ func tune() {
 		// When its socket is full, Debian 12's git may send a piece of an HTTP/2
 		// upload twice. A buffer that holds the proxy's whole window is never full.
 		"ipv4/tcp_wmem": "4096 2097152 4194304",
+		// Go listens with MPTCP if it can. Weir speaks none, and could not close such a listener at its limit.
+		"mptcp/enabled": "0",
 	} {
 		_ = os.WriteFile(proc.Name()+"/sys/net/"+name, []byte(value), 0)
 	}
