@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"io"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
