@@ -10,7 +10,9 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -69,6 +71,7 @@ policy "p" {
 func newStreet(t *testing.T, flags ...string) *street {
 	l := lab.New(t)
 	page := strings.Repeat("word ", 200)
+	var turn sync.Mutex
 	piece := []byte(strings.Repeat(page, 16))
 	serveWeb := func(w http.ResponseWriter, r *http.Request) {
 		switch {
@@ -76,6 +79,10 @@ func newStreet(t *testing.T, flags ...string) *street {
 			_, _ = io.Copy(io.Discard, r.Body)
 		case r.URL.Path == endless:
 			for i, err := 0, error(nil); i < 4096 && err == nil; i++ {
+				// Real origins do not share a run queue with the probes, so one reply goes on in each pass through it.
+				turn.Lock()
+				runtime.Gosched()
+				turn.Unlock()
 				_, err = w.Write(piece)
 			}
 		case r.Method == http.MethodPost:

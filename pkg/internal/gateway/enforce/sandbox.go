@@ -138,11 +138,16 @@ func (sb *Sandbox) Disconnect(conn io.Closer) {
 	delete(sb.conns, conn)
 }
 
-// fewFlows is how many flows a sandbox may have under way before new ones queue.
-const fewFlows = 64
+const (
+	// fewFlows is how many flows a sandbox may have under way before its work queues.
+	fewFlows = 64
+	// bulk is the size from which a piece of a reply is worth a turn.
+	bulk = 2 << 10
+)
 
-// AwaitStart comes before a request is looked at. It waits only while the gateway has other work ready.
-func (sb *Sandbox) AwaitStart() {
+// AwaitTurn comes before a request is looked at, or a piece of a reply passed on. It waits
+// only while the gateway has other work ready.
+func (sb *Sandbox) AwaitTurn() {
 	sb.mu.Lock()
 	many := len(sb.flows) >= fewFlows
 	sb.mu.Unlock()

@@ -51,7 +51,7 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 		}
 		client.req, client.body, client.closing = req, body, req.Close
 		client.expects = req.ProtoMinor > 0 && strings.EqualFold(req.Header.Get("Expect"), "100-continue")
-		c.sandbox.AwaitStart()
+		c.sandbox.AwaitTurn()
 		c.exchange(client, req, client)
 		if !client.finish() {
 			return

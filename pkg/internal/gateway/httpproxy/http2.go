@@ -58,7 +58,7 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				}
 				panic(http.ErrAbortHandler)
 			}
-			c.sandbox.AwaitStart()
+			c.sandbox.AwaitTurn()
 			growStack(0)
 			if largeHead(req) {
 				req.Header, req.RequestURI = http.Header{}, "" // none of it is read
