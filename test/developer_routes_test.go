@@ -82,6 +82,7 @@ func TestEveryRouteAsASecondDeveloper(t *testing.T) {
 		"volume":    {volumes[0].ID, volumes[0].Name},
 		"grant":     {grant, grant[:len(grant)-1]},
 		"approval":  {held.ID, held.ID[:6]},
+		"flow":      {held.ID, held.ID[:6]},
 		"snapshot":  {"snap-0123456789ab"},
 	}
 	marks := []string{"alice", "operators", box.ID, box.Workspace, volumes[0].ID, grant, held.ID, image.ID, operators.ID, leased}

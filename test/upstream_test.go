@@ -72,18 +72,9 @@ func TestAnOriginWithOnlyIPv6(t *testing.T) {
 	l.Run("curl -fsS https://api.example.com/").OK()
 }
 
-func TestACorporateProxy(t *testing.T) {
-	t.Parallel()
-	l := lab.New(t)
-	origin := l.Origin("api.example.com", nil)
-	l.DNS.Set("api.example.com") // only the proxy knows where it is
-	var asked lab.Buffer
-	proxy := l.Origin("proxy.corp.example", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintln(&asked, r.Method, r.Host)
-		if r.Header.Get("Proxy-Authorization") != "Basic d2VpcjpjMHJwLXBhc3N3MHJk" {
-			w.WriteHeader(http.StatusProxyAuthRequired)
-			return
-		}
+// connectProxy answers each CONNECT with a tunnel to one origin.
+func connectProxy(l *lab.Lab, origin *lab.Origin) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		_, port, _ := net.SplitHostPort(r.Host)
 		far, err := l.Internet.Dial(r.Context(), "tcp", net.JoinHostPort(origin.Address.String(), port))
 		if err != nil {
@@ -96,6 +87,22 @@ func TestACorporateProxy(t *testing.T) {
 		_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
 		go func() { _, _ = io.Copy(far, near); _ = far.Close() }()
 		_, _ = io.Copy(near, far)
+	}
+}
+
+func TestACorporateProxy(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	origin := l.Origin("api.example.com", nil)
+	l.DNS.Set("api.example.com") // only the proxy knows where it is
+	var asked lab.Buffer
+	proxy := l.Origin("proxy.corp.example", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(&asked, r.Method, r.Host)
+		if r.Header.Get("Proxy-Authorization") != "Basic d2VpcjpjMHJwLXBhc3N3MHJk" {
+			w.WriteHeader(http.StatusProxyAuthRequired)
+			return
+		}
+		connectProxy(l, origin)(w, r)
 	}), lab.Private, lab.Ports(3128, 3129))
 
 	for _, url := range []string{"http://" + proxy.Name + ":3128", "https://" + proxy.Name + ":3129"} {

@@ -63,6 +63,8 @@ type Node struct {
 	// Stranded lists, in the reply to a reload, the sandboxes whose policy is
 	// gone. They are allowed nothing.
 	Stranded []string `json:"stranded,omitempty"`
+	// Lists are those that the rules use. They are left out for a developer.
+	Lists []List `json:"lists,omitempty"`
 }
 
 // SandboxSpec asks for a sandbox. Every field has a default.

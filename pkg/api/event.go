@@ -100,13 +100,18 @@ type Event struct {
 	Tags    map[string]string `json:"tags,omitempty"`
 	Labels  []string          `json:"labels,omitempty"`
 
-	Kind      Kind     `json:"kind"`
-	Verdict   Verdict  `json:"verdict"`
-	Reason    Reason   `json:"reason,omitempty"`
-	Rule      string   `json:"rule,omitempty"`
-	RuleAt    string   `json:"rule_at,omitempty"`
-	RulesHash string   `json:"rules_hash,omitempty"`
-	Severity  Severity `json:"severity,omitempty"`
+	Kind      Kind    `json:"kind"`
+	Verdict   Verdict `json:"verdict"`
+	Reason    Reason  `json:"reason,omitempty"`
+	Rule      string  `json:"rule,omitempty"`
+	RuleAt    string  `json:"rule_at,omitempty"`
+	RulesHash string  `json:"rules_hash,omitempty"`
+	// These four are the rule's own description, owner, ticket and expires.
+	RuleDescription string   `json:"rule_description,omitempty"`
+	RuleOwner       string   `json:"rule_owner,omitempty"`
+	RuleTicket      string   `json:"rule_ticket,omitempty"`
+	RuleExpires     string   `json:"rule_expires,omitempty"`
+	Severity        Severity `json:"severity,omitempty"`
 	// Detail is one sentence for a person. Programs read Reason.
 	Detail string `json:"detail,omitempty"`
 	// Flow is, in a finding, the ID of the exchange in which it was made.
@@ -131,6 +136,9 @@ type Event struct {
 	BytesOut    int64    `json:"bytes_out,omitempty"`
 	BytesIn     int64    `json:"bytes_in,omitempty"`
 	DurationMS  float64  `json:"duration_ms,omitempty"`
+
+	// Charges says what the flow has cost each budget.
+	Charges []Charge `json:"charges,omitempty"`
 
 	QType string `json:"qtype,omitempty"`
 	RCode string `json:"rcode,omitempty"`
@@ -166,6 +174,14 @@ type Event struct {
 
 	// Count is how many like events this record stands for, when more than one.
 	Count int `json:"count,omitempty"`
+}
+
+// Charge is what a flow has drawn from one budget.
+type Charge struct {
+	Budget string  `json:"budget"`
+	Amount float64 `json:"amount"`
+	// Meter is bytes, tokens or cost, and left out for an amount of the rule's own.
+	Meter string `json:"meter,omitempty"`
 }
 
 // Problem is the body of an HTTP refusal (RFC 9457).

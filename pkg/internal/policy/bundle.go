@@ -17,6 +17,8 @@ type Bundle struct {
 	Files []File `json:"files"`
 	// Included has the files that the rules name, such as a ca_file, by their absolute paths.
 	Included map[string][]byte `json:"included,omitempty"`
+	// Lists has the digest of each list's entries, by its name. They travel by themselves.
+	Lists map[string]string `json:"lists,omitempty"`
 }
 
 // File is one rule file, as it was saved.
@@ -27,7 +29,10 @@ type File struct {
 
 // Load compiles a file, or the *.hcl files of a folder. If the files could be
 // found, its error is an hclfile.Problems with every problem in them.
-func Load(path string) (*Rules, error) {
+func Load(path string) (*Rules, error) { return LoadWith(path, FromFile) }
+
+// LoadWith is Load with another source of the lists' entries.
+func LoadWith(path string, lists ListLoader) (*Rules, error) {
 	paths, err := Files(path)
 	if err != nil {
 		return nil, err
@@ -39,26 +44,36 @@ func Load(path string) (*Rules, error) {
 			return nil, fmt.Errorf("cannot read the rules: %w", err)
 		}
 	}
-	return compileFromDisk(files)
+	rules, err := compileFromDisk(files, lists)
+	if err == nil && paths[0] != path {
+		rules.folder = path
+	}
+	return rules, err
 }
 
 // Parse is Load for one file that is already in memory.
-func Parse(path string, src []byte) (*Rules, error) { return compileFromDisk([]File{{path, src}}) }
+func Parse(path string, src []byte) (*Rules, error) {
+	return compileFromDisk([]File{{path, src}}, FromFile)
+}
 
-func compileFromDisk(files []File) (*Rules, error) {
+func compileFromDisk(files []File, lists ListLoader) (*Rules, error) {
 	dir, _ := os.Getwd() // without one, relative paths stay relative
-	return newLoader(dir, files, hclfile.ReadLimited).compile()
+	l := newLoader(dir, hclfile.ReadLimited, lists)
+	l.readFiles(files, true)
+	return l.compile()
 }
 
 // Compile returns the rules that the bundle came from. It opens no file.
-func (b *Bundle) Compile() (*Rules, error) {
-	return newLoader(b.WorkDir, b.Files, func(path string) ([]byte, error) {
+func (b *Bundle) Compile(lists ListLoader) (*Rules, error) {
+	l := newLoader(b.WorkDir, func(path string) ([]byte, error) {
 		text, ok := b.Included[path]
 		if !ok {
 			return nil, &fs.PathError{Op: "find in the bundle", Path: path, Err: fs.ErrNotExist}
 		}
 		return text, nil
-	}).compile()
+	}, lists)
+	l.readFiles(b.Files, false)
+	return l.compile()
 }
 
 // include reads a file that the rules name, and adds it to their bundle and their hash.
@@ -71,7 +86,6 @@ func (l *loader) include(path string) ([]byte, error) {
 		}
 		l.Bundle.Included[path] = text
 	}
-	l.Included = append(l.Included, path)
 	text, err := hclfile.CleanWhole(path, text)
 	l.digest.Write(text)
 	return text, err

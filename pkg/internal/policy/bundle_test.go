@@ -36,7 +36,7 @@ func TestABundleCompilesWithoutItsFiles(t *testing.T) {
 	if err := json.Unmarshal(sent, &bundle); err != nil || os.RemoveAll(dir) != nil {
 		t.Fatal(err)
 	}
-	rules, err := bundle.Compile()
+	rules, err := bundle.Compile(FromFile)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,7 +45,7 @@ func TestABundleCompilesWithoutItsFiles(t *testing.T) {
 		t.Errorf("the hash is %s, not %s; the rule is at %s", rules.Hash, loaded.Hash, p.Rules()[0].At)
 	}
 	bundle.Included = nil
-	if _, err := bundle.Compile(); err == nil || !strings.Contains(err.Error(), "ca.pem") {
+	if _, err := bundle.Compile(FromFile); err == nil || !strings.Contains(err.Error(), "ca.pem") {
 		t.Errorf("without the CA: %v", err)
 	}
 }

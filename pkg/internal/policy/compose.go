@@ -7,7 +7,6 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
-	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
@@ -45,7 +44,8 @@ func (l *loader) find(name string) (*ruleset, error) {
 		return set, nil
 	}
 	if src, err := Preset(name); err == nil {
-		for _, b := range l.parse(presetPrefix+name+".hcl", src).Blocks("ruleset", "name") {
+		l.hash(src)
+		for _, b := range l.source.Parse(presetPrefix+name+".hcl", src).Blocks("ruleset", "name") {
 			l.rulesets[name] = l.ruleset(b)
 		}
 		return l.rulesets[name], nil
@@ -61,7 +61,9 @@ func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
 	if set == nil || seen[set] {
 		return
 	}
-	seen[set] = true
+	if seen[set] = true; set.block == nil {
+		return
+	}
 	for _, name := range set.block.Strings("use") {
 		used, err := l.find(name)
 		if err != nil {
@@ -72,11 +74,12 @@ func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
 }
 
 func (l *loader) policy(b *hclfile.Reader) *Policy {
-	p := l.compose(b.Name(), l.ruleset(b))
+	p := l.compose(b.Name(), l.ruleset(b), l.baselines)
 	p.labelBudget, p.Syscalls = labelBudget(b, DefaultLabelBudget), syscalls(b.Block("syscalls"))
 	p.ForbidsSudo = !b.Bool("sudo", true)
 	if own := l.inspect(b); own != nil {
-		p.Inspect, p.setsSecrets = own.applyTo(p.Inspect), own.Secrets != ""
+		p.Inspect, p.setsSecrets = p.floor(own.applyTo(DefaultInspect)), own.Secrets != ""
+		l.lintFloor(p, own, b.Range(""))
 	}
 	setBy := map[string]string{}
 	for _, name := range union(nil, b.Strings("credentials")) {
@@ -95,11 +98,18 @@ func (l *loader) policy(b *hclfile.Reader) *Policy {
 	return p
 }
 
-// compose makes a policy of a ruleset and those that it uses.
-func (l *loader) compose(name string, own *ruleset) *Policy {
-	p := &Policy{Name: name, Inspect: DefaultInspect, labelBudget: DefaultLabelBudget, where: own.block.Range("")}
+// compose makes a policy of a ruleset, those that it uses, and baselines.
+func (l *loader) compose(name string, own *ruleset, baselines []*baseline) *Policy {
+	p := &Policy{Name: name, labelBudget: DefaultLabelBudget, baselines: baselines}
+	if p.Inspect = p.floor(DefaultInspect); own.block != nil {
+		p.where = own.block.Range("")
+	}
 	sets := map[*ruleset]bool{}
 	l.gather(own, sets)
+	maps.Copy(l.used, sets)
+	for _, base := range baselines {
+		sets[base.ruleset] = true
+	}
 	for set := range sets {
 		for _, r := range set.rules {
 			ranked := *r
@@ -114,20 +124,26 @@ func (l *loader) compose(name string, own *ruleset) *Policy {
 	counters := map[string]*Rule{}
 	unique := func(r *Rule) {
 		if first := counters[r.String()]; first != nil && len(sets) > 1 {
-			l.source.Errorf(r.where, "policy %q has another %s, at %s", name, r, first.At)
+			if name == "" {
+				l.source.Errorf(r.where, "another baseline has a %s, at %s", r, first.At)
+			} else if r.Baseline == "" || first.Baseline == "" {
+				l.source.Errorf(r.where, "policy %q has another %s, at %s", name, r, first.At)
+			}
 		}
 		counters[r.String()] = r
 	}
 	for rank, r := range p.rules {
+		p.takeNotes(r)
 		if r.rank = rank; r.Kind == KindBudget {
 			unique(r)
 		}
 	}
 	for _, r := range p.Reactions {
 		unique(&r.Rule)
+		p.takeNotes(&r.Rule)
 	}
 	p.index = newIndex(p.rules)
-	l.checkClashes(p)
+	l.composed = append(l.composed, p)
 	return p
 }
 
@@ -139,7 +155,7 @@ func byRank(a, b *Rule) int {
 }
 
 func (r *Rule) breadth() (n int) {
-	for _, broad := range []bool{r.hosts == nil, slices.ContainsFunc(r.hosts.Patterns(), (*match.Host).Wildcard), r.paths == nil, r.when == nil, r.methods == nil} {
+	for _, broad := range []bool{r.anyHost(), r.lists != nil || r.hosts.Wildcard(), r.paths == nil, r.when == nil, r.methods == nil} {
 		if n *= 2; broad {
 			n++
 		}
@@ -159,17 +175,13 @@ func (l *loader) checkClashes(p *Policy) {
 			}
 			earlier = append(earlier, r)
 			for _, other := range others {
-				if r.ports.meets(other.ports) && overlap(r.hosts, other.hosts) {
+				if r.ports.meets(other.ports) && r.sharesHost(other) {
 					l.source.Errorf(r.where, "%s speaks %s on a host and port where %s (%s) speaks %s", r, r.protocol, other, other.At, other.protocol)
 					break
 				}
 			}
 		}
 	}
-}
-
-func overlap(a, b *match.Hosts) bool {
-	return slices.ContainsFunc(a.Patterns(), func(h *match.Host) bool { return slices.ContainsFunc(b.Patterns(), h.Overlaps) })
 }
 
 func syscalls(b *hclfile.Reader) (p api.SyscallPolicy) {

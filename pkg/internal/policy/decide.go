@@ -21,7 +21,7 @@ func (p *Policy) Decide(s *Sandbox, q *Query) Decision {
 		return Decision{Refusal: refused, Inspect: p.Inspect}
 	}
 	v := &view{facts: &facts{policy: p, sandbox: s, query: q}}
-	groups := p.index.groups(make([]*hostGroup, 0, 8), q.Host)
+	groups := p.index.resolved(p.index.groups(make([]*hostGroup, 0, 8), q.Host), q.Resolved)
 	if q.stdio {
 		groups = stdioGroups(groups)
 	}
@@ -126,6 +126,11 @@ func (p *Policy) judge(groups []*hostGroup, v *view) Decision {
 		}
 	}
 
+	if p.baselines != nil && v.opaque() {
+		if p.refuseEvasion(&d, groups, v); d.Refusal != nil {
+			return d
+		}
+	}
 	if d.ReadOnly && v.query.SQL != nil && !v.query.SQL.ReadOnly {
 		d.Refusal = &refusal.Error{Reason: api.ReasonRule, Detail: "the rule allows only reads", Rule: d.Rule.Name, RuleAt: d.Rule.At}
 		return d
@@ -194,41 +199,49 @@ func (d *Decision) note(r *Rule, outcome expr.Value) expr.Value {
 // acts reports whether a rule that restricts acts on an outcome.
 func acts(outcome expr.Value) bool { return outcome == true || outcome == expr.Unknown }
 
-// allows is the narrow match of an allow: true, false or undecided. The index
-// has checked the host, except that it lets `**` cover addresses.
+// allows is the narrow match of an allow: true, false or undecided.
 func (r *Rule) allows(v *view) expr.Value {
-	q := v.query
-	if !r.reaches(q) || r.passthrough != v.unread() || !r.names(q.Host) ||
-		r.methods != nil && !slices.Contains(r.methods, v.method) ||
-		r.paths != nil && !r.paths.MatchReading(v.path) {
+	if !r.fits(v) {
 		return false
 	}
 	return r.holds(v)
+}
+
+// fits is allows without the condition. The index has checked the host, except that it lets `**` cover addresses.
+func (r *Rule) fits(v *view) bool {
+	q := v.query
+	return r.reaches(q) && r.passthrough == v.unread() && r.names(q.Host) && v.inTime(r) &&
+		(r.methods == nil || slices.Contains(r.methods, v.method)) && (r.paths == nil || r.paths.MatchReading(v.path))
 }
 
 // names reports whether a rule that the index found for a host matches it as an allow does.
 func (r *Rule) names(host string) bool {
 	_, isAddress := match.Address(host)
-	return !isAddress || r.hosts.Match(host)
+	return !isAddress || r.hosts.Match(host) || r.listsHost(host)
 }
 
 // mayApply is the broad match of rules that restrict: true, false or undecided.
 func (r *Rule) mayApply(v *view) expr.Value {
-	q := v.query
-	if !r.reaches(q) {
+	if !r.mayFit(v) {
 		return false
 	}
-	if r.methods != nil || r.paths != nil {
-		switch {
-		case v.unread() && r.holds(v) != false:
-			return expr.Unknown
-		case q.HTTP == nil,
-			r.methods != nil && !slices.Contains(r.methods, strings.ToUpper(v.method)),
-			r.paths != nil && !r.paths.Covers(v.path):
-			return false
-		}
+	outcome := r.holds(v)
+	if outcome != false && v.unread() && (r.methods != nil || r.paths != nil) {
+		return expr.Unknown
 	}
-	return r.holds(v)
+	return outcome
+}
+
+// mayFit is mayApply without the condition.
+func (r *Rule) mayFit(v *view) bool {
+	q := v.query
+	switch {
+	case !r.reaches(q) || !v.inTime(r) || r.waived(v):
+		return false
+	case r.methods == nil && r.paths == nil || v.unread():
+		return true
+	}
+	return q.HTTP != nil && (r.methods == nil || slices.Contains(r.methods, strings.ToUpper(v.method))) && (r.paths == nil || r.paths.Covers(v.path))
 }
 
 func (r *Rule) reaches(q *Query) bool {
@@ -302,8 +315,14 @@ func (p *Policy) ambiguous(a, b Decision, byMethod bool) Decision {
 	return d
 }
 
+// ByAddress is in the detail of a refusal for the address that a name resolves to.
+const ByAddress = ", since the host resolves to an address on its list"
+
 func (r *Rule) refusal(outcome expr.Value, v *view) *refusal.Error {
 	detail := fmt.Sprintf("the rule %q forbids this", r.Name)
+	if host := v.query.Host; v.query.Resolved != nil && r.lists != nil && !r.hosts.Covers(host) && !r.listsHost(host) {
+		detail += ByAddress
+	}
 	switch {
 	case outcome == true:
 	case v.unread():
@@ -338,7 +357,9 @@ func (p *Policy) noRule(groups []*hostGroup, v *view, unsettled *Rule) *refusal.
 	slices.SortFunc(offered, func(a, b *Rule) int { return a.rank - b.rank })
 	var words []string
 	for _, r := range offered[:min(len(offered), maxOffered)] {
-		words = append(words, r.summary())
+		if words = append(words, r.summary()); !v.inTime(r) {
+			words[len(words)-1] += fmt.Sprintf(", but not now, since %q %s", r.Name, r.outOfTime(v.now()))
+		}
 	}
 	if len(offered) > maxOffered {
 		words = append(words, "and more")

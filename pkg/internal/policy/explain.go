@@ -2,8 +2,10 @@ package policy
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agext/levenshtein"
@@ -39,7 +41,7 @@ func (p *Policy) NearMisses(s *Sandbox, q *Query, d Decision) (misses []Miss) {
 			continue
 		}
 		why := r.differences(v)
-		switch here := r.hosts == nil || r.hosts.Match(q.Host) || r.Kind != KindAllow && r.hosts.Covers(q.Host); {
+		switch here := r.anyHost() || r.hosts.Match(q.Host) || r.listsHost(q.Host) || r.Kind != KindAllow && r.hosts.Covers(q.Host); {
 		case !here && len(why) == 0 && similar(r.hosts, q.Host):
 			why = []string{fmt.Sprintf("its hosts are %s", r.hosts)}
 		case !here:
@@ -79,6 +81,7 @@ func (r *Rule) differences(v *view) (why []string) {
 	if r.protocol != "" && r.protocol != q.Protocol {
 		return []string{fmt.Sprintf("its protocol is %s", r.protocol)}
 	}
+	differs(!v.inTime(r), "it %s", r.outOfTime(v.now()))
 	differs(!r.ports.has(q.Port), "its ports are %s", r.ports)
 	differs(r.Kind == KindAllow && r.passthrough && !v.unread(), "it passes only TLS connections through")
 	differs(r.Kind == KindAllow && !r.passthrough && v.unread(), "the connection is passed through unread")
@@ -126,5 +129,11 @@ func Logged(ev *api.Event) (*Sandbox, *Query, bool) {
 	if err != nil || q.Port == 0 || slices.Contains(early, ev.Reason) {
 		return nil, nil, false
 	}
-	return &Sandbox{ID: ev.Sandbox, Labels: ev.Labels, Tags: ev.Tags}, q, true
+	s := &Sandbox{ID: ev.Sandbox, Labels: ev.Labels, Tags: ev.Tags, Now: ev.Time}
+	if ev.RuleAt == "" && strings.HasPrefix(ev.Rule, GrantPrefix) {
+		if g, err := NewGrant(ev.Rule, net.JoinHostPort(host, strconv.Itoa(int(q.Port))), "", ""); err == nil {
+			s.Grants = []*Grant{g}
+		}
+	}
+	return s, q, true
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/match"
 )
 
+// GrantPrefix begins the id of every grant.
+const GrantPrefix = "grant-"
+
 // Grant is an allow for HTTP that an operator gave to one sandbox.
 type Grant struct {
 	ID string

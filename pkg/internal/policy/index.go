@@ -16,6 +16,14 @@ type index struct {
 	names    map[string][]*hostGroup // by the labels after the last wildcard
 	networks map[netip.Prefix]*hostGroup
 	lengths  []int // of the networks
+	lists    []*listGroup
+}
+
+// listGroup holds the rules that share one list.
+type listGroup struct {
+	*List
+	// denies also hold for a name that resolves to an address on the list.
+	all, denies hostGroup
 }
 
 // hostGroup holds the rules that share one host pattern.
@@ -38,8 +46,17 @@ func newIndex(rules []*Rule) index {
 	x := index{anyHost: &hostGroup{}, names: map[string][]*hostGroup{}, networks: map[netip.Prefix]*hostGroup{}}
 	groups := map[string]*hostGroup{}
 	for _, r := range rules {
-		if r.hosts == nil {
+		if r.anyHost() {
 			x.anyHost.add(r)
+		}
+		for _, list := range r.lists {
+			i := slices.IndexFunc(x.lists, func(s *listGroup) bool { return s.List == list })
+			if i < 0 {
+				i, x.lists = len(x.lists), append(x.lists, &listGroup{List: list})
+			}
+			if x.lists[i].all.add(r); r.Kind == KindDeny {
+				x.lists[i].denies.add(r)
+			}
 		}
 		for _, host := range r.hosts.Patterns() {
 			key := host.String()
@@ -69,16 +86,14 @@ const fewRules = 4
 
 func (s *hostGroup) add(r *Rule) {
 	s.rules = append(s.rules, r)
-	if s.byStem == nil {
+	switch {
+	case len(s.rules) == fewRules+1:
 		s.byStem = map[string][]*Rule{}
-	}
-	if r.paths == nil {
-		s.byStem[""] = append(s.byStem[""], r)
-	}
-	for _, path := range r.paths.Patterns() {
-		stem := path.Stem()
-		key := strings.Join(slices.Concat([]string{""}, stem), "/")
-		s.byStem[key], s.depth = append(s.byStem[key], r), max(s.depth, len(stem))
+		for _, r := range s.rules {
+			s.addByStem(r)
+		}
+	case len(s.rules) > fewRules:
+		s.addByStem(r)
 	}
 	s.paths = s.paths || r.paths != nil || r.uses("request.path") || r.uses("git.") || r.uses("graphql.") || r.uses("llm.") || r.budget != nil && r.budget.CountsTokens()
 	s.mcp = s.mcp || r.uses("mcp.")
@@ -94,8 +109,19 @@ func (s *hostGroup) add(r *Rule) {
 	}
 }
 
+func (s *hostGroup) addByStem(r *Rule) {
+	if r.paths == nil {
+		s.byStem[""] = append(s.byStem[""], r)
+	}
+	for _, path := range r.paths.Patterns() {
+		stem := path.Stem()
+		key := strings.Join(slices.Concat([]string{""}, stem), "/")
+		s.byStem[key], s.depth = append(s.byStem[key], r), max(s.depth, len(stem))
+	}
+}
+
 func (r *Rule) sameGate(other *Rule) bool {
-	return other.when == nil && r.protocol == other.protocol && r.passthrough == other.passthrough && r.labelBudget == other.labelBudget &&
+	return other.when == nil && other.times == nil && r.protocol == other.protocol && r.passthrough == other.passthrough && r.labelBudget == other.labelBudget &&
 		slices.Equal(r.ports, other.ports) && slices.Equal(r.dnsTypes, other.dnsTypes)
 }
 
@@ -106,7 +132,15 @@ func (r *Rule) uses(prefix string) bool {
 // groups appends those whose pattern covers a host.
 func (x *index) groups(list []*hostGroup, host string) []*hostGroup {
 	list = append(list, x.anyHost)
-	if addr, ok := match.Address(host); ok {
+	addr, isAddress := match.Address(host)
+	for _, s := range x.lists {
+		if entry := s.entry(host, addr); entry != nil {
+			found := s.all
+			found.host = entry
+			list = append(list, &found)
+		}
+	}
+	if isAddress {
 		for _, bits := range x.lengths {
 			if prefix, err := addr.Prefix(bits); err == nil && x.networks[prefix] != nil {
 				list = append(list, x.networks[prefix])
@@ -123,6 +157,30 @@ func (x *index) groups(list []*hostGroup, host string) []*hostGroup {
 			return list
 		}
 	}
+}
+
+// resolved appends the denies whose lists have one of a host's addresses.
+func (x *index) resolved(list []*hostGroup, addrs []netip.Addr) []*hostGroup {
+	for _, addr := range addrs {
+		for _, s := range x.lists {
+			if _, listed := s.Set.Network(addr); listed && s.denies.rules != nil {
+				list = append(list, &s.denies)
+			}
+		}
+	}
+	return list
+}
+
+// Lists reports whether one of some addresses is on a deny's list.
+func (p *Policy) Lists(addrs ...netip.Addr) bool { return p.index.resolved(nil, addrs) != nil }
+
+// rulesOf returns all the rules in some groups, by rank.
+func rulesOf(groups []*hostGroup) (list []*Rule) {
+	for _, s := range groups {
+		list = append(list, s.rules...)
+	}
+	slices.SortFunc(list, func(a, b *Rule) int { return a.rank - b.rank })
+	return slices.Compact(list)
 }
 
 // stems yields the lists of rules whose paths could cover a loose path.

@@ -85,7 +85,7 @@ func (p *Policy) inspectUnder(blocks []*inspectBlock) Inspect {
 			settings = settings.stricter(b.applyTo(base))
 		}
 	}
-	return settings
+	return p.floor(settings)
 }
 
 func (a Inspect) stricter(b Inspect) Inspect {
@@ -97,4 +97,22 @@ func (a Inspect) stricter(b Inspect) Inspect {
 		LargeTransfer: limit(a.LargeTransfer, b.LargeTransfer), MaxTransfer: limit(a.MaxTransfer, b.MaxTransfer),
 		Except: both,
 	}
+}
+
+// looser names the settings that let more through than b's do, or returns "".
+func (a Inspect) looser(b Inspect) string {
+	var names []string
+	both := a.stricter(b)
+	for _, setting := range []struct {
+		name   string
+		looser bool
+	}{
+		{"secrets", both.Secrets != a.Secrets}, {"unscannable", both.Unscannable != a.Unscannable}, {"except", len(both.Except) != len(a.Except)},
+		{"large_transfer", both.LargeTransfer != a.LargeTransfer}, {"max_transfer", both.MaxTransfer != a.MaxTransfer},
+	} {
+		if setting.looser {
+			names = append(names, setting.name)
+		}
+	}
+	return strings.Join(names, " and ")
 }

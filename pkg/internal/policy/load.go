@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
@@ -36,7 +37,7 @@ func Files(path string) ([]string, error) {
 	}
 	var paths []string
 	for _, e := range entries {
-		if name := e.Name(); !e.IsDir() && strings.EqualFold(filepath.Ext(name), ".hcl") && name[0] != '.' {
+		if name := e.Name(); !e.IsDir() && isRuleFile(name) {
 			paths = append(paths, filepath.Join(path, name))
 		}
 	}
@@ -77,36 +78,32 @@ type loader struct {
 	locals   locals
 	defined  map[string]string // the place of each top-level block
 	rulesets map[string]*ruleset
-	lists    map[string]any // see share
+	shared   map[string]any // see share
+	// used has the rulesets that some policy or test takes in.
+	used     map[*ruleset]bool
+	composed []*Policy
+	loadList ListLoader
+	// listMarks is the variable list.
+	listMarks     cty.Value
+	localMeanings map[string]string
 }
 
-func newLoader(workDir string, files []File, read func(path string) ([]byte, error)) *loader {
-	l := &loader{
+func newLoader(workDir string, read func(path string) ([]byte, error), lists ListLoader) *loader {
+	return &loader{
 		Rules: &Rules{
-			Bundle:      &Bundle{WorkDir: workDir, Files: files, Included: map[string][]byte{}},
+			Bundle:      &Bundle{WorkDir: workDir, Included: map[string][]byte{}, Lists: map[string]string{}},
 			Credentials: map[string]broker.Credential{}, credentialAt: map[string]hcl.Range{},
-			policies: map[string]*Policy{}, source: &hclfile.Source{WorkDir: workDir},
+			policies: map[string]*Policy{}, lists: map[string]*List{}, source: &hclfile.Source{WorkDir: workDir},
+			unusedRulesets: map[string]hcl.Range{}, meanings: map[[2]string]string{},
 		},
-		read: read, digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{}, lists: map[string]any{},
+		read: read, loadList: lists, digest: sha256.New(), defined: map[string]string{}, rulesets: map[string]*ruleset{},
+		shared: map[string]any{}, used: map[*ruleset]bool{}, localMeanings: map[string]string{},
 	}
-	for _, f := range files {
-		l.add(f.Path, f.Text)
-	}
-	return l
 }
 
-func (l *loader) parse(path string, src []byte) *hclfile.Reader {
+func (l *loader) hash(src []byte) {
 	sum := sha256.Sum256(hclfile.Clean(src))
 	l.digest.Write(sum[:])
-	return l.source.Parse(path, src)
-}
-
-func (l *loader) add(path string, src []byte) {
-	if file := l.parse(path, src); file != nil {
-		l.files = append(l.files, file)
-	} else {
-		l.broken = true
-	}
 }
 
 // blocks returns the top-level blocks of a type from all files, and reports
@@ -139,7 +136,7 @@ func (l *loader) compile() (*Rules, error) {
 	var detectors []*scan.Detector
 	for _, b := range l.blocks("detector", "name") {
 		if d := scan.Decode(b.Name(), b); d != nil && !b.Failed() {
-			detectors = append(detectors, d)
+			detectors, l.meanings[[2]string{b.Type, b.Name()}] = append(detectors, d), l.blockMeaning(b)
 		}
 	}
 	var err error
@@ -149,10 +146,17 @@ func (l *loader) compile() (*Rules, error) {
 	}
 	for _, b := range l.blocks("credential", "type", "name") {
 		l.Credentials[b.Name()], l.credentialAt[b.Name()] = broker.Decode(b.Labels[0], b.Name(), b), b.Range("")
+		l.meanings[[2]string{b.Type, b.Name()}] = l.blockMeaning(b, "hosts")
 	}
 	for _, b := range l.blocks("upstream", "name") {
 		l.upstream(b)
 	}
+	l.linkUpstreams()
+	l.readLists()
+	for _, b := range l.blocks("baseline", "name") {
+		l.baselines = append(l.baselines, l.baseline(b))
+	}
+	l.vacant = l.compose("", &ruleset{}, l.baselines)
 	for _, b := range l.blocks("ruleset", "name") {
 		l.rulesets[b.Name()] = l.ruleset(b)
 	}
@@ -164,7 +168,16 @@ func (l *loader) compile() (*Rules, error) {
 		l.gather(set, map[*ruleset]bool{}) // checks those that no policy uses
 	}
 	for _, b := range l.blocks("test", "name") {
-		l.Tests = append(l.Tests, l.test(b))
+		l.Tests = append(l.Tests, l.tests(b)...)
+	}
+	for _, set := range own {
+		if !l.used[set] {
+			l.unusedRulesets[set.block.Name()] = set.block.Range("")
+		}
+	}
+	l.loadLists()
+	for _, p := range l.composed {
+		l.checkClashes(p)
 	}
 	for _, file := range l.files {
 		file.Close()

@@ -149,7 +149,7 @@ func TestUpstream(t *testing.T) {
 			t.Errorf("%s goes by %s, want %s", host, u.Name, want)
 		}
 	}
-	if all, db := rules.Upstream("a.test"), rules.Upstream("db.corp.example"); all.Proxy.Port() != "3128" || all.ProxyAuth == nil || db.ClientKey == nil || db.Proxy != nil {
+	if all, db := rules.Upstream("a.test"), rules.Upstream("db.corp.example"); all.Proxies[0].Port() != "3128" || all.ProxyAuth == nil || db.ClientKey == nil || db.Proxied() {
 		t.Errorf("%+v %+v", all, db)
 	}
 }
@@ -177,9 +177,11 @@ func TestPresets(t *testing.T) {
 }
 
 func TestExamples(t *testing.T) {
-	rules := must(Load("../../../rules/examples"))
-	if runTests(t, rules); len(rules.Tests) == 0 || len(rules.Warnings()) > 0 {
-		t.Errorf("%d tests, and warnings: %v", len(rules.Tests), rules.Warnings())
+	for _, path := range append(must(Files("../../../rules/examples")), "../../../rules/examples/company") {
+		rules := must(Load(path))
+		if runTests(t, rules); len(rules.Tests) == 0 || len(rules.WarningsAt(comparedAt)) > 0 {
+			t.Errorf("%s: %d tests, and warnings: %v", path, len(rules.Tests), rules.Warnings())
+		}
 	}
 }
 

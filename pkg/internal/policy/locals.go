@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
 
@@ -16,11 +17,30 @@ import (
 
 // fileFunctions can be used anywhere outside conditions.
 var fileFunctions = map[string]function.Function{
-	"concat": stdlib.ConcatFunc, "distinct": stdlib.DistinctFunc, "flatten": stdlib.FlattenFunc,
+	"concat": stdlib.ConcatFunc, "distinct": distinct, "flatten": stdlib.FlattenFunc,
 	"format": stdlib.FormatFunc, "formatlist": stdlib.FormatListFunc, "join": stdlib.JoinFunc,
 	"jsonencode": stdlib.JSONEncodeFunc, "keys": stdlib.KeysFunc, "lower": stdlib.LowerFunc,
 	"merge": stdlib.MergeFunc, "split": stdlib.SplitFunc, "upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc,
 }
+
+// distinct is the library's, which compares every pair, unless the elements are strings.
+var distinct = function.New(&function.Spec{
+	Params: []function.Parameter{{Name: "list", Type: cty.DynamicPseudoType}},
+	Type:   function.StaticReturnType(cty.DynamicPseudoType),
+	Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
+		list, err := convert.Convert(hclfile.AsList(args[0]), cty.List(cty.DynamicPseudoType))
+		if err != nil {
+			return cty.NilVal, err
+		} else if !list.Type().Equals(cty.List(cty.String)) || !list.IsWhollyKnown() || list.LengthInt() == 0 {
+			return stdlib.Distinct(list)
+		}
+		seen := map[cty.Value]bool{}
+		return cty.ListVal(slices.DeleteFunc(list.AsValueSlice(), func(v cty.Value) bool {
+			defer func() { seen[v] = true }()
+			return seen[v]
+		})), nil
+	},
+})
 
 // locals are named values, shared by all files. One that looks at a request is
 // a macro, which only conditions and amounts can use.
@@ -85,12 +105,8 @@ func (ls *locals) resolve(name string) {
 	ls.busy[name] = true
 	e, isMacro, used := b.Expr(name), false, map[string]cty.Value{}
 	for _, t := range e.Variables() {
-		var other string
-		if len(t) > 1 {
-			step, _ := t[1].(hcl.TraverseAttr)
-			other = step.Name
-		}
-		if t.RootName() != "local" || ls.blocks[other] == nil {
+		other := localName(t)
+		if ls.blocks[other] == nil {
 			isMacro = true // whose compilation reports what is unknown
 			continue
 		}
@@ -105,7 +121,19 @@ func (ls *locals) resolve(name string) {
 	if !b.Add(diags) {
 		v = cty.DynamicVal
 	}
-	ls.constants[name] = v
+	ls.constants[name] = hclfile.AsList(v)
+}
+
+// localName returns the name of the local that a variable refers to, or "".
+func localName(t hcl.Traversal) string {
+	if len(t) < 2 || t.RootName() != "local" {
+		return ""
+	}
+	if index, ok := t[1].(hcl.TraverseIndex); ok && index.Key.Type() == cty.String && !index.Key.IsNull() {
+		return index.Key.AsString()
+	}
+	step, _ := t[1].(hcl.TraverseAttr)
+	return step.Name
 }
 
 func (ls *locals) scope(fields map[string]expr.Type) *expr.Scope {

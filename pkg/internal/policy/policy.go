@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -22,7 +20,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
-	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
 
 // Rules is everything that a file, or a folder of files, defines.
@@ -32,14 +29,21 @@ type Rules struct {
 	Credentials map[string]broker.Credential
 	Detectors   *scan.Detectors
 	Tests       []*Test
-	// Included are the other files that were read, by their absolute paths.
-	Included []string
 	// Bundle compiles to the same rules in another process.
 	Bundle *Bundle
 
 	policies  map[string]*Policy
 	upstreams []*Upstream
+	lists     map[string]*List
+	baselines []*baseline
+	vacant    *Policy
 	source    *hclfile.Source
+	// folder is the path that was loaded, if that is one.
+	folder string
+	// unusedRulesets has the place of each that nothing uses.
+	unusedRulesets map[string]hcl.Range
+	// meanings has that of each credential and detector, by its type and name.
+	meanings map[[2]string]string
 	// Where each credential is defined, for warnings.
 	credentialAt map[string]hcl.Range
 }
@@ -64,28 +68,6 @@ func (rs *Rules) Policy(name string) (*Policy, error) {
 	return rs.policies[names[0]], nil
 }
 
-// Upstream says how some hosts are reached. It allows nothing.
-type Upstream struct {
-	Name string
-	// Networks are the non-public addresses that the hosts may resolve to.
-	Networks []netip.Prefix
-	// CA is the PEM of ca_file, which is trusted beside the system's roots, or nil.
-	CA []byte
-	// Proxy is an http or https proxy. ProxyAuth holds its "user:password".
-	Proxy     *url.URL
-	ProxyAuth *source.Ref
-	// ClientCert and ClientKey hold PEM, for mutual TLS.
-	ClientCert, ClientKey *source.Ref
-
-	hosts *match.Hosts
-}
-
-// Hosts returns the patterns that the block applies to.
-func (u *Upstream) Hosts() []string { return u.hosts.Strings() }
-
-// Upstreams returns the upstream blocks, by name.
-func (rs *Rules) Upstreams() []*Upstream { return rs.upstreams }
-
 // Policy is what one sandbox may do.
 type Policy struct {
 	Name        string
@@ -101,7 +83,11 @@ type Policy struct {
 	labelBudget int
 	// setsSecrets says that the policy's own inspect block overrules the presets.
 	setsSecrets bool
-	where       hcl.Range
+	baselines   []*baseline
+	// noted has the rules with Notes, by name and place, and times those of all rules.
+	noted map[[2]string]*Rule
+	times []*times
+	where hcl.Range
 }
 
 // Rules returns the policy's rules, those of its rulesets included.
@@ -168,16 +154,24 @@ type Rule struct {
 	Timeout time.Duration
 	// Monitor makes the rule log what it would have done, and do nothing.
 	Monitor bool
+	// Baseline names the baseline that the rule is in, if it is in one.
+	Baseline string
+	Notes
 
 	// What is left out is empty, and means any.
 	protocol  Protocol
 	hosts     *match.Hosts
+	lists     []*List
+	times     *times
 	ports     ports
 	methods   []string
 	paths     *match.Paths
 	databases []string
 	when      *expr.Program
 	whenText  string
+	// whenMeaning is the same for two conditions only if they are.
+	whenMeaning string
+	baseline    *baseline
 
 	label       string
 	message     string
@@ -190,6 +184,17 @@ type Rule struct {
 
 	rank  int // settles which of several matching rules is named
 	where hcl.Range
+}
+
+// Notes are what a rule says for people, as it is written.
+type Notes struct{ Description, Owner, Ticket, Expires string }
+
+// Info describes the rule.
+func (r *Rule) Info() api.RuleInfo {
+	return api.RuleInfo{
+		Kind: r.Kind, Rule: r.Name, RuleAt: r.At, Baseline: r.Baseline,
+		Description: r.Description, Owner: r.Owner, Ticket: r.Ticket, Expires: r.Expires, Schedule: r.Schedule(),
+	}
 }
 
 // String returns the rule's header, as in: allow "charges".
@@ -211,6 +216,11 @@ const (
 	ByCost
 )
 
+// String returns the value of meter, or "" for a budget that counts an amount.
+func (m Meter) String() string {
+	return [...]string{ByBytes: "bytes", ByTokens: "tokens", ByCost: "cost"}[m]
+}
+
 // Unit is one request, byte or token in a budget's fixed-point amounts.
 const Unit = 1_000_000
 
@@ -227,6 +237,8 @@ type Budget struct {
 
 	amount *expr.Program
 	prices []price
+	// meaning is that of all but its limit and what it matches.
+	meaning string
 }
 
 // Reaction answers Count events with one of the Reasons. Its name is unique
@@ -243,10 +255,18 @@ type Reaction struct {
 	Label  string
 	Revoke []string
 	CutOff bool
+
+	meaning string
 }
 
 // Hosts returns the rule's patterns. With none, it is about any host.
-func (r *Rule) Hosts() []string { return r.hosts.Strings() }
+func (r *Rule) Hosts() []string {
+	hosts := r.hosts.Strings()
+	for _, l := range r.lists {
+		hosts = append(hosts, "list."+l.Name)
+	}
+	return hosts
+}
 
 // Inspected reports whether Weir reads what the rule allows.
 func (r *Rule) Inspected() bool { return !r.passthrough && r.protocol != TCP && r.protocol != UDP }

@@ -1,6 +1,9 @@
 package policy
 
 import (
+	"net/netip"
+	"time"
+
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
@@ -17,6 +20,8 @@ type Sandbox struct {
 	Grants []*Grant
 	// Only, unless it is nil, has the hosts that the sandbox has been narrowed to.
 	Only *match.Hosts
+	// Now is the time by which rules are in force. Zero is the clock's.
+	Now time.Time
 }
 
 // Outside refuses a host that the sandbox's narrowing leaves out, whatever the rules say.
@@ -36,6 +41,8 @@ type Query struct {
 	// Host is in the form that match.NormalHost gives.
 	Host string
 	Port uint16
+	// Resolved has the addresses that Host has turned out to have, for the lists of denies.
+	Resolved []netip.Addr
 	// HTTP is the request. With protocol HTTP, nil asks about a TLS connection
 	// that is to be passed through unread.
 	HTTP *request.Request

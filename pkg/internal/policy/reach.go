@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"github.com/weirproject/weir/pkg/internal/base/match"
@@ -25,16 +26,16 @@ func (f prospect) Fact(field string) expr.Value {
 
 // Reach says whether anything could be sent to a host. Only an allow or a grant
 // makes it so, and a deny that would refuse all of it undoes that.
-func (p *Policy) Reach(s *Sandbox, host string) Reach {
+func (p *Policy) Reach(s *Sandbox, host string, resolved ...netip.Addr) Reach {
 	if s.Outside(host) != nil {
 		return Reach{}
 	}
 	f := prospect{&facts{policy: p, sandbox: s, query: &Query{Host: host}}}
-	groups := p.index.groups(make([]*hostGroup, 0, 8), host)
+	groups := p.index.resolved(p.index.groups(make([]*hostGroup, 0, 8), host), resolved)
 	var connDenies []*Rule
 	for _, group := range groups {
 		for _, r := range group.connDenies {
-			if acts(r.holds(f)) {
+			if f.inTime(r) && acts(r.holds(f)) {
 				connDenies = append(connDenies, r)
 			}
 		}
@@ -82,6 +83,10 @@ func (p *Policy) Reach(s *Sandbox, host string) Reach {
 	}
 	switch {
 	case !reach.Allowed:
+		// With no allow to overrule, a deny is still what an alert looks for.
+		if i := slices.IndexFunc(connDenies, func(r *Rule) bool { return !r.anyHost() || r.protocol == "" && r.ports == nil }); i >= 0 {
+			deny = cmp.Or(deny, connDenies[i])
+		}
 		reach.Rule = deny
 	case named:
 		reach.LabelBudget = 0
@@ -94,7 +99,7 @@ func (p *Policy) Reach(s *Sandbox, host string) Reach {
 
 func (r *Rule) mayHold(f prospect) bool {
 	outcome := r.holds(f)
-	return outcome == true || outcome == expr.Later
+	return f.inTime(r) && (outcome == true || outcome == expr.Later)
 }
 
 // deniedBy returns one of the denies that together refuse a protocol on all of

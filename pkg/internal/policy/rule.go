@@ -54,7 +54,9 @@ func label(b *hclfile.Reader) string {
 
 func newRule(b *hclfile.Reader) *Rule {
 	checkName(b, "", b.Name())
-	return &Rule{Kind: b.Type, Name: b.Name(), At: b.At(), where: b.Range("")}
+	r := &Rule{Kind: b.Type, Name: b.Name(), At: b.At(), where: b.Range("")}
+	notes(b, r)
+	return r
 }
 
 func (l *loader) rule(b *hclfile.Reader) *Rule {
@@ -65,7 +67,8 @@ func (l *loader) rule(b *hclfile.Reader) *Rule {
 	}
 	r.protocol = Protocol(b.OneOf("protocol", "", names...))
 	wrongProtocol := b.Has("protocol") && r.protocol == ""
-	r.hosts, r.paths = b.Hosts("hosts"), b.Paths("paths")
+	l.hosts(b, r)
+	r.paths = b.Paths("paths")
 	b.Each("ports", func(s string) error {
 		span, err := parsePorts(s)
 		r.ports = append(r.ports, span)
@@ -83,6 +86,7 @@ func (l *loader) rule(b *hclfile.Reader) *Rule {
 	})
 	if r.when = l.program(b, "when", whenFields, expr.TypeBool); r.when != nil {
 		r.whenText = strings.Join(strings.Fields(l.source.Text(b.Range("when"))), " ")
+		r.whenMeaning = l.meaning(b.Expr("when"))
 	}
 
 	if r.Kind != KindAllow {
@@ -99,6 +103,10 @@ func (l *loader) rule(b *hclfile.Reader) *Rule {
 		}
 	case KindBudget:
 		r.budget = l.budget(b, r)
+		r.budget.meaning = l.blockMeaning(b, "limit", "protocol", "hosts", "ports", "methods", "paths", "databases", "expires", "days", "hours", "zone")
+	}
+	if !b.Failed() {
+		lintAttributes(b)
 	}
 	if !wrongProtocol {
 		checkProtocol(b, r)
@@ -113,10 +121,10 @@ func (l *loader) rule(b *hclfile.Reader) *Rule {
 // thousands of rules, a decision's time goes on fetching them from memory.
 func share[T any](l *loader, words []string, list T) T {
 	key := fmt.Sprintf("%T%q", list, words)
-	if l.lists[key] == nil {
-		l.lists[key] = list
+	if l.shared[key] == nil {
+		l.shared[key] = list
 	}
-	return l.lists[key].(T)
+	return l.shared[key].(T)
 }
 
 func (l *loader) allowRule(b *hclfile.Reader, r *Rule) {
@@ -204,6 +212,7 @@ func normalMethod(s string) (string, error) {
 func (l *loader) reaction(b *hclfile.Reader) *Reaction {
 	r := &Reaction{Rule: *newRule(b), Count: b.Int("count", 1), Within: b.Duration("within", 0), Label: label(b), CutOff: b.Bool("cut_off", false)}
 	r.Monitor, r.Guesses = b.Bool("monitor", false), b.Bool("guesses", false)
+	r.meaning = l.blockMeaning(b)
 	b.Each("reasons", func(s string) error {
 		r.Reasons = append(r.Reasons, api.Reason(s))
 		return oneOf("reason", s, texts(reactsTo))

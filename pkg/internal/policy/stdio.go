@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"maps"
 	"net/http"
 	"slices"
 
@@ -54,7 +53,7 @@ func stdioGroups(groups []*hostGroup) []*hostGroup {
 			kept = append(kept, s)
 			continue
 		}
-		for _, r := range slices.Concat(slices.Collect(maps.Values(s.byStem))...) {
+		for _, r := range s.rules {
 			if r.Kind != KindAllow && r.uses("mcp.") {
 				broad.add(r)
 			}
@@ -65,5 +64,5 @@ func stdioGroups(groups []*hostGroup) []*hostGroup {
 
 // openStdio reports whether a message needs no allow, because none names StdioHost.
 func openStdio(groups []*hostGroup, q *Query) bool {
-	return q.stdio && (len(groups) == 1 || len(groups[1].allows) == 0)
+	return q.stdio && !slices.ContainsFunc(groups, func(s *hostGroup) bool { return s.allows != nil })
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
@@ -170,6 +171,8 @@ func (d Decision) Outcome() (string, *Rule) {
 // Test is a test block.
 type Test struct {
 	Name, At string
+	// Policy is set if the block is of every policy, to tell its tests apart.
+	Policy string
 
 	policy               *Policy
 	sandbox              Sandbox
@@ -177,7 +180,8 @@ type Test struct {
 	expect, rule, reason string
 }
 
-func (l *loader) test(b *hclfile.Reader) *Test {
+// tests decodes a test block, which makes one Test for each policy that it is of.
+func (l *loader) tests(b *hclfile.Reader) (tests []*Test) {
 	t := &Test{
 		Name: b.Name(), At: b.At(),
 		sandbox: Sandbox{ID: "test", Labels: b.Strings("labels"), Tags: b.StringMap("tags")},
@@ -195,21 +199,33 @@ func (l *loader) test(b *hclfile.Reader) *Test {
 			b.Errorf("request", "%v", err)
 		}
 	}
+	if b.Has("time") {
+		if t.sandbox.Now, err = ParseTime(b.String("time"), time.UTC); err != nil {
+			b.Errorf("time", "%v", err)
+		}
+	}
 	switch name := b.String("policy"); {
+	case name == "*" && len(l.policies) > 0 && l.policies[name] == nil && !b.Has("ruleset"):
+		for _, name := range l.Names() {
+			one := *t
+			one.Policy, one.policy = name, l.policies[name]
+			tests = append(tests, &one)
+		}
+		return tests
 	case b.Has("ruleset") && b.Has("policy"):
 		b.Errorf("ruleset", "a test is of a policy or of a ruleset, not of both")
 	case b.Has("ruleset"):
 		if set, err := l.find(b.String("ruleset")); err != nil {
 			b.Errorf("ruleset", "%v", err)
 		} else if set != nil {
-			t.policy = l.compose(set.block.Name(), set)
+			t.policy = l.compose(set.block.Name(), set, nil)
 		}
 	default:
 		if t.policy, err = l.Policy(name); err != nil && !l.broken {
 			b.Errorf("policy", "%v", err)
 		}
 	}
-	return t
+	return []*Test{t}
 }
 
 // Run returns nil if the test passes, and else what happened instead.
@@ -223,6 +239,9 @@ func (t *Test) Run() error {
 	}
 	if d.Refusal != nil {
 		reason, how = string(d.Refusal.Reason), how+", "+d.Refusal.Error()
+	}
+	if t.Policy != "" {
+		how += fmt.Sprintf(", in the policy %q", t.Policy)
 	}
 	switch {
 	case got != t.expect:

@@ -26,10 +26,11 @@ type Query struct {
 	Message *dns.Msg
 }
 
-func newDNS(l *Lab) *DNS {
+// NewDNS starts a name server with records of its own.
+func (l *Lab) NewDNS(at netip.Addr) *DNS {
 	d := &DNS{lab: l, records: map[string][]dns.RR{}}
-	l.Internet.Add(DNSAddress)
-	address := netip.AddrPortFrom(DNSAddress, 53).String()
+	l.Internet.Add(at)
+	address := netip.AddrPortFrom(at, 53).String()
 	for _, server := range []*dns.Server{
 		{PacketConn: l.Internet.ListenPacket(address), UDPSize: dns.MaxMsgSize},
 		{Listener: l.Internet.Listen(address)},

@@ -181,7 +181,7 @@ func New(t testing.TB) *Lab {
 		}
 	})
 	l.connect()
-	l.DNS = newDNS(l)
+	l.DNS = l.NewDNS(DNSAddress)
 	l.CA = l.NewCA("ca.pem")
 	l.Settings("")
 	return l

@@ -109,3 +109,14 @@ func Select(ctx context.Context, path string, q api.FlowQuery, each func(line []
 		return each(line)
 	})
 }
+
+// SelectEvents is Select for a caller that wants the events.
+func SelectEvents(ctx context.Context, path string, q api.FlowQuery, each func(*api.Event) error) error {
+	return Select(ctx, path, q, func(line []byte) error {
+		var ev api.Event
+		if err := json.Unmarshal(line, &ev); err != nil {
+			return err
+		}
+		return each(&ev)
+	})
+}

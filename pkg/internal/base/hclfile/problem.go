@@ -29,8 +29,12 @@ func (s *Source) Errorf(at hcl.Range, format string, args ...any) {
 }
 
 // Warnf records a warning at a range.
-func (s *Source) Warnf(at hcl.Range, format string, args ...any) {
-	s.Add(&hcl.Diagnostic{Severity: hcl.DiagWarning, Summary: fmt.Sprintf(format, args...), Subject: &at})
+func (s *Source) Warnf(at hcl.Range, code Code, format string, args ...any) {
+	s.Add(warning(at, code, format, args...))
+}
+
+func warning(at hcl.Range, code Code, format string, args ...any) *hcl.Diagnostic {
+	return &hcl.Diagnostic{Severity: hcl.DiagWarning, Summary: fmt.Sprintf(format, args...), Subject: &at, Extra: code}
 }
 
 // Problem is an error or a warning in a file.
@@ -40,12 +44,17 @@ type Problem struct {
 	Line     int    `json:"line,omitempty"`
 	Column   int    `json:"column,omitempty"`
 	Message  string `json:"message"`
+	// Code is what a comment names to accept a warning.
+	Code Code `json:"code,omitempty"`
 	// Excerpt is the source line, and a line that points into it.
 	Excerpt string `json:"-"`
 }
 
 // String renders the problem in the form that editors can follow.
 func (p Problem) String() string {
+	if p.Code != "" {
+		p.Message += " [" + string(p.Code) + "]"
+	}
 	if p.File == "" {
 		return p.Message
 	}
@@ -68,18 +77,15 @@ func (ps Problems) Error() string {
 
 // Err returns every error that was recorded, or nil.
 func (s *Source) Err() error {
-	if ps := s.problems(hcl.DiagError, "error"); len(ps) > 0 {
+	if ps := s.problems(s.diags, hcl.DiagError, "error"); len(ps) > 0 {
 		return ps
 	}
 	return nil
 }
 
-// Warnings returns every warning that was recorded.
-func (s *Source) Warnings() Problems { return s.problems(hcl.DiagWarning, "warning") }
-
-func (s *Source) problems(severity hcl.DiagnosticSeverity, word string) (ps Problems) {
+func (s *Source) problems(diags hcl.Diagnostics, severity hcl.DiagnosticSeverity, word string) (ps Problems) {
 	excerpts := 0
-	for _, d := range s.diags {
+	for _, d := range diags {
 		if d.Severity != severity {
 			continue
 		}
@@ -88,7 +94,11 @@ func (s *Source) problems(severity hcl.DiagnosticSeverity, word string) (ps Prob
 			p.Message += ": " + strings.Join(strings.Fields(d.Detail), " ")
 		}
 		p.Message = printable(p.Message)
+		p.Code, _ = d.Extra.(Code)
 		if at := d.Subject; at != nil {
+			if odd := s.oddAt(*at, d.Detail != ""); odd != "" && severity == hcl.DiagError {
+				p.Message = strings.TrimSuffix(p.Message, ".") + "; there is " + odd + " here"
+			}
 			p.File, p.Line, p.Column = at.Filename, at.Start.Line, at.Start.Column
 			if excerpts++; excerpts <= 10*maxShown {
 				p.Excerpt = s.excerpt(*at)
@@ -101,6 +111,19 @@ func (s *Source) problems(severity hcl.DiagnosticSeverity, word string) (ps Prob
 	}
 	slices.SortStableFunc(ps, order)
 	return slices.CompactFunc(ps, func(a, b Problem) bool { return order(a, b) == 0 })
+}
+
+// oddAt names an odd character in a range or, since the parser may point beside it, in its line.
+func (s *Source) oddAt(at hcl.Range, wholeLine bool) string {
+	src := s.files[at.Filename]
+	from, to := min(at.Start.Byte, len(src)), min(at.End.Byte, at.Start.Byte+maxExcerpt, len(src))
+	if odd := NameOdd(string(src[from:max(from, to)])); odd != "" || !wholeLine {
+		return odd
+	}
+	around := src[max(0, from-maxExcerpt):min(len(src), from+maxExcerpt)]
+	line, _, _ := bytes.Cut(around[bytes.LastIndexByte(around[:min(from, maxExcerpt)], '\n')+1:], []byte("\n"))
+	line, _, _ = bytes.Cut(line, []byte("#"))
+	return NameOdd(string(line))
 }
 
 // People paste real secrets where a reference belongs, also on lines that do

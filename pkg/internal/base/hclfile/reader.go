@@ -82,8 +82,8 @@ func (r *Reader) ErrorAt(at hcl.Range, format string, args ...any) {
 }
 
 // Warnf records a warning at an attribute, or at the block if name is "".
-func (r *Reader) Warnf(name, format string, args ...any) {
-	r.source.Warnf(r.Range(name), format, args...)
+func (r *Reader) Warnf(name string, code Code, format string, args ...any) {
+	r.source.Warnf(r.Range(name), code, format, args...)
 }
 
 // Add records diagnostics, and reports whether they were free of errors.
@@ -131,6 +131,19 @@ func (r *Reader) Expr(name string) hcl.Expression {
 		return a.Expr
 	}
 	return nil
+}
+
+// Walk visits every attribute of the block and of those in it, in an order that does not
+// depend on the attributes' own. A nested one's name begins with its block's header.
+func (r *Reader) Walk(visit func(name string, e hcl.Expression)) { walk(r.body, "", visit) }
+
+func walk(body *hclsyntax.Body, prefix string, visit func(string, hcl.Expression)) {
+	for _, name := range slices.Sorted(maps.Keys(body.Attributes)) {
+		visit(prefix+name, body.Attributes[name].Expr)
+	}
+	for _, b := range body.Blocks {
+		walk(b.Body, fmt.Sprintf("%s%s%q.", prefix, b.Type, b.Labels), visit)
+	}
 }
 
 // Value evaluates an attribute. It returns false if it is not set or is wrong.

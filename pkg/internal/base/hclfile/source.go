@@ -90,6 +90,18 @@ func (s *Source) Parse(path string, src []byte) *Reader {
 // Text returns the source at a range.
 func (s *Source) Text(at hcl.Range) string { return string(at.SliceBytes(s.files[at.Filename])) }
 
+// Tokens returns the source at a range without its layout and comments.
+func (s *Source) Tokens(at hcl.Range) string {
+	tokens, _ := hclsyntax.LexExpression(at.SliceBytes(s.files[at.Filename]), at.Filename, hcl.InitialPos)
+	var text []byte
+	for _, t := range tokens {
+		if t.Type != hclsyntax.TokenComment && t.Type != hclsyntax.TokenNewline {
+			text = append(append(text, t.Bytes...), 0)
+		}
+	}
+	return string(text)
+}
+
 // tooDeep finds nesting that would overflow the parser's stack, which no
 // recover can catch.
 func tooDeep(path string, src []byte) (hcl.Range, bool) {

@@ -2,6 +2,7 @@ package hclfile
 
 import (
 	"fmt"
+	"iter"
 	"math"
 	"path/filepath"
 	"slices"
@@ -24,12 +25,22 @@ func get[T any](r *Reader, name string, ty cty.Type, want string, def T) (T, boo
 		return def, false
 	}
 	var out T
-	v, err := convert.Convert(v, ty)
+	v, err := convert.Convert(AsList(v), ty)
 	if err != nil || gocty.FromCtyValue(v, &out) != nil {
 		r.Errorf(name, "%s must be %s", name, want)
 		return def, false
 	}
 	return out, true
+}
+
+// AsList returns a tuple of strings as a list, and anything else as it is. The
+// library's own conversion takes time in the square of the length.
+func AsList(v cty.Value) cty.Value {
+	if !v.Type().IsTupleType() || !v.IsKnown() || v.IsNull() || v.LengthInt() == 0 ||
+		slices.ContainsFunc(v.Type().TupleElementTypes(), func(t cty.Type) bool { return t != cty.String }) {
+		return v
+	}
+	return cty.ListVal(v.AsValueSlice())
 }
 
 // String returns a string, or "" if it is not set.
@@ -125,17 +136,43 @@ func (r *Reader) Each(name string, use func(string) error) bool {
 		r.Errorf(name, "%s is empty, so it would match nothing", name)
 	}
 	ok := len(list) > 0
-	for i, s := range list {
+	for at, s := range r.Items(name, list) {
 		if err := use(s); err != nil {
-			at := r.Range(name)
-			if items, _ := hcl.ExprList(r.Expr(name)); len(items) == len(list) {
-				at = items[i].Range()
-			}
 			r.ErrorAt(at, "%v", err)
 			ok = false
 		}
 	}
 	return ok
+}
+
+// OneOrEach is Each for an attribute that may also be one string.
+func (r *Reader) OneOrEach(name string, use func(string) error) {
+	if v, ok := r.Value(name); ok && v.Type() != cty.String {
+		r.Each(name, use)
+	} else if ok {
+		if err := use(v.AsString()); err != nil {
+			r.Errorf(name, "%v", err)
+		}
+	}
+}
+
+// Items yields the strings of an attribute, each with its own range if it is written out.
+func (r *Reader) Items(name string, list []string) iter.Seq2[hcl.Range, string] {
+	return func(yield func(hcl.Range, string) bool) {
+		var items []hcl.Expression
+		if len(list) > 0 {
+			items, _ = hcl.ExprList(r.Expr(name))
+		}
+		for i, s := range list {
+			at := r.Range(name)
+			if len(items) == len(list) {
+				at = items[i].Range()
+			}
+			if !yield(at, s) {
+				return
+			}
+		}
+	}
 }
 
 // Hosts returns a list of host patterns, or nil if it is not set or is wrong.

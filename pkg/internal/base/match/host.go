@@ -8,7 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"slices"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -43,6 +43,18 @@ func Address(s string) (netip.Addr, bool) {
 	}
 	addr, err := netip.ParseAddr(s)
 	return addr.Unmap(), err == nil && addr.Zone() == ""
+}
+
+// NameServer reads a name server's address, whose port is 53 unless given.
+func NameServer(address string) (netip.AddrPort, error) {
+	if addr, err := netip.ParseAddr(address); err == nil {
+		return netip.AddrPortFrom(addr, 53), nil
+	}
+	server, err := netip.ParseAddrPort(address)
+	if err != nil || server.Port() == 0 {
+		return server, fmt.Errorf("the resolver %q is not an address such as 192.0.2.53 or 192.0.2.53:53", address)
+	}
+	return server, nil
 }
 
 func normalName(s string, stars bool) (string, error) {
@@ -134,7 +146,13 @@ func misform(s string) error {
 	case s == "":
 		return errors.New("a host cannot be empty")
 	case s[0] == '.':
-		return fmt.Errorf("%q: write %q for all the names under a domain", s, "**"+s)
+		return fmt.Errorf("%q: here a domain and all the names below it take two patterns, %q and %q", s, strings.TrimLeft(s, "."), "**."+strings.TrimLeft(s, "."))
+	case !isDigit(s[0]) && !strings.ContainsAny(s, "/:"):
+		return nil
+	case withMask.MatchString(s):
+		return maskAdvice(s)
+	case notNetwork.MatchString(s):
+		return fmt.Errorf("%q: write a range of addresses as a CIDR, such as \"10.1.0.0/16\"", s)
 	case !strings.ContainsAny(s, "/:"):
 		return nil
 	}
@@ -154,6 +172,27 @@ func misform(s string) error {
 		form += fmt.Sprintf(" with paths = [%q]", strings.TrimSuffix(path, "/**")+"/**")
 	}
 	return fmt.Errorf("a host has no scheme, port or path: write %s", form)
+}
+
+var (
+	withMask   = regexp.MustCompile(`^(\d+\.\d+\.\d+\.\d+)(?:/|\s+(?:(?:net)?mask\s+)?)(\d+\.\d+\.\d+\.\d+)$`)
+	notNetwork = regexp.MustCompile(`^(?:[\d.]+|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*)(?:/\d*|\s*-\s*\d+\.[\d.]+)$`)
+)
+
+// maskAdvice turns a netmask, or an access list's inverted one, into a CIDR.
+func maskAdvice(s string) error {
+	parts := withMask.FindStringSubmatch(s)
+	addr, _ := netip.ParseAddr(parts[1])
+	mask := net.IPMask(net.ParseIP(parts[2]).To4())
+	for range 2 {
+		if ones, size := mask.Size(); size != 0 && addr.IsValid() && (ones != 0 || addr.IsUnspecified()) {
+			return fmt.Errorf("%q: write the network as a CIDR, %q", s, netip.PrefixFrom(addr, ones).Masked())
+		}
+		for i := range mask {
+			mask[i] = ^mask[i]
+		}
+	}
+	return fmt.Errorf("%q: no one CIDR has these addresses", s)
 }
 
 // String returns the pattern in its normal form.
@@ -219,41 +258,6 @@ func (h *Host) Includes(other *Host) bool {
 		return h.text == other.text || strings.HasPrefix(h.text, "**") && strings.Count(h.text, "*") == 2 && h.Match(other.text)
 	}
 	return h.Match(other.text)
-}
-
-// Hosts is a list of host patterns. A nil list matches nothing.
-type Hosts struct{ list []*Host }
-
-// ParseHosts parses each pattern, and reports all that are wrong.
-func ParseHosts(patterns []string) (*Hosts, error) {
-	list, err := parseAll(patterns, ParseHost)
-	if err != nil {
-		return nil, err
-	}
-	return &Hosts{list}, nil
-}
-
-// Patterns returns the list, which the caller must not change.
-func (hs *Hosts) Patterns() []*Host {
-	if hs == nil {
-		return nil
-	}
-	return hs.list
-}
-
-// Strings returns the patterns in their normal form.
-func (hs *Hosts) Strings() []string { return texts(hs.Patterns()) }
-
-func (hs *Hosts) String() string { return strings.Join(hs.Strings(), ", ") }
-
-// Match reports whether any pattern matches a normal host.
-func (hs *Hosts) Match(host string) bool {
-	return slices.ContainsFunc(hs.Patterns(), func(h *Host) bool { return h.Match(host) })
-}
-
-// Covers reports whether any pattern covers a normal host.
-func (hs *Hosts) Covers(host string) bool {
-	return slices.ContainsFunc(hs.Patterns(), func(h *Host) bool { return h.Covers(host) })
 }
 
 func parseAll[T any](patterns []string, parse func(string) (T, error)) ([]T, error) {

@@ -37,19 +37,24 @@ func newFleet() *cobra.Command {
 		return show(f.Status(cmd.Context()))
 	}
 	cmd := family("fleet", "Give many hosts one set of rules and revocations, through Nomad", status,
-		fleetOrder("publish PATH", "Compile and test rules, and put them in force on every node", publish),
+		newFleetPublish(),
 		fleetOrder("revoke NAME", "Refuse a credential to every sandbox of every node", (*fleet.Fleet).Revoke),
 		fleetOrder("restore NAME", "Undo a revocation of the fleet's", (*fleet.Fleet).Restore))
 	cmd.PersistentFlags().String("config", "", "the settings `file` with the fleet block (default "+config.DefaultPath+", or else Nomad's own variables)")
 	return cmd
 }
 
-func publish(f *fleet.Fleet, ctx context.Context, actor, path string) (fleet.Order, error) {
-	p, err := fleet.Prepare(path)
-	if err != nil {
-		return fleet.Order{}, err
-	}
-	return f.Publish(ctx, actor, p)
+func newFleetPublish() *cobra.Command {
+	var force bool
+	cmd := fleetOrder("publish PATH", "Compile and test rules, and put them in force on every node", func(f *fleet.Fleet, ctx context.Context, actor, path string) (fleet.Order, error) {
+		p, err := fleet.Prepare(path)
+		if err != nil {
+			return fleet.Order{}, err
+		}
+		return f.Publish(ctx, actor, p, force)
+	})
+	cmd.Flags().BoolVar(&force, "force", false, "also publish rules that leave sandboxes without a policy, and lists that are empty or have shrunk")
+	return cmd
 }
 
 func openFleet(cmd *cobra.Command) (*fleet.Fleet, error) {
@@ -89,7 +94,9 @@ func fleetOrder(use, short string, give func(f *fleet.Fleet, ctx context.Context
 		for _, n := range nodes {
 			switch n.State {
 			case fleet.Current:
-				current++
+				if current++; n.RulesHash != order.Hash && cmd.Name() == "publish" {
+					fmt.Fprintf(cmd.ErrOrStderr(), "weir: warning: %s has other entries in a list, and the rules_hash %s; its log says why\n", printable(n.Name), printable(n.RulesHash))
+				}
 			case fleet.Lapsed:
 				fmt.Fprintf(cmd.ErrOrStderr(), "weir: warning: %s is out of touch, and uses no credential until it has caught up\n", printable(n.Name))
 			default:

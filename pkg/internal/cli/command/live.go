@@ -13,7 +13,6 @@ import (
 
 func init() {
 	register(groupPolicy, newCredential, newGrant, newPolicy, newLabel, newBudget, newNarrow, newCutOff, newReconnect)
-	rulesCommands = append(rulesCommands, newRulesReload)
 }
 
 const enforced = `
@@ -181,21 +180,4 @@ func newBudget() *cobra.Command {
 		listing(&cobra.Command{Use: "ls [ID]", Short: "List the budgets of one sandbox, or of all", Args: cobra.MaximumNArgs(1)},
 			fetch, []string{"SANDBOX", "BUDGET"},
 			func(b sandboxBudget) []string { return []string{b.Sandbox, describeBudget(b.Budget)} }))
-}
-
-func newRulesReload() *cobra.Command {
-	return &cobra.Command{
-		Use: "reload", Short: "Have the daemon read its rules again", Args: arguments(),
-		Long: "Have the daemon read its rules again, as SIGHUP does. Rules that do not compile change nothing." + enforced,
-		RunE: withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			about, err := c.Reload(cmd.Context())
-			if err == nil {
-				fmt.Fprintf(cmd.ErrOrStderr(), "in force: %s, rules_hash %s\n", counted(len(about.Policies), "policy", "policies"), about.RulesHash)
-			}
-			for _, id := range about.Stranded {
-				fmt.Fprintf(cmd.ErrOrStderr(), "weir: warning: the policy of %s is gone, so it is allowed nothing; see `weir policy set`\n", id)
-			}
-			return err
-		}),
-	}
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
@@ -19,7 +19,7 @@ import (
 )
 
 // rulesCommands are the subcommands of `weir rules`. Other files add their own.
-var rulesCommands = []func() *cobra.Command{newRulesCheck, newRulesFmt, newRulesTest, newRulesExplain, newRulesLearn, newRulesDiff, newRulesPresets}
+var rulesCommands = []func() *cobra.Command{newRulesCheck, newRulesFmt, newRulesTest, newRulesExplain, newRulesLearn, newRulesDiff, newRulesCompare, newRulesHits, newRulesPresets, newRulesReload}
 
 func init() { register(groupPolicy, newRules) }
 
@@ -45,8 +45,17 @@ func compileRules(cmd *cobra.Command, path string) (*policy.Rules, error) {
 	if problems, ok := errors.AsType[hclfile.Problems](err); ok {
 		fmt.Fprintln(cmd.ErrOrStderr(), problems.Error())
 		return nil, fmt.Errorf("%s has %s", path, counted(len(problems), "error", "errors"))
+	} else if err != nil {
+		return nil, err
 	}
-	return rules, err
+	for _, l := range rules.Lists() {
+		if l.File == "" {
+			fmt.Fprintf(cmd.ErrOrStderr(), "weir: the list %q counts as empty here: only the daemon fetches its url\n", l.Name)
+		} else if l.Set.Bad > 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "weir: the list %q has %s; %s\n", l.Name, counted(l.Set.Len(), "entry", "entries"), printable(policy.DescribeBadLines(l.Set)))
+		}
+	}
+	return rules, nil
 }
 
 func newRulesCheck() *cobra.Command {
@@ -74,6 +83,12 @@ func newRulesCheck() *cobra.Command {
 			return fmt.Errorf("%s has %s", args[0], counted(len(warnings), "warning", "warnings"))
 		}
 		summary := counted(len(rules.Names()), "policy", "policies") + ", " + counted(len(rules.Credentials), "credential", "credentials")
+		if entries := 0; len(rules.Lists()) > 0 {
+			for _, l := range rules.Lists() {
+				entries += l.Set.Len()
+			}
+			summary += ", " + counted(entries, "entry", "entries") + " in " + counted(len(rules.Lists()), "list", "lists")
+		}
 		if len(warnings) > 0 {
 			summary += ", " + counted(len(warnings), "warning", "warnings")
 		}
@@ -143,14 +158,17 @@ func formatRules(args []string) (changed []string, formatted map[string][]byte, 
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, path := range paths {
+		for ; len(paths) > 0 && len(formatted) < policy.MaxFiles; paths = paths[1:] {
+			path := filepath.Clean(paths[0])
 			src, err := hclfile.ReadLimited(path)
 			if err != nil {
 				return nil, nil, err
 			}
-			if source.Parse(path, src) == nil || slices.Contains(changed, path) {
+			file := source.Parse(path, src)
+			if file == nil || formatted[path] != nil {
 				continue
 			}
+			paths = append(paths, policy.Includes(path, file)...)
 			if formatted[path] = hclwrite.Format(hclfile.Clean(src)); !bytes.Equal(formatted[path], src) {
 				changed = append(changed, path)
 			}
@@ -201,7 +219,7 @@ func newRulesTest() *cobra.Command {
 				failed++
 				fmt.Fprintf(out, "FAIL  %s: %q\n      %s\n", printable(t.At), t.Name, printable(err.Error()))
 			} else if *verbose {
-				fmt.Fprintf(out, "pass  %s: %q\n", printable(t.At), t.Name)
+				fmt.Fprintf(out, "pass  %s: %q%s\n", printable(t.At), t.Name, strings.TrimRight(" "+printable(t.Policy), " "))
 			}
 		}
 		total := counted(len(rules.Tests), "test", "tests")

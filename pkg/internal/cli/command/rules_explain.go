@@ -5,54 +5,23 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
+	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/client"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
-	"github.com/weirproject/weir/pkg/internal/base/lookup"
 	"github.com/weirproject/weir/pkg/internal/policy"
-	"github.com/weirproject/weir/pkg/internal/policy/learn"
+	"github.com/weirproject/weir/pkg/internal/policy/explain"
 )
 
-// explanation is what `rules explain` prints.
-type explanation struct {
-	Request string `json:"request"`
-	Policy  string `json:"policy"`
-	// Logged is the flow, when one was asked about.
-	Logged     *api.Event      `json:"logged,omitempty"`
-	Verdict    string          `json:"verdict"`
-	Reason     api.Reason      `json:"reason,omitempty"`
-	Detail     string          `json:"detail,omitempty"`
-	Rule       string          `json:"rule,omitempty"`
-	RuleAt     string          `json:"rule_at,omitempty"`
-	Effects    []explainedRule `json:"effects,omitempty"`
-	Labels     []string        `json:"labels,omitempty"`
-	NearMisses []explainedRule `json:"near_misses,omitempty"`
-	// StoppedBy names what ended a logged flow, if the rules did not. RulesVerdict is then theirs alone.
-	StoppedBy    string   `json:"stopped_by,omitempty"`
-	RulesVerdict string   `json:"rules_verdict,omitempty"`
-	Remedies     []remedy `json:"remedies,omitempty"`
-
-	deciding *policy.Rule
-	// allowing is the allow that passes the request, under the settings in inspect.
-	allowing *policy.Rule
-	inspect  policy.Inspect
-	push     bool
-}
-
-type explainedRule struct {
-	Kind   string   `json:"kind"`
-	Rule   string   `json:"rule"`
-	RuleAt string   `json:"rule_at"`
-	Why    []string `json:"why"`
-}
-
 type explainFlags struct {
-	policy, log           string
+	policy, log, time     string
 	sample                policy.Sample
 	headers, labels, tags []string
 	json                  bool
@@ -61,30 +30,22 @@ type explainFlags struct {
 func newRulesExplain() *cobra.Command {
 	var f explainFlags
 	cmd := &cobra.Command{
-		Use:   "explain PATH {[METHOD] URL | FLOW-ID}",
+		Use:   "explain {FLOW-ID | PATH FLOW-ID | PATH [METHOD] URL}",
 		Short: "Show how rules judge a request or a logged flow, and which rules nearly matched",
-		Example: `  weir rules explain billing.hcl POST https://api.stripe.com/v1/charges -d amount=90000
+		Long:  "With an id alone, the daemon explains that flow of its log, under the rules in force.",
+		Example: `  weir rules explain FLOW-ID
+  weir rules explain billing.hcl POST https://api.stripe.com/v1/charges -d amount=90000
   weir rules explain billing.hcl postgres://db.corp.example/crm --sql 'delete from users'
   weir rules explain billing.hcl FLOW-ID --log flows.jsonl`,
-		Args: cobra.RangeArgs(2, 3),
+		Args: cobra.RangeArgs(1, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			rules, err := compileRules(cmd, args[0])
+			e, err := f.explain(cmd, args)
 			if err != nil {
 				return err
-			}
-			var e *explanation
-			if len(args) == 2 && !strings.ContainsAny(args[1], "./: ") {
-				e, err = f.flow(cmd, rules, args[1])
-			} else {
-				e, err = f.request(rules, strings.Join(args[1:], " "))
-			}
-			if err != nil {
-				return err
-			}
-			if f.json {
+			} else if f.json {
 				return printJSON(cmd.OutOrStdout(), e)
 			}
-			e.print(cmd.OutOrStdout(), rules.Hash)
+			printExplanation(cmd.OutOrStdout(), e)
 			return nil
 		},
 	}
@@ -97,16 +58,48 @@ func newRulesExplain() *cobra.Command {
 	flags.StringArrayVar(&f.labels, "label", nil, "a `LABEL` that the sandbox has")
 	flags.StringArrayVar(&f.tags, "tag", nil, "a tag that the sandbox has, as `K=V`")
 	flags.StringVar(&f.log, "log", daemonLog(), "the flow log in which to find a flow")
+	flags.StringVar(&f.time, "time", "", "judge at this `TIME`, such as '2027-01-31 18:00 Europe/Berlin' (default: now, or the flow's)")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	return cmd
 }
 
-func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, error) {
+func (f *explainFlags) explain(cmd *cobra.Command, args []string) (e api.Explanation, err error) {
+	isID := !strings.ContainsAny(args[len(args)-1], "./: ")
+	if len(args) == 1 {
+		if !isID || slices.ContainsFunc([]string{"log", "policy", "time"}, cmd.Flags().Changed) {
+			return e, usagef("give a flow's id alone, or the path of the rules and then a URL or an id")
+		}
+		err = withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) (err error) {
+			e, err = c.Explain(cmd.Context(), args[0])
+			return err
+		})(cmd, nil)
+		return e, err
+	}
+	var at time.Time
+	if f.time != "" {
+		if at, err = policy.ParseTime(f.time, time.UTC); err != nil {
+			return e, usageError{err}
+		}
+	}
+	rules, err := compileRules(cmd, args[0])
+	if err != nil {
+		return e, err
+	} else if len(args) == 2 && isID {
+		return f.flow(cmd, rules, args[1], at)
+	}
 	p, err := rules.Policy(f.policy)
 	if err != nil {
-		return nil, err
+		return e, err
 	}
-	sandbox := &policy.Sandbox{Labels: f.labels, Tags: map[string]string{}}
+	sandbox := &policy.Sandbox{Labels: f.labels, Tags: map[string]string{}, Now: at}
+	q, err := f.request(sandbox, strings.Join(args[1:], " "))
+	if err != nil {
+		return e, err
+	}
+	return explain.Request(rules, p, sandbox, q), nil
+}
+
+func (f *explainFlags) request(sandbox *policy.Sandbox, text string) (*policy.Query, error) {
 	f.sample.Request, f.sample.Header = text, http.Header{}
 	for _, header := range f.headers {
 		name, value, ok := strings.Cut(header, ":")
@@ -133,108 +126,39 @@ func (f *explainFlags) request(rules *policy.Rules, text string) (*explanation, 
 	if err != nil {
 		return nil, usageError{err}
 	}
-	return explainQuery(p, sandbox, q), nil
+	return q, nil
 }
 
-func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string) (*explanation, error) {
-	var last, flow *api.Event
-	search := lookup.Search{Kind: "flow", Text: id}
-	err := readFlowLog(cmd, f.log, func(ev *api.Event) {
-		if search.Add(ev.ID, "") && (last == nil || last.ID != id || ev.ID == id) {
-			last = ev
-		} else if last != nil && last.Flow != "" && ev.ID == last.Flow {
-			flow = ev
+func (f *explainFlags) flow(cmd *cobra.Command, rules *policy.Rules, id string, at time.Time) (api.Explanation, error) {
+	finder, where := explain.NewFinder(id), f.log
+	var err error
+	if _, unreadable := os.Stat(f.log); unreadable != nil && !cmd.Flags().Changed("log") {
+		// The daemon keeps its log elsewhere, or for root alone.
+		where, err = "the daemon's log", withDaemon(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			logged, err := c.Explain(cmd.Context(), id)
+			if err != nil {
+				return err
+			}
+			finder.Add(logged.Logged)
+			return c.Flows(cmd.Context(), api.FlowQuery{FlowFilter: api.FlowFilter{ID: cmp.Or(logged.Logged.Flow, logged.Logged.ID)}},
+				func(ev api.Event, _ []byte) error { finder.Add(&ev); return nil })
+		})(cmd, nil)
+		if err != nil {
+			return api.Explanation{}, hint.With(err, "name a flow log with --log")
 		}
-	})
-	_, ambiguous := search.ID()
+	} else {
+		err = readFlowLog(cmd, f.log, finder.Add)
+	}
+	found, ambiguous := finder.Found()
 	if err = cmp.Or(err, ambiguous); err != nil {
-		return nil, err
+		return api.Explanation{}, err
+	} else if found == nil {
+		return api.Explanation{}, hint.With(fmt.Errorf("there is no flow %q in %s", id, where), "name the log with --log, or give a URL in place of the id")
 	}
-	if last == nil {
-		return nil, hint.With(fmt.Errorf("there is no flow %q in %s", id, f.log), "name the log with --log, or give a URL in place of the id")
-	}
-	// A finding is judged as the flow in which it was made.
-	sandbox, q, ok := policy.Logged(cmp.Or(flow, last))
-	if !ok {
-		e := &explanation{Request: strings.TrimSpace(string(last.Kind) + " " + last.DstHost), Policy: last.Policy}
-		e.addLogged(last, true)
-		return e, nil
-	}
-	p, err := rules.Policy(f.policy)
-	if same, missing := rules.Policy(last.Policy); f.policy == "" && (missing == nil || err != nil) {
-		p, err = same, missing
-	}
-	if err != nil {
-		return nil, err
-	}
-	e := explainQuery(p, sandbox, q)
-	if opening := pushOpening(cmp.Or(flow, last), q); opening != nil {
-		if d := p.Try(sandbox, opening); d.Rule != nil {
-			e.allowing, e.inspect, e.push = d.Rule, d.Inspect, true
-		}
-	}
-	outcome := last
-	if flow != nil && last.Verdict != api.VerdictDeny {
-		outcome = flow // a finding that refused nothing says nothing of how its flow ended
-	}
-	e.addLogged(outcome, last.RulesHash == rules.Hash && last.Policy == p.Name)
-	e.Logged = last
-	return e, nil
+	return finder.Explain(rules, f.policy, at)
 }
 
-func explainQuery(p *policy.Policy, sandbox *policy.Sandbox, q *policy.Query) *explanation {
-	d := p.Try(sandbox, q)
-	e := &explanation{Request: learn.Describe(q), Policy: p.Name, allowing: d.Rule, inspect: d.Inspect}
-	if e.Verdict, e.deciding = learn.Outcome(d); e.deciding != nil {
-		e.Rule, e.RuleAt = e.deciding.Name, e.deciding.At
-	}
-	effect := func(r *policy.Rule, what string) {
-		e.Effects = append(e.Effects, explainedRule{r.Kind, r.Name, r.At, []string{what}})
-	}
-	for _, r := range d.Monitored {
-		effect(r, "would act, but only monitors")
-	}
-	for _, miss := range p.NearMisses(sandbox, q, d) {
-		e.NearMisses = append(e.NearMisses, explainedRule{miss.Rule.Kind, miss.Rule.Name, miss.Rule.At, miss.Why})
-	}
-	if d.Refusal != nil {
-		e.Reason, e.Detail = d.Refusal.Reason, d.Refusal.Detail
-		return e
-	}
-	if e.Verdict == learn.Depends {
-		e.Detail = "the rule's condition looks at a query, header, body or statement that is not known here"
-	}
-	e.Labels = d.Labels
-	if d.Passthrough {
-		effect(d.Rule, "passes the connection through uninspected")
-	}
-	for _, r := range d.Asks {
-		effect(r, "holds it for up to "+r.Timeout.String())
-	}
-	for _, c := range d.Charges {
-		effect(&c.Budget.Rule, describeCharge(c))
-	}
-	return e
-}
-
-func describeCharge(c policy.Charge) string {
-	units := func(n int64) string { return strconv.FormatFloat(float64(n)/policy.Unit, 'f', -1, 64) }
-	amount := map[policy.Meter]string{
-		policy.ByBytes: "the bytes sent", policy.ByReply: "an amount from the reply",
-		policy.ByTokens: "the model's input and output tokens", policy.ByCost: "the price of the model's tokens",
-	}[c.Budget.Meter]
-	switch {
-	case c.Err != nil:
-		return "would refuse, but only monitors: " + c.Err.Error()
-	case amount == "" && c.Amount == 0:
-		amount = "nothing that is known here"
-	case amount == "":
-		amount = units(c.Amount)
-	}
-	return fmt.Sprintf("is charged %s, against a limit of %s", amount, units(c.Budget.Limit))
-}
-
-func (e *explanation) print(w io.Writer, hash string) {
+func printExplanation(w io.Writer, e api.Explanation) {
 	line := func(name, value string) {
 		if value != "" {
 			fmt.Fprintf(w, "%-9s%s\n", name, printable(value))
@@ -262,7 +186,7 @@ func (e *explanation) print(w io.Writer, hash string) {
 		if len(ev.Redacted) > 0 {
 			line("", "sent without "+strings.Join(ev.Redacted, ", "))
 		}
-		if ev.RulesHash != "" && ev.RulesHash != hash {
+		if e.OtherRules {
 			line("", "under other rules than these")
 		}
 	}
@@ -272,11 +196,17 @@ func (e *explanation) print(w io.Writer, hash string) {
 	} else if e.StoppedBy != "" {
 		line("", "stopped by "+e.StoppedBy)
 	}
-	if e.deciding != nil {
-		line("rule", fmt.Sprintf("%s at %s", e.deciding, e.RuleAt))
+	if r := e.Deciding; r != nil {
+		line("rule", fmt.Sprintf("%s %q at %s", r.Kind, r.Rule, r.RuleAt))
+		for _, note := range ruleNotes(*r) {
+			line("", note)
+		}
 	}
 	line("detail", e.Detail)
 	line("labels", strings.Join(e.Labels, ", "))
+	if r := e.Route; r != nil {
+		line("route", describeRoute(r))
+	}
 	if len(e.Remedies) > 0 {
 		fmt.Fprint(w, "\nremedies\n")
 	}
@@ -285,15 +215,49 @@ func (e *explanation) print(w io.Writer, hash string) {
 			fmt.Fprintf(w, "    %s\n", printable(r.HCL))
 		}
 	}
-	for i, list := range [][]explainedRule{e.Effects, e.NearMisses} {
+	for i, list := range [][]api.ExplainedRule{e.Effects, e.NearMisses} {
 		if len(list) > 0 {
 			fmt.Fprintf(w, "\n%s\n", []string{"effects", "near misses"}[i])
 		}
 		for _, r := range list {
 			fmt.Fprintf(w, "  %s %q at %s\n", r.Kind, r.Rule, printable(r.RuleAt))
-			for _, why := range r.Why {
+			for _, why := range append(r.Why, ruleNotes(r.RuleInfo)...) {
 				fmt.Fprintf(w, "    %s\n", printable(why))
 			}
 		}
 	}
+}
+
+func ruleNotes(r api.RuleInfo) (notes []string) {
+	for _, note := range [][2]string{
+		{"in the baseline ", r.Baseline}, {"", r.Description}, {"owner: ", r.Owner}, {"ticket: ", r.Ticket}, {"expires: ", r.Expires}, {"holds at: ", r.Schedule},
+	} {
+		if note[1] != "" {
+			notes = append(notes, note[0]+note[1])
+		}
+	}
+	return notes
+}
+
+func describeRoute(r *api.Route) string {
+	resolver, proxy, roots := "the node's resolvers", "no proxy", "the system's CAs"
+	if r.Proxies != nil {
+		resolver, proxy = "resolved by the proxy", "proxy "+strings.Join(r.Proxies, ", then ")
+	} else if r.Resolvers != nil {
+		resolver = "resolver " + strings.Join(r.Resolvers, ", then ")
+	}
+	if r.CAFile != "" {
+		roots += " and " + r.CAFile
+	}
+	parts := []string{resolver, proxy, roots}
+	if r.ClientCert {
+		parts = append(parts, "a client certificate")
+	}
+	if r.Networks != nil {
+		parts = append(parts, "may be in "+strings.Join(r.Networks, ", "))
+	}
+	if r.Upstream != "" {
+		parts = append(parts, fmt.Sprintf("by upstream %q at %s", r.Upstream, r.UpstreamAt))
+	}
+	return strings.Join(parts, "; ")
 }

@@ -111,7 +111,7 @@ func serve(ctx context.Context, load loadSettings) (err error) {
 		case <-reload:
 			// The node logs the outcome, and keeps its rules if the new ones are broken.
 			tellSystemdReloading()
-			_, _ = d.node.Reload(ctx, "SIGHUP")
+			_, _ = d.node.Reload(ctx, "SIGHUP", false)
 			tellSystemd(systemd.SdNotifyReady)
 		case u := <-d.process.Requests():
 			if err := d.upgrade(ctx, stop, u); err != nil {

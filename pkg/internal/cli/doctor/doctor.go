@@ -182,8 +182,8 @@ func (p *checker) state(context.Context) (string, error) {
 	return fmt.Sprintf("%s has %d GiB free", p.cfg.StateDir, free>>30), nil
 }
 
-func (p *checker) compile(context.Context) (_ string, err error) {
-	if p.rules, err = node.LoadRules(p.cfg.Rules); err != nil {
+func (p *checker) compile(ctx context.Context) (_ string, err error) {
+	if p.rules, err = node.LoadRules(ctx, p.cfg, p.cfg.Rules); err != nil {
 		if _, missing := os.Stat(p.cfg.Rules); missing != nil && p.cfg.Rules == config.DefaultRules {
 			return "", warning{err} // `weir run --rules` needs none there
 		}

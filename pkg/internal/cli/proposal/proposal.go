@@ -74,6 +74,9 @@ func Review(path string, text []byte) (*Proposal, error) {
 
 // checkSyntax refuses what could reach beyond the file's own policy.
 func (p *Proposal) checkSyntax(src *hclfile.Source, body *hclsyntax.Body) {
+	for name, a := range body.Attributes {
+		src.Errorf(a.NameRange, "a developer's file may have no %s", name)
+	}
 	for _, b := range body.Blocks {
 		switch {
 		case b.Type == "credential" && (len(b.Labels) == 0 || b.Labels[0] != "token"):

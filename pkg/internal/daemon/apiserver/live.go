@@ -98,9 +98,6 @@ func init() {
 		func(c *call) error { return c.enforce(link.ActionCutOff, c.id(), "") })
 	act(route{method: "POST", path: "/v1/sandboxes/{id}/reconnect", name: "Reconnect", summary: "Undo a cut-off"},
 		func(c *call) error { return c.enforce(link.ActionReconnect, c.id(), "") })
-	add(route{method: "POST", path: "/v1/rules/reload", name: "Reload", summary: "Read the rules again; after an error nothing has changed"},
-		func(c *call, _ none) (api.Node, error) { return c.node.Reload(c.ctx, c.actor) })
-
 	add(route{method: "GET", path: "/v1/approvals", name: "Approvals", scope: byOwner, summary: "List the held requests, oldest first", roles: anyRole},
 		func(c *call, _ none) ([]api.Approval, error) { return c.node.Approvals(c.ctx, c.who.Owner), nil })
 	add(route{method: "GET", path: "/v1/approvals/{id}", name: "Approval", scope: ownApproval, summary: "Describe a held request", roles: anyRole},

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/policy/hostlist"
 	"github.com/weirproject/weir/pkg/internal/secrets/ca"
 )
 
@@ -20,7 +21,7 @@ var (
 	firstBlock = regexp.MustCompile(`(?m)^\s*(\w+)`)
 	caFile     = regexp.MustCompile(`(\bca_file\s*=\s*)"[^"]*"`)
 
-	ruleBlocks  = []string{"credential", "detector", "locals", "policy", "ruleset", "test", "upstream"}
+	ruleBlocks  = []string{"baseline", "credential", "include", "list", "detector", "locals", "policy", "ruleset", "test", "upstream"}
 	policyParts = []string{"allow", "ask", "budget", "deny", "inspect", "react", "syscalls", "use"}
 )
 
@@ -72,7 +73,11 @@ func compileExample(page string, above int, example string) error {
 		_, err := config.Parse(page, []byte(src))
 		return err
 	}
+	bundle := policy.Bundle{Files: []policy.File{{Path: page, Text: []byte(src)}}}
 	rules, err := policy.Parse(page, []byte(src))
+	if word == "list" || word == "include" { // whose files the page does not have
+		rules, err = bundle.Compile(func(*policy.Rules, *policy.List) (*hostlist.Set, error) { return hostlist.Empty, nil })
+	}
 	if err != nil {
 		return err
 	}

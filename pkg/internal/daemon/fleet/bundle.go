@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
@@ -22,8 +23,8 @@ import (
 
 const (
 	// MaxPacked and MaxUnpacked bound the rules of one publication, in bytes.
-	MaxPacked   = 512 << 10
-	MaxUnpacked = 16 << 20
+	MaxPacked   = 16 << 20
+	MaxUnpacked = 128 << 20
 	// pieceSize fits in Nomad's 64 KiB for a variable, once it is in base64.
 	pieceSize = 45 << 10
 )
@@ -55,7 +56,7 @@ func Prepare(path string) (*Publication, error) {
 	if failures != nil {
 		return nil, errors.Join(failures...)
 	}
-	files, err := gather(path, rules.Included)
+	files, err := gather(path, rules)
 	if err != nil {
 		return nil, err
 	}
@@ -66,40 +67,46 @@ func Prepare(path string) (*Publication, error) {
 	return &Publication{rules, packed}, files.compilesTo(rules.Hash)
 }
 
-// gather reads the rule files, and those of the included ones that lie among them.
-func gather(path string, included []string) (bundle, error) {
-	paths, err := policy.Files(path)
+// gather takes the rule files, and those that they name and that lie among them.
+func gather(path string, rules *policy.Rules) (bundle, error) {
+	top, err := policy.Files(path)
 	if err != nil {
 		return nil, err
+	}
+	dir, err := filepath.Abs(filepath.Dir(top[0]))
+	if err != nil {
+		return nil, err
+	}
+	below := func(path string) (string, bool) {
+		path, _ = filepath.Abs(path) // as it just has for dir
+		name, err := filepath.Rel(dir, path)
+		return name, err == nil && filepath.IsLocal(name)
 	}
 	files, source := bundle{}, &hclfile.Source{}
-	for _, path := range paths {
-		src, err := hclfile.ReadLimited(path)
-		if err != nil {
-			return nil, err
+	for _, f := range rules.Bundle.Files {
+		name, ok := below(f.Path)
+		if !ok {
+			return nil, fmt.Errorf("%s is included from outside the folder of the rules, which alone is published", f.Path)
 		}
 		// A lone file may have any name, but a node loads a folder.
-		name := filepath.Base(path)
-		if len(paths) == 1 && (filepath.Ext(name) != ".hcl" || name[0] == '.') {
+		if f.Path == path && (filepath.Ext(name) != ".hcl" || name[0] == '.') {
 			name = "rules.hcl"
 		}
-		files[name] = string(hclfile.Clean(src))
-		if !utf8.ValidString(files[name]) {
-			return nil, fmt.Errorf("%s is not in UTF-8", path)
+		if files[name] = string(hclfile.Clean(f.Text)); !utf8.ValidString(files[name]) {
+			return nil, fmt.Errorf("%s is not in UTF-8", f.Path)
 		}
-		checkReferences(source, path, src)
+		checkReferences(source, f.Path, f.Text)
 	}
-	dir, err := filepath.Abs(filepath.Dir(paths[0]))
-	if err != nil {
-		return nil, err
+	for path, text := range rules.Bundle.Included {
+		if name, ok := below(path); ok {
+			files[name] = string(hclfile.Clean(text))
+		}
 	}
-	for _, path := range included {
-		if name, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(name) {
-			src, err := hclfile.ReadLimited(path)
-			if err != nil {
-				return nil, err
-			}
-			files[name] = string(hclfile.Clean(src))
+	for _, l := range rules.Lists() {
+		if name, ok := below(l.File); ok && l.File != "" {
+			var entries strings.Builder
+			_ = l.Set.Write(&entries) // a builder takes all
+			files[name] = entries.String()
 		}
 	}
 	return files, source.Err()
@@ -133,7 +140,7 @@ func (b bundle) compilesTo(hash string) error {
 	}
 	rules, err := policy.Load(dir)
 	if err != nil {
-		return hint.With(fmt.Errorf("the rules do not compile away from their folder: %s", err.Error()), "keep each ca_file in the folder of the rules")
+		return hint.With(fmt.Errorf("the rules do not compile away from their folder: %s", err.Error()), "keep each ca_file and list in the folder of the rules")
 	}
 	if rules.Hash != hash {
 		return errors.New("the rules changed while they were being read")
@@ -165,8 +172,8 @@ func unpack(packed []byte) (bundle, error) {
 	z, err := gzip.NewReader(bytes.NewReader(packed))
 	if err == nil {
 		var text []byte
-		// JSON spends up to six bytes on one.
-		if text, err = io.ReadAll(io.LimitReader(z, 6*MaxUnpacked)); err == nil {
+		// JSON spends two bytes on a line end or a quote.
+		if text, err = io.ReadAll(io.LimitReader(z, 2*MaxUnpacked)); err == nil {
 			err = json.Unmarshal(text, &b)
 		}
 	}

@@ -31,7 +31,7 @@ type Host interface {
 	Describe() api.Node
 	Sandboxes() []api.Sandbox
 	// Reload puts the rules at Member.Rules in force, or changes nothing.
-	Reload(ctx context.Context, actor string) (api.Node, error)
+	Reload(ctx context.Context, actor string, force bool) (api.Node, error)
 	// Withhold refuses the named credentials, and all if there is a reason to.
 	Withhold(whyAll string, names []string)
 	// Policies returns those that its sandboxes are under.
@@ -206,7 +206,7 @@ func (m *Member) keepLoading(ctx context.Context) {
 		files, err := m.fleet.fetch(ctx, wanted)
 		if err == nil {
 			err = m.rulesCache.replace(files, func() error {
-				_, err := m.host.Reload(ctx, wanted.Actor)
+				_, err := m.host.Reload(ctx, wanted.Actor, wanted.Force)
 				return err
 			})
 		}
@@ -236,7 +236,8 @@ func (m *Member) keepReporting(ctx context.Context) {
 	for m.toReport.wait(ctx, retry) {
 		m.want(m.host.Policies()...)
 		now := m.describe()
-		same := now.Orders == said.Orders && now.RulesOrders == said.RulesOrders && now.Error == said.Error && slices.Equal(now.Sandboxes, said.Sandboxes)
+		same := now.Orders == said.Orders && now.RulesOrders == said.RulesOrders && now.Error == said.Error &&
+			slices.Equal(now.Sandboxes, said.Sandboxes) && slices.Equal(now.Policies, said.Policies)
 		if same && failed == nil && time.Since(last) < m.fleet.period() {
 			continue
 		}
@@ -253,8 +254,9 @@ func (m *Member) describe() Report {
 	about := m.host.Describe()
 	r := Report{Name: about.Name, Version: about.Version, Sandboxes: []string{}, Grace: api.Duration(m.fleet.grace)}
 	for _, sb := range m.host.Sandboxes() {
-		r.Sandboxes = append(r.Sandboxes, sb.ID)
+		r.Sandboxes, r.Policies = append(r.Sandboxes, sb.ID), append(r.Policies, sb.Policy)
 	}
+	r.Policies = slices.Compact(slices.Sorted(slices.Values(r.Policies)))
 	r.Sandboxes = r.Sandboxes[:min(len(r.Sandboxes), maxListed)]
 	m.mu.Lock()
 	r.Orders, r.RulesOrders, r.Error, r.Revoked = m.index, m.current, m.failure, append([]string{}, m.orders.revoked()...)

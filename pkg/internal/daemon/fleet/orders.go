@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/weirproject/weir/pkg/internal/base/hint"
+
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/nomad"
 )
@@ -32,6 +34,8 @@ type edition struct {
 	Hash   string `json:"hash"`
 	Pieces int    `json:"pieces"`
 	Actor  string `json:"actor"`
+	// Force has nodes take lists that are empty or have shrunk.
+	Force bool `json:"force,omitempty"`
 }
 
 // Order is a change that Nomad has stored, and that nodes are taking up.
@@ -52,8 +56,13 @@ func (f *Fleet) order(ctx context.Context, actor string, change func(*orders) er
 }
 
 // Publish replaces the fleet's rules. Nodes see all of the new ones or none.
-func (f *Fleet) Publish(ctx context.Context, actor string, p *Publication) (Order, error) {
-	next := edition{ID: rand.Text(), Hash: p.rules.Hash, Actor: actor}
+func (f *Fleet) Publish(ctx context.Context, actor string, p *Publication, force bool) (Order, error) {
+	if !force {
+		if err := f.checkStranding(ctx, p); err != nil {
+			return Order{}, err
+		}
+	}
+	next := edition{ID: rand.Text(), Hash: p.rules.Hash, Actor: actor, Force: force}
 	for piece := range slices.Chunk(p.packed, pieceSize) {
 		if _, err := f.store.Put(ctx, encode(nomad.Variable{Path: f.piece(next, next.Pieces)}, piece)); err != nil {
 			f.discard(ctx, next)
@@ -70,6 +79,18 @@ func (f *Fleet) Publish(ctx context.Context, actor string, p *Publication) (Orde
 		f.discard(ctx, displaced) // a node that is still fetching them starts again
 	}
 	return order, err
+}
+
+func (f *Fleet) checkStranding(ctx context.Context, p *Publication) error {
+	nodes, err := f.Status(ctx)
+	for _, n := range nodes {
+		for _, name := range n.Policies {
+			if n.State != Lapsed && name != "" && !slices.Contains(p.rules.Names(), name) {
+				return hint.With(fmt.Errorf("the new rules lack the policy %q, under which %s has sandboxes", name, n.Name), "move them first with `weir policy set`, or add --force")
+			}
+		}
+	}
+	return err
 }
 
 func (f *Fleet) piece(e edition, n int) string { return f.path("rules", e.ID, strconv.Itoa(n)) }

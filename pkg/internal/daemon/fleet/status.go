@@ -23,6 +23,8 @@ type Report struct {
 	RulesHash string   `json:"rules_hash"`
 	Revoked   []string `json:"revoked"`
 	Sandboxes []string `json:"sandboxes"`
+	// Policies are those that its sandboxes are under.
+	Policies []string `json:"policies,omitempty"`
 	// Orders is the index of the orders whose revocations it enforces, and
 	// RulesOrders that of the last whose rules it has taken up.
 	Orders      uint64 `json:"orders"`

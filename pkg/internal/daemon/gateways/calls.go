@@ -114,7 +114,7 @@ func (s *Set) IdleFor(ctx context.Context, id string) time.Duration {
 // One that is in force and could not be recorded gives ErrUnrecorded.
 func (s *Set) Change(o link.Order) (out link.Outcome, err error) {
 	if o.Action == link.ActionAddGrant {
-		o.Name = "grant-" + flowid.New()[:12]
+		o.Name = policy.GrantPrefix + flowid.New()[:12]
 	}
 	attempts := 0
 	err = s.retry(uncancelled, func(c *Child) (err error) {
@@ -154,14 +154,14 @@ func (s *Set) order(c *Child, o link.Order) (link.Outcome, error) {
 
 // Reload puts new rules in force. After an error, nothing has changed. It
 // returns the sandboxes whose policy is gone. The caller asks Recorded.
-func (s *Set) Reload(actor string, rules *policy.Rules) (stranded []string, err error) {
+func (s *Set) Reload(actor string, rules *policy.Rules, force bool) (stranded []string, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	secrets := rules.Secrets()
-	s.locked(func() { s.proposed = secrets })
-	defer s.locked(func() { s.proposed = nil })
+	s.locked(func() { s.proposed, s.proposedRules = secrets, rules })
+	defer s.locked(func() { s.proposed, s.proposedRules = nil, nil })
 	err = s.retry(uncancelled, func(c *Child) error {
-		out, err := s.order(c, link.Order{Actor: actor, Action: link.ActionReload, Rules: rules.Bundle})
+		out, err := s.order(c, link.Order{Actor: actor, Action: link.ActionReload, Rules: rules.Bundle, Force: force})
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if err == nil && s.current != c {

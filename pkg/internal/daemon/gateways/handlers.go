@@ -9,11 +9,14 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/rpc"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
+	"github.com/weirproject/weir/pkg/internal/policy/hostlist"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
 )
@@ -67,6 +70,7 @@ func (s *Set) handlers(c *Child) rpc.Handlers {
 
 	link.Secret.Handle(h, s.secret)
 	answer(h, link.Sign, s.sign)
+	answer(h, link.ListEntries, s.listEntries)
 	answer(h, link.TempFile, func(link.None) (rpc.Attached, error) {
 		f, err := broker.TempFile()
 		return rpc.Attached{Files: []*os.File{f}}, err
@@ -139,6 +143,22 @@ func (s *Set) secret(ctx context.Context, name string) (source.Value, error) {
 	var ref *source.Ref
 	s.locked(func() { ref = cmp.Or(s.proposed[name], s.secrets[name]) })
 	return source.Catalog{name: ref}.Read(ctx, name)
+}
+
+func (s *Set) listEntries(digest string) (rpc.Attached, error) {
+	var set *hostlist.Set
+	if s.locked(func() { set = cmp.Or(s.proposedRules.Entries(digest), s.rules.Entries(digest)) }); set == nil {
+		return rpc.Attached{}, fmt.Errorf("the rules have no list with the digest %.64q", digest)
+	}
+	fd, err := unix.MemfdCreate("weir-list", unix.MFD_CLOEXEC)
+	if err != nil {
+		return rpc.Attached{}, err
+	}
+	f := os.NewFile(uintptr(fd), "list")
+	if err := set.Write(f); err != nil {
+		return rpc.Attached{}, errors.Join(err, f.Close())
+	}
+	return rpc.Attached{Files: []*os.File{f}}, nil
 }
 
 func (s *Set) sign(r link.LeafRequest) ([][]byte, error) {

@@ -112,6 +112,7 @@ type Set struct {
 	bridge   Bridge
 	// secrets are those of the rules, and proposed those of a reload under way.
 	secrets, proposed source.Catalog
+	proposedRules     *policy.Rules
 }
 
 // New returns a set with no gateway yet.

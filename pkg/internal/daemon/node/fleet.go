@@ -5,8 +5,10 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/nomad"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/daemon/feed"
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/gateway/budget"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -70,6 +72,14 @@ type fleetHost struct{ *Node }
 
 func (h fleetHost) Withhold(whyAll string, names []string) { h.gateways.Withhold(whyAll, names) }
 func (h fleetHost) Audit(actor, action, detail string)     { h.audit(nil, actor, action, detail) }
+
+// Reload may leave sandboxes without a policy: the publisher has looked, and a node that refused would lose its credentials.
+func (h fleetHost) Reload(ctx context.Context, actor string, force bool) (api.Node, error) {
+	if force {
+		return h.reload(ctx, actor, feed.Forced, true)
+	}
+	return h.reload(ctx, actor, feed.AtReload, true)
+}
 
 func (h fleetHost) Policies() (used []*policy.Policy) {
 	entries, _ := h.gateways.List(h.ctx) // with no gateway, nothing is spent

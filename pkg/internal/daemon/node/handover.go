@@ -64,7 +64,7 @@ func Check(ctx context.Context, o Options, version int) error {
 	if o.Config.Fleet != nil {
 		path = fleet.RulesDir(fleetDir(o.Config))
 	}
-	rules, err := LoadRules(path)
+	rules, err := LoadRules(ctx, o.Config, path)
 	if err != nil {
 		return err
 	}

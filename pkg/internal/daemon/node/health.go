@@ -56,6 +56,7 @@ func (n *Node) addGauges() {
 	m.Gauge("weir_gateways_draining", "Gateways that finish their connections after an upgrade.", func() float64 { return float64(n.gateways.Stats().Draining) })
 	m.Counter("weir_gateway_restarts_total", "Gateways that have died.", func() float64 { return float64(n.gateways.Stats().Restarts) })
 	n.addMemoryGauges()
+	n.addListGauges()
 	m.Process("weir_gateway", func() (int, error) {
 		if stats := n.gateways.Stats(); stats.Up {
 			return stats.PIDs[0], nil

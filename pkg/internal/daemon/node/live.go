@@ -59,7 +59,7 @@ func (n *Node) Describe() api.Node {
 	}
 	return api.Node{
 		Name: n.cfg.Node, Version: n.version, RulesHash: rules.Hash, Policies: append([]string{}, rules.Names()...),
-		Sandboxes: len(n.allSandboxes()), Rules: path, Revoked: revoked,
+		Sandboxes: len(n.allSandboxes()), Rules: path, Revoked: revoked, Lists: n.lists.Status(rules),
 	}
 }
 
@@ -73,32 +73,6 @@ func (n *Node) DescribeFor(who Caller) api.Node {
 		Name: about.Name, Version: about.Version, RulesHash: about.RulesHash, Sandboxes: len(n.SandboxesOf(who.Owner)),
 		Policies: slices.DeleteFunc(about.Policies, func(name string) bool { return who.checkGranted(name) != nil }),
 	}
-}
-
-// Reload reads the rules again. After an error, nothing has changed, unless it is gateways.ErrUnrecorded.
-func (n *Node) Reload(ctx context.Context, actor string) (api.Node, error) {
-	n.reloading.Lock()
-	defer n.reloading.Unlock()
-	rules, err := LoadRules(n.cfg.Rules)
-	if err == nil && !n.ephemeral {
-		err = CheckSecrets(ctx, rules)
-	}
-	var stranded []string
-	if err == nil {
-		stranded, err = n.gateways.Reload(actor, rules)
-	}
-	if n.staleRules.Store(err != nil); err != nil {
-		n.log.Error("the rules were not reloaded; those in force stay", "actor", actor, "error", err)
-		n.gateways.Note(failure(nil, actor, link.ActionReload, err))
-		return api.Node{}, as(ErrConflict, err)
-	}
-	n.log.Info("the rules were reloaded", "actor", actor, "rules_hash", rules.Hash)
-	if stranded != nil {
-		n.log.Warn("sandboxes whose policy is gone are allowed nothing", "sandboxes", stranded)
-	}
-	about := n.Describe()
-	about.Stranded = stranded
-	return about, n.gateways.Recorded(nil)
 }
 
 // checkPolicy finds what would keep a sandbox from being put under a policy.

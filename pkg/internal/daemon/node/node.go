@@ -24,6 +24,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/base/store"
 	"github.com/weirproject/weir/pkg/internal/daemon/config"
+	"github.com/weirproject/weir/pkg/internal/daemon/feed"
 	"github.com/weirproject/weir/pkg/internal/daemon/fleet"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
 	"github.com/weirproject/weir/pkg/internal/daemon/rundir"
@@ -31,6 +32,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/daemon/token"
 	"github.com/weirproject/weir/pkg/internal/host/bridge"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/policy/learn"
 )
 
 // The default flow log of a daemon is rotated at this size, and this many
@@ -80,6 +82,8 @@ type Node struct {
 	bridge      *bridge.Bridge
 	machines    *machines
 	snapshots   *snapshotStore
+	lists       *feed.Keeper
+	hits        learn.Hits
 	// member is nil for a node that stands alone.
 	member *fleet.Member
 
@@ -135,10 +139,11 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 		return nil, err
 	}
 	var rules *policy.Rules
+	lists := newKeeper(o.Config, o.Ephemeral, false)
 	if o.Resume {
-		rules, err = from.Rules.Compile()
+		rules, err = from.Rules.Compile(lists.Loader(ctx, feed.AsKept))
 	} else {
-		rules, err = LoadRules(o.Config.Rules)
+		rules, err = loadRules(o.Config.Rules, lists.Loader(ctx, feed.AtStart))
 	}
 	if err != nil {
 		return nil, err
@@ -155,7 +160,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	n := &Node{
 		cfg: o.Config, log: o.Log, version: o.Version, ephemeral: o.Ephemeral, dir: o.Config.StateDir,
 		tasks: newTasks(), meter: metrics.New(o.Version), hasSuccessor: o.Inherited != nil,
-		member: member, sandboxes: map[string]*sandbox{},
+		member: member, lists: lists, sandboxes: map[string]*sandbox{},
 	}
 	n.secrets = &secretWatch{tasks: n.tasks, log: n.log, record: n.Record}
 	n.machines = &machines{stateDir: o.Config.StateDir, ephemeral: o.Ephemeral, drivers: Drivers(o.Config), tasks: n.tasks}
@@ -171,6 +176,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	if err := n.openAuthorities(own); err != nil {
 		return nil, err
 	}
+	n.keepHits()
 	if err := n.openFlowLog(); err != nil {
 		return nil, err
 	}
@@ -205,18 +211,11 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 	n.hasSuccessor = false
 	n.background(func() { heap.Tend(n.ctx) })
 	n.background(n.watchSockets)
+	n.background(n.watchLists)
 	if restart {
 		n.secrets.watch(n.cfg, n.gateways.Rules)
 	}
 	return n, nil
-}
-
-// LoadRules compiles the rules at path.
-func LoadRules(path string) (*policy.Rules, error) {
-	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
-		return nil, hint.With(fmt.Errorf("there are no rules at %s", path), "name a rule file, or a folder of *.hcl, with --rules")
-	}
-	return policy.Load(path)
 }
 
 func (n *Node) atClose(f func() error) { n.closers = append(n.closers, f) }
@@ -253,7 +252,7 @@ func (n *Node) openState() (err error) {
 }
 
 func (n *Node) openFlowLog() (err error) {
-	o := flowlog.Options{Node: n.cfg.Node, Seen: n.meter.Count, Failed: func(err error) {
+	o := flowlog.Options{Node: n.cfg.Node, Seen: func(ev *api.Event) { n.meter.Count(ev); n.hits.Add(ev) }, Failed: func(err error) {
 		n.log.Error("cannot write the flow log; traffic is refused until it can", "error", err)
 		if g := n.refusals.gateways.Load(); g != nil {
 			g.LogFailed()

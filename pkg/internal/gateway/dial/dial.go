@@ -36,10 +36,13 @@ const (
 type Dialer struct {
 	*Resolver
 	count func(net.Conn) net.Conn
+	vet   func([]netip.Addr) error
 }
 
-// Counting returns a dialler that passes each new socket through count.
-func (d *Dialer) Counting(count func(net.Conn) net.Conn) *Dialer { return &Dialer{d.Resolver, count} }
+// For returns a dialler that shows vet a host's addresses before it dials any, and passes each new socket through count.
+func (d *Dialer) For(vet func([]netip.Addr) error, count func(net.Conn) net.Conn) *Dialer {
+	return &Dialer{d.Resolver, count, vet}
+}
 
 // New returns a dialler that asks the given name servers, each an address with
 // or without a port, or with none given, the host's.
@@ -48,7 +51,7 @@ func New(resolvers []string, system System) (*Dialer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Dialer{r, func(conn net.Conn) net.Conn { return conn }}, nil
+	return &Dialer{r, func(conn net.Conn) net.Conn { return conn }, func([]netip.Addr) error { return nil }}, nil
 }
 
 // Dial connects over "tcp" or "udp" to a host in normal form. Via may be nil.
@@ -60,13 +63,16 @@ func (d *Dialer) Dial(ctx context.Context, network, host string, port uint16, vi
 		via = &policy.Upstream{}
 	}
 	// A proxy looks names up for itself, and only an address can be judged here.
-	if _, err := netip.ParseAddr(host); via.Proxy != nil && err != nil {
+	if _, err := netip.ParseAddr(host); via.Proxied() && err != nil {
 		return d.tunnel(ctx, network, host, port, via)
 	}
 
-	addrs, _, err := d.Lookup(ctx, host)
+	addrs, _, err := d.Lookup(ctx, host, via.Resolvers)
 	if err != nil {
 		return nil, refusal.New(api.ReasonUpstream, "cannot look up %s: %v", host, err)
+	}
+	if err := d.vet(Destinations(addrs...)); err != nil {
+		return nil, err
 	}
 	var why string
 	addrs = slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool {
@@ -78,7 +84,7 @@ func (d *Dialer) Dial(ctx context.Context, network, host string, port uint16, vi
 		return nil, refusal.New(api.ReasonPrivateAddress,
 			"%s leads to %s; the operator can open it with an upstream block that lists its network", host, why)
 	}
-	if via.Proxy != nil {
+	if via.Proxied() {
 		return d.tunnel(ctx, network, host, port, via)
 	}
 	conn, err := race(ctx, network, addrs, port)

@@ -3,6 +3,7 @@ package dial
 import (
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -45,6 +46,16 @@ func embedded(addr netip.Addr) (netip.Addr, bool) {
 		return netip.AddrFrom4([4]byte(b[2:6])), true
 	}
 	return addr, false
+}
+
+// Destinations returns some addresses, and the IPv4 addresses at which they end up.
+func Destinations(addrs ...netip.Addr) []netip.Addr {
+	for _, addr := range addrs {
+		if inner, ok := embedded(addr); ok {
+			addrs = append(slices.Clip(addrs), inner)
+		}
+	}
+	return addrs
 }
 
 // objection says what is wrong with dialling an address, or returns "".

@@ -14,6 +14,8 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/miekg/dns"
+
+	"github.com/weirproject/weir/pkg/internal/base/match"
 )
 
 const (
@@ -43,16 +45,18 @@ var (
 type Resolver struct {
 	given    []netip.AddrPort // the name servers, if they are not the host's
 	settings atomic.Pointer[settings]
-	// preferred is the server that answered last, so that a dead one is waited for once.
-	preferred atomic.Int32
 
 	mu    sync.Mutex
 	cache *simplelru.LRU[question, *answer]
+	// failed says when each server and proxy last gave no answer, so that a dead one is waited for once.
+	failed map[string]time.Time
 }
 
 type question struct {
 	host  string
 	qtype uint16
+	// servers is empty for the node's own.
+	servers string
 }
 
 // answer is shared by all who ask, also while it is being fetched.
@@ -64,9 +68,9 @@ type answer struct {
 }
 
 func newResolver(addresses []string, system System) (_ *Resolver, err error) {
-	r := &Resolver{}
+	r := &Resolver{failed: map[string]time.Time{}}
 	for _, address := range addresses {
-		server, err := ParseServer(address)
+		server, err := match.NameServer(address)
 		if err != nil {
 			return nil, err
 		}
@@ -77,21 +81,9 @@ func newResolver(addresses []string, system System) (_ *Resolver, err error) {
 	return r, err
 }
 
-// ParseServer reads a name server's address, whose port is 53 unless given.
-func ParseServer(address string) (netip.AddrPort, error) {
-	if addr, err := netip.ParseAddr(address); err == nil {
-		return netip.AddrPortFrom(addr, 53), nil
-	}
-	server, err := netip.ParseAddrPort(address)
-	if err != nil || server.Port() == 0 {
-		return server, fmt.Errorf("the resolver %q is not an address such as 192.0.2.53 or 192.0.2.53:53", address)
-	}
-	return server, nil
-}
-
 // Lookup returns at least one address of a host in normal form, and how long
-// they hold. The caller must not change the slice.
-func (r *Resolver) Lookup(ctx context.Context, host string) ([]netip.Addr, time.Duration, error) {
+// they hold. The caller must not change the slice. If any servers are given, no other is asked.
+func (r *Resolver) Lookup(ctx context.Context, host string, servers []netip.AddrPort) ([]netip.Addr, time.Duration, error) {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr.Unmap()}, MaxTTL, nil
 	}
@@ -99,7 +91,7 @@ func (r *Resolver) Lookup(ctx context.Context, host string) ([]netip.Addr, time.
 		return addrs, MinTTL, nil
 	}
 
-	four, six := r.ask(question{host, dns.TypeA}), r.ask(question{host, dns.TypeAAAA})
+	four, six := r.ask(host, dns.TypeA, servers), r.ask(host, dns.TypeAAAA, servers)
 	records, ttl, err := four.wait(ctx)
 	if len(records) > 0 {
 		var cancel context.CancelFunc
@@ -132,8 +124,8 @@ func (r *Resolver) Lookup(ctx context.Context, host string) ([]netip.Addr, time.
 
 // Records returns a host's records of one type, which the caller must not
 // change, and how long they hold. Aliases are followed.
-func (r *Resolver) Records(ctx context.Context, host string, qtype uint16) ([]dns.RR, time.Duration, error) {
-	return r.ask(question{host, qtype}).wait(ctx)
+func (r *Resolver) Records(ctx context.Context, host string, qtype uint16, servers []netip.AddrPort) ([]dns.RR, time.Duration, error) {
+	return r.ask(host, qtype, servers).wait(ctx)
 }
 
 func (a *answer) done() bool {
@@ -158,7 +150,13 @@ func (a *answer) wait(ctx context.Context) ([]dns.RR, time.Duration, error) {
 
 // ask finds an answer in the cache, or starts to fetch it. The fetch belongs to
 // no caller, so one that gives up does not fail the others.
-func (r *Resolver) ask(q question) *answer {
+func (r *Resolver) ask(host string, qtype uint16, servers []netip.AddrPort) *answer {
+	q := question{host: host, qtype: qtype}
+	if servers == nil {
+		servers = r.settings.Load().servers
+	} else {
+		q.servers = fmt.Sprint(servers)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if a, ok := r.cache.Get(q); ok && (!a.done() || time.Now().Before(a.expires)) {
@@ -169,22 +167,19 @@ func (r *Resolver) ask(q question) *answer {
 	go func() {
 		defer close(a.ready)
 		var ttl time.Duration
-		a.records, ttl, a.err = r.fetch(q)
+		a.records, ttl, a.err = r.fetch(q, servers)
 		a.expires = time.Now().Add(ttl)
 	}()
 	return a
 }
 
-func (r *Resolver) fetch(q question) (records []dns.RR, ttl time.Duration, err error) {
-	servers := r.settings.Load().servers
-	first := int(r.preferred.Load())
-	for try := range queryRounds * len(servers) {
-		index := (first + try) % len(servers)
+func (r *Resolver) fetch(q question, servers []netip.AddrPort) (records []dns.RR, ttl time.Duration, err error) {
+	for _, server := range slices.Repeat(liveFirst(r, servers), queryRounds) {
 		var reply *dns.Msg
-		if reply, err = exchange(servers[index], q); err != nil {
+		reply, err = exchange(server, q)
+		if r.noteOutcome(server, err); err != nil {
 			continue
 		}
-		r.preferred.Store(int32(index))
 		if reply.Rcode == dns.RcodeNameError {
 			return nil, MinTTL, ErrNoSuchHost
 		}

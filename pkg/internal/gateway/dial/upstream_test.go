@@ -191,7 +191,7 @@ func TestLookup(t *testing.T) {
 	var all sync.WaitGroup
 	for range 20 {
 		all.Go(func() {
-			if addrs, _, err := d.Lookup(t.Context(), "www.test"); fmt.Sprint(addrs) != "[203.0.113.7]" {
+			if addrs, _, err := d.Lookup(t.Context(), "www.test", nil); fmt.Sprint(addrs) != "[203.0.113.7]" {
 				t.Errorf("got %v, %v", addrs, err)
 			}
 		})
@@ -201,16 +201,16 @@ func TestLookup(t *testing.T) {
 		t.Errorf("asked %d times", n)
 	}
 	for host, want := range map[string]int{"big.test": 100, "six.test": 1, "pinned.test": 1} {
-		if addrs, _, err := d.Lookup(t.Context(), host); len(addrs) != want {
+		if addrs, _, err := d.Lookup(t.Context(), host, nil); len(addrs) != want {
 			t.Errorf("%s: %v, %v", host, addrs, err)
 		}
 	}
 	for host, want := range map[string]error{"missing.test": ErrNoSuchHost, "text.test": ErrNoAddress} {
-		if _, _, err := d.Lookup(t.Context(), host); err != want {
+		if _, _, err := d.Lookup(t.Context(), host, nil); err != want {
 			t.Errorf("%s: %v", host, err)
 		}
 	}
-	if _, _, err := dialer("127.0.0.54:1").Lookup(t.Context(), "www.test"); err == nil || !strings.Contains(err.Error(), "no name server answered") {
+	if _, _, err := dialer("127.0.0.54:1").Lookup(t.Context(), "www.test", nil); err == nil || !strings.Contains(err.Error(), "no name server answered") {
 		t.Errorf("with no server: %v", err)
 	}
 	if _, err := New([]string{"dns.example"}, System{}); err == nil {
@@ -232,7 +232,7 @@ func TestConnect(t *testing.T) {
 	})
 	z := newZone(t)
 	d := dialer(z.address)
-	via := &policy.Upstream{Proxy: must(url.Parse(fmt.Sprint("http://localhost:", port))), ProxyAuth: source.Fixed("me:open")}
+	via := &policy.Upstream{Proxies: []policy.Proxy{{URL: must(url.Parse(fmt.Sprint("http://localhost:", port)))}}, ProxyAuth: source.Fixed("me:open")}
 	c := must(d.Dial(t.Context(), "tcp", "far.test", 22, via))
 	defer c.Close()
 	if got, _ := io.ReadAll(c); string(got) != "CONNECT far.test:22" || z.times("far.test.A") > 0 {
@@ -243,7 +243,7 @@ func TestConnect(t *testing.T) {
 		network, host, want string
 		via                 *policy.Upstream
 	}{
-		{"tcp", "far.test", "407", &policy.Upstream{Proxy: via.Proxy}},
+		{"tcp", "far.test", "407", &policy.Upstream{Proxies: via.Proxies}},
 		{"tcp", "echo.test", "did not answer in HTTP", via},
 		{"tcp", "10.0.0.1", "private_address", via},
 		{"udp", "far.test", "only TCP", via},

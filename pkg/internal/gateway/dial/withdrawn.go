@@ -14,7 +14,7 @@ import (
 // made by via. Behind a proxy it is not known, and not valid.
 func Server(conn net.Conn, via *policy.Upstream) netip.Addr {
 	remote, ok := conn.RemoteAddr().(interface{ AddrPort() netip.AddrPort })
-	if !ok || via != nil && via.Proxy != nil {
+	if !ok || via.Proxied() {
 		return netip.Addr{}
 	}
 	return remote.AddrPort().Addr().Unmap()

@@ -176,9 +176,12 @@ func (r *Resolver) answer(ctx context.Context, x exchange, reply *dns.Msg, ev *a
 	if q.Qtype == dns.TypeA {
 		err = r.addresses(ctx, guest, host, reach, via, reply)
 	} else {
-		err = r.records(ctx, host, reply)
+		err = r.records(ctx, host, via, reply)
 	}
 	switch {
+	case refusal.As(err) != nil:
+		addAddresses(reply, refusedTTL, guest.Names().Refused(host))
+		return err
 	case errors.Is(err, dial.ErrNoSuchHost):
 		reply.Rcode = dns.RcodeNameError
 	case err != nil && !errors.Is(err, dial.ErrNoAddress):
@@ -191,8 +194,11 @@ func (r *Resolver) answer(ctx context.Context, x exchange, reply *dns.Msg, ev *a
 // addresses gives the real ones where they are public and the protocol will
 // name its host, and a stand-in otherwise.
 func (r *Resolver) addresses(ctx context.Context, guest Sandbox, host string, reach policy.Reach, via *policy.Upstream, reply *dns.Msg) error {
-	if via == nil || via.Proxy == nil {
-		all, ttl, err := r.lookups.Lookup(ctx, host)
+	if !via.Proxied() {
+		all, ttl, err := r.lookups.Lookup(ctx, host, via.NameServers())
+		if err == nil {
+			err = guest.JudgeAddresses(host, dial.Destinations(all...))
+		}
 		if err != nil {
 			return err
 		}
@@ -212,8 +218,8 @@ func (r *Resolver) addresses(ctx context.Context, guest Sandbox, host string, re
 	return nil
 }
 
-func (r *Resolver) records(ctx context.Context, host string, reply *dns.Msg) error {
-	records, ttl, err := r.lookups.Records(ctx, host, reply.Question[0].Qtype)
+func (r *Resolver) records(ctx context.Context, host string, via *policy.Upstream, reply *dns.Msg) error {
+	records, ttl, err := r.lookups.Records(ctx, host, reply.Question[0].Qtype, via.NameServers())
 	for _, record := range records {
 		record = dns.Copy(record)
 		*record.Header() = header(reply, ttl)

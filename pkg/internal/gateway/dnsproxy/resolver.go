@@ -41,6 +41,8 @@ type Sandbox interface {
 	// JudgeName says how a host may be reached, or refuses it. Asked is the
 	// same name in the guest's spelling.
 	JudgeName(host, asked string) (policy.Reach, *policy.Upstream, error)
+	// JudgeAddresses refuses a host for the addresses that it has turned out to have.
+	JudgeAddresses(host string, addrs []netip.Addr) error
 	// SpendLabels is called before a name is looked up, and may refuse it.
 	SpendLabels(policy.Reach) error
 	// StandIn returns the address that means an allowed host.
@@ -59,8 +61,8 @@ type Sandbox interface {
 
 // Lookups finds what allowed names lead to.
 type Lookups interface {
-	Lookup(ctx context.Context, host string) ([]netip.Addr, time.Duration, error)
-	Records(ctx context.Context, host string, qtype uint16) ([]dns.RR, time.Duration, error)
+	Lookup(ctx context.Context, host string, servers []netip.AddrPort) ([]netip.Addr, time.Duration, error)
+	Records(ctx context.Context, host string, qtype uint16, servers []netip.AddrPort) ([]dns.RR, time.Duration, error)
 }
 
 // Resolver serves all the guests of a bridge.

@@ -57,10 +57,12 @@ func (w *world) JudgeName(host, _ string) (reach policy.Reach, via *policy.Upstr
 		reach.Types = []uint16{dns.TypeTXT, dns.TypeHTTPS}
 	}
 	if labels == "far" {
-		via = &policy.Upstream{Proxy: new(url.URL)}
+		via = &policy.Upstream{Proxies: []policy.Proxy{{URL: new(url.URL)}}}
 	}
 	return reach, via, nil
 }
+
+func (w *world) JudgeAddresses(string, []netip.Addr) error { return nil }
 
 func (w *world) SpendLabels(r policy.Reach) error {
 	return w.book.Spend(r.Wildcard, r.Labels, r.LabelBudget)
@@ -98,7 +100,7 @@ func (w *world) take() (events []api.Event, asked string) {
 	return events, asked
 }
 
-func (w *world) Lookup(_ context.Context, host string) ([]netip.Addr, time.Duration, error) {
+func (w *world) Lookup(_ context.Context, host string, _ []netip.AddrPort) ([]netip.Addr, time.Duration, error) {
 	w.note(host)
 	address := map[string]string{"inner.ok": "10.0.0.1", "six.ok": "2001:db8::1"}[host]
 	switch host {
@@ -110,7 +112,7 @@ func (w *world) Lookup(_ context.Context, host string) ([]netip.Addr, time.Durat
 	return []netip.Addr{netip.MustParseAddr(cmp.Or(address, "11.0.0.7")), netip.MustParseAddr("127.0.0.1")}, time.Hour, nil
 }
 
-func (w *world) Records(_ context.Context, host string, _ uint16) (records []dns.RR, ttl time.Duration, err error) {
+func (w *world) Records(_ context.Context, host string, _ uint16, _ []netip.AddrPort) (records []dns.RR, ttl time.Duration, err error) {
 	w.note(host)
 	for range 4 {
 		records = append(records, must(dns.NewRR("alias.example. TXT "+strings.Repeat("x", 200))))

@@ -50,12 +50,12 @@ func (f *Flow) checkCredentials() error {
 }
 
 func (f *Flow) awaitApprovals() error {
-	var approved []string
+	var approved [][2]string
 	for {
 		if err := f.goLive(); err != nil {
 			return err
 		}
-		i := slices.IndexFunc(f.decision.Asks, func(r *policy.Rule) bool { return !slices.Contains(approved, r.Name) })
+		i := slices.IndexFunc(f.decision.Asks, func(r *policy.Rule) bool { return !slices.Contains(approved, [2]string{r.Baseline, r.Name}) })
 		if i < 0 {
 			return nil
 		}
@@ -64,7 +64,7 @@ func (f *Flow) awaitApprovals() error {
 			return err
 		}
 		for _, r := range asks {
-			approved = append(approved, r.Name)
+			approved = append(approved, [2]string{r.Baseline, r.Name})
 		}
 	}
 }

@@ -66,6 +66,18 @@ func (f *Flow) charge(v *View, charges []policy.Charge) error {
 	return f.take(draws, amounts, true)
 }
 
+// charges lists what the flow has cost its budgets.
+func (f *Flow) charges() (list []api.Charge) {
+	f.costs.mu.Lock()
+	defer f.costs.mu.Unlock()
+	for _, d := range f.costs.draws {
+		if d.amount > 0 {
+			list = append(list, api.Charge{Budget: d.budget.Name, Amount: units(d.amount), Meter: d.budget.Meter.String()})
+		}
+	}
+	return list
+}
+
 // drawOn returns the flow's draw on a budget, which the messages of a socket share.
 func (f *Flow) drawOn(v *View, b *policy.Budget) *draw {
 	i := slices.IndexFunc(f.costs.draws, func(d *draw) bool { return d.budget.Name == b.Name && d.budget.Meter == b.Meter })

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
@@ -49,15 +50,33 @@ func (f Admitted) Dial(ctx context.Context, network string) (net.Conn, error) {
 // DialShared connects to the flow's host for a pool, which closes the connection.
 // Each flow that sends on it calls Use first.
 func (f Admitted) DialShared(ctx context.Context, network string, via *policy.Upstream) (net.Conn, error) {
-	return f.sandbox.registry.cfg.Dialer.Counting(f.sandbox.Sockets.Count).Dial(ctx, network, f.query.Host, f.query.Port, via)
+	return f.sandbox.registry.cfg.Dialer.For(f.vet, f.sandbox.Sockets.Count).Dial(ctx, network, f.query.Host, f.query.Port, via)
+}
+
+// vet refuses the flow if a deny that matches it lists one of its host's addresses.
+func (f *Flow) vet(addrs []netip.Addr) error {
+	if d := f.decideAt(addrs); d.Refusal != nil {
+		return d.Refusal
+	}
+	return nil
+}
+
+// decideAt judges the flow again with its host's addresses, if some deny lists one.
+func (f *Flow) decideAt(addrs []netip.Addr) policy.Decision {
+	v := f.sandbox.View()
+	if !v.Policy.Lists(addrs...) {
+		return policy.Decision{}
+	}
+	f.judging.Lock()
+	defer f.judging.Unlock()
+	sandbox, q := f.sandboxUnder(v), f.frozen.Query
+	q.Resolved = addrs
+	return v.decide(&sandbox, &q)
 }
 
 // Use says that the flow is about to send on a connection that was made by via.
-// It refuses one whose network has been withdrawn since, as a later change will.
+// It refuses one whose address has been withdrawn or listed since, as a later change will.
 func (f Admitted) Use(via *policy.Upstream, server netip.Addr) error {
-	if via == nil {
-		return nil // it can only lead to a public address
-	}
 	r := route{via, server}
 	f.mu.Lock()
 	f.route = r
@@ -66,6 +85,11 @@ func (f Admitted) Use(via *policy.Upstream, server netip.Addr) error {
 	if refused := f.sandbox.view.Load().mayReach(f.query.Host, r); refused != nil {
 		return refused
 	}
+	d := f.decideAt(dial.Destinations(server))
+	if d.Refusal != nil {
+		return d.Refusal
+	}
+	f.flagMonitored(slices.DeleteFunc(d.Monitored, func(r *policy.Rule) bool { return slices.Contains(f.decision.Monitored, r) }))
 	return nil
 }
 

@@ -177,7 +177,7 @@ func (sb *Sandbox) replaceView(seen *View, terms terms, next func(record) record
 
 // MirrorRules is Reload for rules that the successor has taken up already.
 func (r *Registry) MirrorRules(ctx context.Context, rules *policy.Rules) error {
-	_, err := r.replaceRules(ctx, rules, r.availableTerms)
+	_, err := r.replaceRules(ctx, rules, r.availableTerms, true)
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
+	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/gateway/quota"
 	"github.com/weirproject/weir/pkg/internal/policy"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
@@ -198,12 +199,17 @@ func (f *Flow) judgeAgain(v *View) {
 		return
 	}
 	sandbox := f.sandboxUnder(v)
-	d := v.decide(&sandbox, &f.frozen.Query)
+	f.mu.Lock()
+	route, q := f.route, f.frozen.Query
+	f.mu.Unlock()
+	if addrs := dial.Destinations(route.server); v.Policy.Lists(addrs...) {
+		q.Resolved = addrs
+	}
+	d := v.decide(&sandbox, &q)
 	f.mu.Lock()
 	if d.Refusal == nil {
 		f.inspect, d.Refusal = d.Inspect, v.mayUse(f.event.Credentials, f.frozen.Host, f.opened)
 	}
-	route := f.route
 	f.mu.Unlock()
 	if d.Refusal == nil {
 		d.Refusal = v.mayReach(f.frozen.Host, route)
@@ -296,6 +302,9 @@ func (f *Flow) Close(err error) *refusal.Error {
 		ev.Verdict, ev.Reason, ev.Detail = api.VerdictError, api.ReasonProtocol, "given up before it was sent: "+err.Error()
 	case err != nil:
 		ev.Detail = "cut short: " + err.Error()
+	}
+	if ev.Charges = f.charges(); f.view != nil {
+		f.view.Policy.Annotate(ev) // the rules may have been edited since
 	}
 	if f.intended {
 		sb.conclude(ev, !f.named, &f.unmasked)

@@ -33,10 +33,7 @@ func (r *Registry) load(ctx context.Context) error {
 
 // availableTerms is standingTerms, less the credentials that cannot be issued now.
 func (r *Registry) availableTerms(ctx context.Context, rules *policy.Rules, rec record) (terms, error) {
-	p, err := standingPolicy(rules, rec.Policy)
-	if err != nil {
-		return terms{}, err
-	}
+	p := standingPolicy(rules, rec.Policy)
 	wallet, err := r.cfg.Broker.Reopen(ctx, rec.Lineage, p.Credentials)
 	return terms{rules, p, wallet}, err
 }

@@ -59,6 +59,7 @@ func (sb *Sandbox) attribute(ev *api.Event) {
 	v := sb.view.Load()
 	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = sb.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
 	ev.Owner = v.record.Owner
+	v.Policy.Annotate(ev)
 }
 
 // mask takes the secrets out of a record, and brings known up to date. A host that a

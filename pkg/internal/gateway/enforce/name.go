@@ -38,6 +38,16 @@ func (sb *Sandbox) JudgeName(host, asked string) (policy.Reach, *policy.Upstream
 	return reach, v.Rules.Upstream(host), err
 }
 
+// JudgeAddresses refuses a host to which a deny's list leaves nothing open, given its addresses.
+func (sb *Sandbox) JudgeAddresses(host string, addrs []netip.Addr) error {
+	if v := sb.View(); v.Policy.Lists(addrs...) {
+		if reach := v.Policy.Reach(&v.Sandbox, host, addrs...); !reach.Allowed && reach.Rule != nil {
+			return byRule(reach.Rule, api.ReasonRule, "the rule %q forbids this host%s", reach.Rule.Name, policy.ByAddress)
+		}
+	}
+	return nil
+}
+
 // SpendLabels charges for the part of a name that the guest chose.
 func (sb *Sandbox) SpendLabels(reach policy.Reach) error {
 	defer sb.lineage.saveNames()

@@ -10,7 +10,7 @@ import (
 
 func TestNothingWidensANarrowedSandbox(t *testing.T) {
 	r := newChangeRig(t)
-	_, err := r.Reload(t.Context(), "test", r.parse(`allow "docs" { hosts = ["*.docs.example"] }`))
+	_, err := r.Reload(t.Context(), "test", r.parse(`allow "docs" { hosts = ["*.docs.example"] }`), false)
 	r.ok(err)
 	to := func(hosts ...string) *api.Narrowing { return &api.Narrowing{Hosts: hosts} }
 	expect := func(sb *Sandbox, host string, reached bool) {

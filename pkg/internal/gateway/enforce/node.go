@@ -3,10 +3,13 @@ package enforce
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/weirproject/weir/pkg/internal/base/hint"
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/store"
@@ -85,8 +88,9 @@ func (r *Registry) Withhold(whyAll string, names []string) {
 
 // Reload puts new rules in force. After an error, nothing has changed. It
 // returns the sandboxes whose policy is gone, which are now allowed nothing.
-func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules) (stranded []string, err error) {
-	if stranded, err = r.replaceRules(ctx, rules, r.standingTerms); err != nil {
+// Unless it is forced, it refuses to make any more of those.
+func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules, force bool) (stranded []string, err error) {
+	if stranded, err = r.replaceRules(ctx, rules, r.standingTerms, force); err != nil {
 		return nil, err
 	}
 	detail := ""
@@ -97,7 +101,7 @@ func (r *Registry) Reload(ctx context.Context, actor string, rules *policy.Rules
 	return stranded, nil
 }
 
-func (r *Registry) replaceRules(ctx context.Context, rules *policy.Rules, termsOf func(context.Context, *policy.Rules, record) (terms, error)) (stranded []string, err error) {
+func (r *Registry) replaceRules(ctx context.Context, rules *policy.Rules, termsOf func(context.Context, *policy.Rules, record) (terms, error), force bool) (stranded []string, err error) {
 	next := map[*Sandbox]terms{}
 	unprepared := func(sb *Sandbox) bool {
 		terms, ok := next[sb]
@@ -115,6 +119,12 @@ func (r *Registry) replaceRules(ctx context.Context, rules *policy.Rules, termsO
 			}
 		}
 	}
+	if !force {
+		if err := r.checkStranding(rules); err != nil {
+			r.changing.Unlock()
+			return nil, err
+		}
+	}
 	r.rules.Store(rules)
 	policies := rules.Names()
 	for _, sb := range r.All() {
@@ -126,4 +136,22 @@ func (r *Registry) replaceRules(ctx context.Context, rules *policy.Rules, termsO
 	r.changing.Unlock()
 	slices.Sort(stranded)
 	return stranded, each(r.All(), func(sb *Sandbox) error { sb.rejudge(); return nil })
+}
+
+func (r *Registry) checkStranding(rules *policy.Rules) error {
+	gone := without(r.Rules().Names(), rules.Names()...)
+	var ids, policies []string
+	for _, sb := range r.All() {
+		if rec := sb.view.Load().record; rec.Follows == "" && slices.Contains(gone, rec.Policy) {
+			ids, policies = with(ids, sb.ID), with(policies, rec.Policy)
+		}
+	}
+	switch {
+	case ids != nil:
+		return hint.With(fmt.Errorf("the new rules lack the policy %s, so these sandboxes would be allowed nothing: %s", strings.Join(policies, ", "), strings.Join(ids, ", ")),
+			"move them first with `weir policy set`, or add --force")
+	case len(gone) > 0 && len(rules.Names()) == 0:
+		return hint.With(errors.New("the new rules define no policy"), "if that is meant, add --force")
+	}
+	return nil
 }

@@ -46,7 +46,7 @@ func (sb *Sandbox) reactTo(ev *api.Event, guess bool) {
 		return
 	}
 	for _, r := range reactions {
-		if (len(r.Reasons) == 0 || slices.Contains(r.Reasons, ev.Reason)) && (r.Guesses || !guess) && sb.tally.completes(r, ev) {
+		if (len(r.Reasons) == 0 || slices.Contains(r.Reasons, ev.Reason)) && (r.Guesses || !guess) && r.InForce(time.Now()) && sb.tally.completes(r, ev) {
 			sb.carryOut(r, ev)
 		}
 	}

@@ -279,6 +279,7 @@ func (r *Registry) runTimers() {
 			if slices.ContainsFunc(sb.view.Load().record.Grants, expired) {
 				go sb.expireGrants() // which may take long to judge its flows again
 			}
+			sb.followTimes()
 			sb.logOpenFlows()
 			sb.flushFolded()
 		}

@@ -64,7 +64,7 @@ func (v *View) mayRuleOut(old *View) bool {
 		i := slices.IndexFunc(v.record.Grants, grantID(g.ID))
 		return i < 0 || usedUp(v.record.Grants[i]) && !usedUp(g)
 	}
-	return v.Rules != old.Rules || v.Policy != old.Policy || !sameNarrowing(v.record.Narrowed, old.record.Narrowed) ||
+	return v.Rules != old.Rules || v.Policy != old.Policy || v.timesMoved(old) || !sameNarrowing(v.record.Narrowed, old.record.Narrowed) ||
 		!slices.Equal(v.record.Labels, old.record.Labels) || slices.ContainsFunc(old.record.Grants, lost)
 }
 

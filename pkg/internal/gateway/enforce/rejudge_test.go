@@ -81,7 +81,7 @@ func (r *changeRig) parse(more string) *policy.Rules {
 }
 
 func (r *changeRig) reload(more string) error {
-	_, err := r.Reload(context.Background(), "test", r.parse(more))
+	_, err := r.Reload(context.Background(), "test", r.parse(more), false)
 	return err
 }
 

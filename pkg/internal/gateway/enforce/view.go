@@ -2,7 +2,6 @@ package enforce
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -31,8 +30,9 @@ type View struct {
 	withheld withheld
 	// epoch counts the changes after which the rules must judge running flows again.
 	epoch uint64
-	// until is when the first of the grants expires.
-	until time.Time
+	// until is when the first of the grants expires, or rulesUntil, which is when
+	// some rule's time may begin or end.
+	until, rulesUntil time.Time
 
 	// names caches admitName's yes: whether a wildcard is all that admits a host.
 	names *lru.Cache[string, bool]
@@ -42,6 +42,11 @@ func (sb *Sandbox) newView(rec record, terms terms, withheld withheld) *View {
 	v := &View{
 		terms: terms, record: rec, withheld: withheld,
 		Sandbox: policy.Sandbox{ID: sb.ID, Labels: rec.Labels, Tags: rec.Tags, Only: hostsOf(rec.Narrowed)},
+	}
+	if terms.Policy.Timed() {
+		v.Sandbox.Now = time.Now().Round(0) // by the wall clock alone
+		v.rulesUntil = terms.Policy.NextChange(v.Sandbox.Now)
+		v.until = v.rulesUntil
 	}
 	v.names, _ = lru.New[string, bool](names.MaxStandIns) // it fails only for a size below one
 	for _, g := range rec.Grants {
@@ -58,16 +63,37 @@ func (sb *Sandbox) newView(rec record, terms terms, withheld withheld) *View {
 	return v
 }
 
-// renew returns the view without the grants that have expired. It waits for no
-// change and for no disk: the timer takes them out of the record.
+// renew returns the view as of now. It waits for no change and for no disk: the timer
+// takes expired grants out of the record, and has running flows judged again.
 func (sb *Sandbox) renew() *View {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	old := sb.view.Load()
 	v := sb.newView(old.record, old.terms, old.withheld)
-	v.epoch = old.epoch
+	if v.epoch = old.epoch; v.timesMoved(old) {
+		v.epoch++
+	}
 	sb.view.Store(v)
 	return v
+}
+
+// timesMoved reports whether other rules may be in force than under old, for the time alone.
+func (v *View) timesMoved(old *View) bool {
+	return v.Sandbox.Now.Before(old.Sandbox.Now) || !old.rulesUntil.IsZero() && !v.Sandbox.Now.Before(old.rulesUntil)
+}
+
+// followTimes ends the flows whose rule has run out, also after the clock was set back.
+func (sb *Sandbox) followTimes() {
+	v := sb.View()
+	if time.Now().Before(v.Sandbox.Now) {
+		v = sb.renew()
+	}
+	if v.Policy.Timed() && sb.rejudging.TryLock() {
+		if sb.rejudging.epoch != v.epoch {
+			go sb.rejudge()
+		}
+		sb.rejudging.Unlock()
+	}
 }
 
 // withTerms finds a policy's terms, which may wait for a secret's source, and
@@ -98,23 +124,17 @@ func (r *Registry) withTerms(ctx context.Context, lineage, name string, use func
 
 // standingTerms are those of a sandbox that exists.
 func (r *Registry) standingTerms(ctx context.Context, rules *policy.Rules, rec record) (terms, error) {
-	p, err := standingPolicy(rules, rec.Policy)
-	if err != nil {
-		return terms{}, err
-	}
+	p := standingPolicy(rules, rec.Policy)
 	wallet, err := r.cfg.Broker.Wallet(ctx, rec.Lineage, p.Credentials)
 	return terms{rules, p, wallet}, err
 }
 
 // standingPolicy allows nothing in the name of a policy that has left the rules.
-func standingPolicy(rules *policy.Rules, name string) (_ *policy.Policy, err error) {
-	if !slices.Contains(rules.Names(), name) {
-		empty := policy.Bundle{Files: []policy.File{{Path: "missing.hcl", Text: fmt.Appendf(nil, "policy %q {}\n", name)}}}
-		if rules, err = empty.Compile(); err != nil {
-			return nil, err
-		}
+func standingPolicy(rules *policy.Rules, name string) *policy.Policy {
+	if p, err := rules.Policy(name); err == nil && p.Name == name {
+		return p
 	}
-	return rules.Policy(name)
+	return rules.Vacant(name)
 }
 
 var errCutOff = refusal.New(api.ReasonCutOff, "this sandbox has been cut off from the network; only an operator can undo that")

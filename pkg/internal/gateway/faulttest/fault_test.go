@@ -295,7 +295,7 @@ func TestAPanicInSSHEndsOnlyItsFlow(t *testing.T) {
 // brittleLookups panics for one name.
 type brittleLookups struct{ dnsproxy.Lookups }
 
-func (brittleLookups) Lookup(_ context.Context, name string) ([]netip.Addr, time.Duration, error) {
+func (brittleLookups) Lookup(_ context.Context, name string, _ []netip.AddrPort) ([]netip.Addr, time.Duration, error) {
 	if name == "fault.example.com" {
 		panic("a fault for the test")
 	}

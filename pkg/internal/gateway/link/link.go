@@ -110,9 +110,11 @@ var (
 	Put  = rpc.Method[Entry, None]{Name: "put", Limit: large}
 	Keys = rpc.Method[string, []string]{Name: "keys", Limit: large}
 
-	Secret   = rpc.Method[string, source.Value]{Name: "secret"}
-	Sign     = rpc.Method[LeafRequest, [][]byte]{Name: "sign"}
-	TempFile = rpc.Method[None, rpc.Attached]{Name: "temp_file"}
+	Secret = rpc.Method[string, source.Value]{Name: "secret"}
+	Sign   = rpc.Method[LeafRequest, [][]byte]{Name: "sign"}
+	// ListEntries returns a file with the entries of the list that has some digest.
+	ListEntries = rpc.Method[string, rpc.Attached]{Name: "list_entries"}
+	TempFile    = rpc.Method[None, rpc.Attached]{Name: "temp_file"}
 
 	UDPFlow    = rpc.Method[Endpoints, rpc.Attached]{Name: "udp_flow"}
 	SendPacket = rpc.Method[Packet, None]{Name: "send_packet", Limit: 4 << 10}
@@ -189,6 +191,8 @@ type Order struct {
 	Grant  api.GrantSpec
 	Narrow api.Narrowing
 	Rules  *policy.Bundle
+	// Force lets a reload leave sandboxes without a policy.
+	Force bool
 }
 
 // The actions of an Order.

@@ -143,9 +143,9 @@ func (g *gateway) change(ctx context.Context, o link.Order) (out link.Outcome, e
 	case link.ActionApprove, link.ActionDeny:
 		return out, r.Answer(o.Actor, o.Name, o.Action == link.ActionApprove)
 	case link.ActionReload:
-		rules, err := o.Rules.Compile()
+		rules, err := g.compile(ctx, o.Rules)
 		if err == nil {
-			out.Stranded, err = r.Reload(ctx, o.Actor, rules)
+			out.Stranded, err = r.Reload(ctx, o.Actor, rules, o.Force)
 		}
 		return out, err
 	}

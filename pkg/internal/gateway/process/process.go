@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"os/signal"
@@ -28,6 +29,8 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
 	"github.com/weirproject/weir/pkg/internal/gateway/tunnel"
+	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/policy/hostlist"
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/ca"
 	"github.com/weirproject/weir/pkg/internal/secrets/source"
@@ -112,7 +115,7 @@ func (g *gateway) start(ctx context.Context, s link.Setup) error {
 	g.log.SetLevel(hclog.LevelFromString(s.LogLevel))
 	tuneRuntime(s)
 	source.ReadThrough(g.daemon.secret)
-	rules, err := s.Rules.Compile()
+	rules, err := g.compile(ctx, s.Rules)
 	if err != nil {
 		return err
 	}
@@ -140,6 +143,27 @@ func (g *gateway) start(ctx context.Context, s link.Setup) error {
 	go g.retrySecrets()
 	go g.registry.WatchSecrets(s.AllSecrets)
 	return nil
+}
+
+// compile asks the daemon for the lists that the rules in force do not have.
+func (g *gateway) compile(ctx context.Context, b *policy.Bundle) (*policy.Rules, error) {
+	return b.Compile(func(_ *policy.Rules, l *policy.List) (*hostlist.Set, error) {
+		if g.registry != nil {
+			if set := g.registry.Rules().Entries(b.Lists[l.Name]); set != nil {
+				return set, nil
+			}
+		}
+		file, err := link.ListEntries.Call(ctx, g.daemon.conn.Load(), b.Lists[l.Name])
+		if err != nil {
+			return nil, err
+		}
+		defer file.Files[0].Close()
+		size, err := file.Files[0].Seek(0, io.SeekEnd)
+		if err != nil {
+			return nil, err
+		}
+		return hostlist.Read(io.NewSectionReader(file.Files[0], 0, size), size)
+	})
 }
 
 func tuneRuntime(s link.Setup) {

@@ -79,7 +79,7 @@ func (g *gateway) follow(ctx context.Context, u link.Update) (err error) {
 	if u.Rules == nil || err != nil {
 		return err
 	}
-	rules, err := u.Rules.Compile()
+	rules, err := g.compile(ctx, u.Rules)
 	if err != nil {
 		return err
 	}

@@ -51,6 +51,8 @@ type Facts interface {
 type Program struct {
 	root   node
 	fields []string
+	// Comparisons are the places where it compares something with a fixed text.
+	Comparisons []Comparison
 }
 
 // Eval evaluates the program.
@@ -103,6 +105,8 @@ type node struct {
 	eval     func(*run) Value
 	typ      Type
 	constant bool
+	// field is set if the value is a field's own, and cased if it has been through lower or upper.
+	field, cased string
 }
 
 func constant(v Value) node {
@@ -129,6 +133,7 @@ type compiler struct {
 	bound     []any // a loop variable's name, or a splat's symbol
 	visible   int   // a macro does not see the loops around its use
 	expanding []string
+	compared  []Comparison
 }
 
 // Compile checks an expression, whose result must be able to be of type want.
@@ -136,7 +141,7 @@ func Compile(e hcl.Expression, scope *Scope, want Type) (*Program, hcl.Diagnosti
 	c := compiler{scope: scope}
 	root := c.typed(e, want)
 	slices.Sort(c.fields)
-	return &Program{root: root, fields: slices.Compact(c.fields)}, c.diags
+	return &Program{root: root, fields: slices.Compact(c.fields), Comparisons: c.compared}, c.diags
 }
 
 func (c *compiler) errorf(at hcl.Range, format string, args ...any) node {
@@ -257,7 +262,7 @@ func (c *compiler) variable(t hcl.Traversal) node {
 	if typ, ok := c.scope.Fields[root+"."+name]; ok {
 		field := root + "." + name
 		c.fields = append(c.fields, field)
-		return c.traverse(node{typ: typ, eval: func(r *run) Value { return r.facts.Fact(field) }}, t[2:])
+		return c.traverse(node{typ: typ, field: field, eval: func(r *run) Value { return r.facts.Fact(field) }}, t[2:])
 	}
 	if root == "local" && name != "" {
 		return c.traverse(c.local(name, t[1].SourceRange()), t[2:])

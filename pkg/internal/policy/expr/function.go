@@ -110,7 +110,8 @@ func (c *compiler) call(e *hclsyntax.FunctionCallExpr) node {
 		}
 		f.apply = textual(func(s []string) Value { return f.pattern(re, s[1]) })
 	}
-	return derived(f.result, args, func(r *run) Value {
+	c.compareArguments(e, args)
+	n := derived(f.result, args, func(r *run) Value {
 		values := evalAll(r, args)
 		if f.lenient {
 			if !r.spend(values[0]) {
@@ -124,6 +125,10 @@ func (c *compiler) call(e *hclsyntax.FunctionCallExpr) node {
 		}
 		return v
 	})
+	if e.Name == "lower" || e.Name == "upper" {
+		n.field, n.cased = args[0].field, e.Name
+	}
+	return n
 }
 
 func textual(f func([]string) Value) func(List) Value {

@@ -4,6 +4,7 @@ import (
 	"math/big"
 	"slices"
 
+	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
@@ -98,6 +99,7 @@ func (c *compiler) equality(e *hclsyntax.BinaryOpExpr, sides []node) node {
 	want := e.Op == hclsyntax.OpEqual
 	for i, side := range sides {
 		other := sides[1-i]
+		c.compare(other, side, Whole, []hcl.Expression{e.LHS, e.RHS}[i].Range())
 		if side.constant && side.eval(nil) == nil {
 			// Comparing with null is how to ask whether a field is absent.
 			return node{typ: TypeBool, eval: func(r *run) Value {

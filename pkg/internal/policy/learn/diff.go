@@ -2,10 +2,7 @@ package learn
 
 import (
 	"cmp"
-	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -73,12 +70,12 @@ func (d *Diff) Add(ev *api.Event) {
 		}
 	}
 	d.Flows += n
-	if ev.RulesHash == d.Rules.Hash && ev.Policy == p.Name {
+	if ev.RulesHash == d.Rules.Hash && ev.Policy == p.Name && !d.Rules.FetchesLists() {
 		return // these very rules judged it, and knew more than the log does
 	}
 	decision := p.Try(sandbox, query)
 	now, rule := Outcome(decision)
-	key := Change{Policy: p.Name, Request: Describe(query), Was: logged(ev), Now: now}
+	key := Change{Policy: p.Name, Request: policy.Describe(query), Was: logged(ev), Now: now}
 	if Stopped(ev) {
 		key.Stopped = ev.Reason
 	}
@@ -88,6 +85,9 @@ func (d *Diff) Add(ev *api.Event) {
 		if again := Reinspect(ev, decision.Inspect); now != policy.KindDeny && again != policy.KindAllow {
 			key.Now = again
 		}
+	}
+	if key.Was == policy.KindDeny && now != policy.KindDeny && strings.Contains(ev.Detail, policy.ByAddress) {
+		key.Now = Depends // the log does not have the name's addresses
 	}
 	if key.Was == key.Now {
 		return
@@ -134,18 +134,4 @@ func logged(ev *api.Event) string {
 		return policy.KindDeny
 	}
 	return policy.KindAllow
-}
-
-// Describe writes a query in the form that a test block takes.
-func Describe(q *policy.Query) string {
-	authority := net.JoinHostPort(q.Host, strconv.Itoa(int(q.Port)))
-	switch {
-	case q.HTTP == nil && q.Protocol == policy.HTTP:
-		return "https://" + strings.TrimSuffix(authority, ":443")
-	case q.HTTP == nil:
-		return strings.TrimSuffix(fmt.Sprintf("%s://%s/%s", q.Protocol, authority, q.Database), "/")
-	case q.HTTP.TLS:
-		return q.HTTP.Method + " https://" + strings.TrimSuffix(authority, ":443") + q.HTTP.Path
-	}
-	return q.HTTP.Method + " http://" + strings.TrimSuffix(authority, ":80") + q.HTTP.Path
 }

@@ -78,6 +78,10 @@ func appendCEF(b []byte, ev *api.Event, _ []byte) []byte {
 	custom("flexString2", "flow", ev.Flow)
 	// CEF's custom slots are used up, so these have keys of Weir's own.
 	add("weirOwner", ev.Owner)
+	add("weirRuleDescription", ev.RuleDescription)
+	add("weirRuleOwner", ev.RuleOwner)
+	add("weirRuleTicket", ev.RuleTicket)
+	add("weirRuleExpires", ev.RuleExpires)
 	add("weirModel", ev.Model)
 	add("weirInputTokens", ev.InputTokens)
 	add("weirOutputTokens", ev.OutputTokens)

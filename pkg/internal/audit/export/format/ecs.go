@@ -36,6 +36,10 @@ func appendECS(b []byte, ev *api.Event, native []byte) []byte {
 	o.set("rule.reference", ev.RuleAt)
 	o.set("rule.ruleset", ev.Policy)
 	o.set("rule.version", ev.RulesHash)
+	o.set("rule.description", ev.RuleDescription)
+	if ev.RuleOwner != "" {
+		o.set("rule.author", []string{ev.RuleOwner})
+	}
 	o.set("user.name", ev.Actor)
 	o.set("source.ip", address(ev.SrcIP))
 	o.set("source.port", ev.SrcPort)

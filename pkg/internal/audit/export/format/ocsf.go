@@ -52,6 +52,7 @@ func appendOCSF(b []byte, ev *api.Event, native []byte) []byte {
 	o["unmapped"] = own(native, "time", "node", "severity", "detail", "count", "policy", "rule", "path", "statement")
 	o.set("policy.name", ev.Policy)
 	o.set("firewall_rule.name", ev.Rule)
+	o.set("firewall_rule.desc", ev.RuleDescription)
 	o.set("status_detail", ev.Reason)
 	o.set("count", ev.Count)
 	o.set("duration", int64(ev.DurationMS))

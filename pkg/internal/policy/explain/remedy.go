@@ -1,4 +1,4 @@
-package command
+package explain
 
 import (
 	"cmp"
@@ -13,12 +13,6 @@ import (
 	"github.com/weirproject/weir/pkg/internal/wire/git"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
-
-// remedy is one way to let a refused flow pass.
-type remedy struct {
-	What string `json:"what"`
-	HCL  string `json:"hcl,omitempty"`
-}
 
 // stages says what stops a flow for each reason that is not the rules' own, and what helps.
 var stages = map[api.Reason]struct{ by, advice string }{
@@ -48,6 +42,10 @@ var stages = map[api.Reason]struct{ by, advice string }{
 func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
 	e.Logged = ev
 	// A request is also ambiguous for its framing, of which the rules know nothing.
+	if ev.Reason == api.ReasonRule && ev.Verdict == api.VerdictDeny && e.Verdict != policy.KindDeny && strings.Contains(ev.Detail, policy.ByAddress) {
+		e.RulesVerdict, e.StoppedBy, e.Verdict, e.Reason, e.Detail = e.Verdict, "the address that the name had", policy.KindDeny, ev.Reason, ev.Detail
+		return
+	}
 	stopped := learn.Stopped(ev) || ev.Reason == api.ReasonAmbiguous && ev.Rule == "" && e.Verdict != policy.KindDeny
 	if !stopped || e.Verdict == policy.KindDeny && !sameRules {
 		return
@@ -69,11 +67,14 @@ func (e *explanation) addLogged(ev *api.Event, sameRules bool) {
 		stage := stages[ev.Reason]
 		e.RulesVerdict, e.StoppedBy = e.Verdict, cmp.Or(stage.by, "the protocol checks")
 		e.Verdict, e.Reason, e.Detail, e.Labels, e.Effects, e.NearMisses = now, ev.Reason, ev.Detail, nil, nil, nil
+		if ev.Reason != api.ReasonUpstream && ev.Reason != api.ReasonPrivateAddress {
+			e.Route = nil
+		}
 		if e.RulesVerdict == learn.Depends {
-			e.deciding, e.Rule, e.RuleAt = nil, "", "" // it is only the first that could not be settled
+			e.Deciding, e.Rule, e.RuleAt = nil, "", "" // it is only the first that could not be settled
 		}
 		if stage.advice != "" {
-			e.Remedies = []remedy{{What: stage.advice}}
+			e.Remedies = []api.Remedy{{What: stage.advice}}
 		}
 	}
 	if ev.Reason == api.ReasonSecret || ev.Reason == api.ReasonUnscannable {
@@ -97,7 +98,7 @@ func pushOpening(ev *api.Event, q *policy.Query) *policy.Query {
 	return opening
 }
 
-func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
+func (e *explanation) inspectRemedies(ev *api.Event) (remedies []api.Remedy) {
 	where := "the allow for " + cmp.Or(ev.DstHost, "this host")
 	if r := e.allowing; r != nil && strings.HasPrefix(r.At, "preset:") {
 		where = fmt.Sprintf("the policy %q for all hosts, or an allow of your own for this one", e.Policy)
@@ -107,7 +108,7 @@ func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
 		where += fmt.Sprintf(" that passed it, which may be %s at %s", r, r.At)
 	}
 	add := func(what, setting string) {
-		remedies = append(remedies, remedy{what + ", in " + where, "inspect { " + setting + " }"})
+		remedies = append(remedies, api.Remedy{What: what + ", in " + where, HCL: "inspect { " + setting + " }"})
 	}
 	// A list replaces the one around it, so it repeats what is excepted already.
 	except := func(name string) string {
@@ -121,7 +122,7 @@ func (e *explanation) inspectRemedies(ev *api.Event) (remedies []remedy) {
 	case ev.Reason == api.ReasonUnscannable:
 		add("pass what cannot be scanned, and log it", `unscannable = "flag"`)
 	case strings.HasPrefix(ev.Detector, "held:"):
-		return []remedy{{What: "the sandbox has a real secret that Weir holds: replace that secret, and find out how it got there"}}
+		return []api.Remedy{{What: "the sandbox has a real secret that Weir holds: replace that secret, and find out how it got there"}}
 	case ev.Detector != "":
 		if e.inspect.Secrets != policy.Redact && !e.push {
 			add("take secrets out and send the rest (not from an archive)", `secrets = "redact"`)
