@@ -63,6 +63,8 @@ type Node struct {
 	// Stranded lists, in the reply to a reload, the sandboxes whose policy is
 	// gone. They are allowed nothing.
 	Stranded []string `json:"stranded,omitempty"`
+	// LogKey is the public key of the flow log's checkpoints: Ed25519, in base64.
+	LogKey string `json:"log_key,omitempty"`
 	// Lists are those that the rules use. They are left out for a developer.
 	Lists []List `json:"lists,omitempty"`
 }

@@ -168,6 +168,16 @@ type Event struct {
 	Syscall string   `json:"syscall,omitempty"`
 	PID     int      `json:"pid,omitempty"`
 	Args    []string `json:"args,omitempty"`
+	// Process is the program of the process PID, which opened the connection or made the call.
+	// It descends from the command CommandID, whose program is Command. All four are the guest's word.
+	Process   string `json:"process,omitempty"`
+	Command   string `json:"command,omitempty"`
+	CommandID int    `json:"command_id,omitempty"`
+
+	// Checkpoint is the SEQ:HASH of the record that a log.checkpoint signs, and PreviousCheckpoint that of the last.
+	Checkpoint         string `json:"checkpoint,omitempty"`
+	PreviousCheckpoint string `json:"previous_checkpoint,omitempty"`
+	Signature          string `json:"signature,omitempty"`
 
 	Actor  string `json:"actor,omitempty"`
 	Action string `json:"action,omitempty"`

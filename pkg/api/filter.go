@@ -20,7 +20,7 @@ var (
 // passes a list by matching any of its elements.
 type FlowFilter struct {
 	Sandboxes []string
-	// Owner selects one developer's events. A developer is given no others.
+	// Owner selects the events of one owner's sandboxes. A developer is given no others.
 	Owner    string
 	Kinds    []string
 	Verdicts []string
@@ -33,6 +33,14 @@ type FlowFilter struct {
 	// ID selects one flow, and the findings made in it.
 	ID    string
 	Since time.Time
+	// Until leaves out the events from that time on.
+	Until time.Time
+	// Credentials are names, and Tags each a key or KEY=VALUE.
+	Credentials, Tags []string
+	// Processes are programs, each by its path or by its last element.
+	Processes []string
+	// Text has words that must all occur, in any case, in a field or in the host and path together.
+	Text string
 }
 
 // FlowQuery asks for part of the flow log.
@@ -40,6 +48,8 @@ type FlowQuery struct {
 	FlowFilter
 	// After leaves out the records up to this seq.
 	After uint64
+	// Before, if above zero, leaves out those from this seq on.
+	Before uint64
 	// Last, if above zero, leaves out all but so many of the records that are there already.
 	Last int
 	// Follow waits for new records.
@@ -55,6 +65,8 @@ type FlowProof struct {
 	Hash string `json:"hash"`
 	// Torn says that the last line is incomplete, as during a write or after a crash.
 	Torn bool `json:"torn,omitempty"`
+	// Signed is the last record that a checkpoint vouches for, if a key was given.
+	Signed uint64 `json:"signed,omitempty"`
 	// GapCount is how often the log says that records were lost. Gaps has the last hundred.
 	GapCount int       `json:"gap_count,omitempty"`
 	Gaps     []FlowGap `json:"gaps,omitempty"`

@@ -261,6 +261,21 @@ type GuestSyscall struct {
 	Args   []string `json:"args,omitempty"`
 	Denied bool     `json:"denied,omitempty"`
 	Count  int      `json:"count,omitempty"`
+	// Process is the caller's program, and Command that of the command which it descends from.
+	Process   string `json:"process,omitempty"`
+	Command   string `json:"command,omitempty"`
+	CommandID int    `json:"command_id,omitempty"`
+	// Socket is set in a record that is no call, and only says whose socket that is.
+	Socket *GuestSocket `json:"socket,omitempty"`
+}
+
+// MaxProgramName is how many characters of a Process or a Command are logged.
+const MaxProgramName = 200
+
+// GuestSocket is the guest's end of a connection.
+type GuestSocket struct {
+	Datagram bool   `json:"datagram,omitempty"`
+	Port     uint16 `json:"port"`
 }
 
 const frameHeader = 5

@@ -45,6 +45,38 @@ type Approval struct {
 	// Truncated says that Body is not all that would be sent.
 	Truncated   bool     `json:"truncated,omitempty"`
 	Credentials []string `json:"credentials,omitempty"`
+
+	// Saw has the values that the conditions of the rules which hold it have looked at.
+	Saw []Observation `json:"saw,omitempty"`
+	// Description is the rule's own.
+	Description string `json:"description,omitempty"`
+	// Plaintext says that the request would go without TLS.
+	Plaintext bool `json:"plaintext,omitempty"`
+	// Refs are those that a git push changes, and Deletes those of them that it deletes. Its pack is not in Body.
+	Refs    []string `json:"refs,omitempty"`
+	Deletes []string `json:"deletes,omitempty"`
+	// SandboxName, Process and Command say who asks. The last two are the guest's word.
+	SandboxName string `json:"sandbox_name,omitempty"`
+	Process     string `json:"process,omitempty"`
+	Command     string `json:"command,omitempty"`
+	SrcPort     uint16 `json:"src_port,omitempty"`
+}
+
+// Observation is one value that a condition has looked at.
+type Observation struct {
+	// Name is as the condition has it, such as request.form.amount.
+	Name  string `json:"name"`
+	Value string `json:"value,omitempty"`
+	// Absent says that the request has no such value, and Unknown that servers could read it in several ways.
+	Absent  bool `json:"absent,omitempty"`
+	Unknown bool `json:"unknown,omitempty"`
+}
+
+// HoldOutcome says what has become of a held request.
+type HoldOutcome struct {
+	// State is waiting, approved, denied, timed_out, or ended for one that went unanswered for another reason.
+	State string `json:"state"`
+	Actor string `json:"actor,omitempty"`
 }
 
 // Budget is the state of one budget rule, as one sandbox meets it.
@@ -56,4 +88,6 @@ type Budget struct {
 	// Per is the sliding window, such as "24h0m0s". Empty: the whole life.
 	Per    string `json:"per,omitempty"`
 	Shared bool   `json:"shared,omitempty"`
+	// Meter is bytes, tokens or cost, and left out for an amount of the rule's own.
+	Meter string `json:"meter,omitempty"`
 }

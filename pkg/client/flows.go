@@ -38,6 +38,16 @@ func (c *Client) Flows(ctx context.Context, q api.FlowQuery, each func(ev api.Ev
 
 func (c *Client) openFlows(ctx context.Context, q api.FlowQuery) (*http.Response, error) {
 	query := url.Values{"sandbox": q.Sandboxes, "kind": q.Kinds, "verdict": q.Verdicts, "reason": q.Reasons, "rule": q.Rules, "host": q.Hosts}
+	query["credential"], query["tag"], query["process"] = q.Credentials, q.Tags, q.Processes
+	if q.Text != "" {
+		query.Set("text", q.Text)
+	}
+	if q.Before != 0 {
+		query.Set("before", strconv.FormatUint(q.Before, 10))
+	}
+	if !q.Until.IsZero() {
+		query.Set("until", q.Until.Format(time.RFC3339Nano))
+	}
 	if q.Owner != "" {
 		query.Set("owner", q.Owner)
 	}
@@ -77,4 +87,19 @@ func (c *Client) readFlows(resp *http.Response, each func(ev api.Event, record [
 // empty, is the SEQ:HASH of a record that must be in it.
 func (c *Client) VerifyFlows(ctx context.Context, expect string) (api.FlowProof, error) {
 	return call[api.FlowProof](ctx, c, http.MethodGet, route("flows", "verify")+"?expect="+url.QueryEscape(expect), nil)
+}
+
+// VerifySignedFlows is VerifyFlows, and also checks the log's checkpoints with a node's public key.
+func (c *Client) VerifySignedFlows(ctx context.Context, expect, key string) (api.FlowProof, error) {
+	return call[api.FlowProof](ctx, c, http.MethodGet, route("flows", "verify")+"?"+url.Values{"expect": {expect}, "key": {key}}.Encode(), nil)
+}
+
+// Report sums up what a sandbox has done, also one that has ended.
+func (c *Client) Report(ctx context.Context, id string) (api.Report, error) {
+	return call[api.Report](ctx, c, http.MethodGet, route("sandboxes", id, "report"), nil)
+}
+
+// HoldOutcome says what has become of a held request, for a caller whose answer got no reply.
+func (c *Client) HoldOutcome(ctx context.Context, id string) (api.HoldOutcome, error) {
+	return call[api.HoldOutcome](ctx, c, http.MethodGet, route("approvals", id, "outcome"), nil)
 }

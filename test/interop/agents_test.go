@@ -3,8 +3,10 @@
 package interop
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -141,7 +143,30 @@ func TestAgentFinishesItsWork(t *testing.T) {
 		}
 		l.expectAccounts(s, "private-key:"+key)
 		l.expectQuietLog(f)
+		l.expectReport(s)
 	})
+}
+
+// expectReport asks the log alone who ran the agent, what was refused, what it spent and where its keys went.
+func (l *agentLab) expectReport(s *lab.Sandbox) {
+	var r api.Report
+	if err := json.Unmarshal([]byte(l.Weir("report", "--log", l.LogPath(), "--json").OK()), &r); err != nil {
+		l.T.Fatal(err)
+	}
+	refused := func(program string) bool {
+		return slices.ContainsFunc(r.Refusals, func(i api.Incident) bool {
+			return strings.Contains(filepath.Base(i.Process), program) && i.Reason == api.ReasonSecret
+		})
+	}
+	used := func(host string) bool {
+		return slices.ContainsFunc(r.Credentials, func(c api.CredentialUsage) bool { return c.Host == host })
+	}
+	spent := slices.ContainsFunc(r.Charges, func(c api.Charge) bool { return int64(c.Amount) == int64(tokensSpent(l.Lab, s)) })
+	text := l.Weir("report", "--log", l.LogPath()).OK()
+	if r.StartedBy == "" || !refused("git-remote-http") || !refused("gh") || !spent || !used(l.agent.host) || !used("github.com") || len(r.Tools) == 0 {
+		l.T.Errorf("the report is\n%s", text)
+	}
+	l.Weir("report", "--log", l.LogPath(), "--html").Has(r.StartedBy, "git-remote-http", "private key", r.Charges[0].Budget, l.agent.host).OK()
 }
 
 // expectAccounts compares the budget and the flow log with the model's own count.

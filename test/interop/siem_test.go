@@ -67,7 +67,12 @@ func TestEveryKindOfEventArrivesWhole(t *testing.T) {
 	}
 	l.Settings(settings)
 	l.Rules(`policy "p" {
-	  allow "api" { hosts = ["api.example.com"] }
+	  allow "api" {
+	    hosts       = ["api.example.com"]
+	    description = "The one API"
+	    owner       = "net"
+	  }
+	  budget "calls" { limit = 100 }
 	}`)
 	s := l.Serve().Create()
 	s.Exec(`curl -s "https://api.example.com/$1"; curl -s -d "sk_live_$2" https://api.example.com/; ssh -T git@forge.test
@@ -79,6 +84,7 @@ func TestEveryKindOfEventArrivesWhole(t *testing.T) {
 		l.WaitFlow(api.Event{Kind: kind})
 	}
 	l.Weir("rm", s.ID).OK()
+	l.Weir("flows", "verify", "--key", l.Weir("flows", "key").OK()).Has("has signed").OK()
 
 	for input, format := range sinks {
 		want := slices.Collect(strings.Lines(l.Weir("flows", "--format", format).OK() + "\n"))

@@ -26,6 +26,7 @@ type command struct {
 	ended    <-chan syscall.WaitStatus
 	oomKills int
 	terminal bool
+	ancestor ancestor
 	// With a terminal, stdin and stdout are its master, and there is no stderr.
 	stdin, stdout, stderr *os.File
 }
@@ -36,6 +37,7 @@ func (g *guest) start(req *api.GuestCommand) (_ *command, err error) {
 		return nil, err
 	}
 	c := &command{guest: g, terminal: req.Terminal != nil, oomKills: g.oomKills()}
+	c.ancestor.program = fmt.Sprintf("%.*s", api.MaxProgramName, req.Args[0])
 	var theirs []int
 	defer func() {
 		for _, fd := range slices.Compact(theirs) {
@@ -203,7 +205,7 @@ func (c *command) launch(plan *launchPlan, streams []int) error {
 			for _, m := range messages {
 				fds, _ := unix.ParseUnixRights(&m)
 				for _, fd := range fds {
-					go c.guest.calls.supervise(fd, c.guest.log)
+					go c.guest.calls.supervise(fd, c.guest.log, &c.ancestor)
 				}
 			}
 		case n > 0:

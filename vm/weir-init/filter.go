@@ -57,6 +57,8 @@ type callCase struct {
 type callPolicy struct {
 	mode  api.SyscallMode
 	rules []callRule
+	// everyConnect has the routine ones logged too.
+	everyConnect bool
 }
 
 // A call that this build does not know, or one of another ABI, does not exist.
@@ -64,6 +66,7 @@ var unknownCall = action{errno: unix.ENOSYS, notable: true}
 
 func newCallPolicy(p api.SyscallPolicy) (*callPolicy, error) {
 	c := &callPolicy{mode: cmp.Or(p.Mode, api.SyscallsNotable)}
+	c.everyConnect = c.mode == api.SyscallsAll || slices.Contains(p.Log, "connect")
 	if !slices.Contains([]api.SyscallMode{api.SyscallsOff, api.SyscallsNotable, api.SyscallsAll}, c.mode) {
 		return nil, fmt.Errorf("the syscall mode is off, notable or all, not %q", p.Mode)
 	}

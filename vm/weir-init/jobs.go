@@ -68,6 +68,7 @@ func (g *guest) run(req *api.GuestCommand, owner *session, options *api.GuestRun
 	}
 	if detached || options != nil || !strings.HasPrefix(req.Args[0], "weir-init:") {
 		g.jobs.add(j)
+		c.ancestor.id.Store(int64(j.id))
 	}
 	go j.relay()
 	return j, nil

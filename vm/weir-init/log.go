@@ -68,6 +68,13 @@ func (l *syscallLog) add(call api.GuestSyscall) {
 	l.append(call)
 }
 
+// addNote sends a record that is never a repeat.
+func (l *syscallLog) addNote(note api.GuestSyscall) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.append(note)
+}
+
 // flush logs the repeats so far, and returns the number of the last record.
 func (l *syscallLog) flush() uint64 {
 	l.mu.Lock()

@@ -39,7 +39,7 @@ type response struct {
 
 // supervise answers a filter's notifications until its last process has gone.
 // A call is recorded before it is let through.
-func (c *callPolicy) supervise(listener int, log *syscallLog) {
+func (c *callPolicy) supervise(listener int, log *syscallLog, from *ancestor) {
 	defer unix.Close(listener)
 	// From Linux 6.6, this hands the processor straight over, both ways.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
@@ -62,8 +62,16 @@ func (c *callPolicy) supervise(listener int, log *syscallLog) {
 		record := api.GuestSyscall{Name: name, PID: int(n.pid), Denied: a.errno != 0 && a.notable}
 		if a.notable {
 			record.Args = describe(name, &n, processMemory(n.pid))
+			from.nameCaller(&record)
 		}
-		log.add(record)
+		var socket *dialling
+		connects := name == "connect" && a.errno == 0
+		if connects {
+			socket = watchConnect(record, int(int32(n.args[0])))
+		}
+		if !connects || c.everyConnect || !routine(record.Args[0], socket) {
+			log.add(record)
+		}
 
 		r := response{id: n.id, errno: -int32(a.errno)}
 		if a.errno == 0 {
@@ -71,6 +79,9 @@ func (c *callPolicy) supervise(listener int, log *syscallLog) {
 		}
 		// An answer that is lost to a signal would leave the caller waiting for ever.
 		for ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) == unix.EINTR {
+		}
+		if socket != nil {
+			socket.report(log)
 		}
 	}
 }

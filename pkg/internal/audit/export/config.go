@@ -4,19 +4,21 @@
 package export
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/audit/export/format"
 	"github.com/weirproject/weir/pkg/internal/audit/flowlog"
+	"github.com/weirproject/weir/pkg/internal/base/flowid"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 )
 
@@ -39,9 +41,12 @@ type transport interface {
 	// send delivers records in order. After an error, any of them may have
 	// arrived; a *rejection says that they never will.
 	send(ctx context.Context, records []record) error
-	// probe tries the way to the collector, and sends nothing.
-	probe(ctx context.Context) error
 	close()
+}
+
+// prober is a transport that gets no answers, and can try the way to its collector without a record.
+type prober interface {
+	probe(ctx context.Context) error
 }
 
 // unacknowledged is a transport whose collector does not say what it has kept.
@@ -62,6 +67,8 @@ type rejection struct {
 	why string
 	// some is how many records were refused while the others were kept; 0 means all.
 	some int
+	// answer is set if the collector might say the same of any record.
+	answer *answer
 }
 
 func (r *rejection) Error() string { return r.why }
@@ -113,15 +120,35 @@ func Decode(file *hclfile.Reader) (all []*Config) {
 	return all
 }
 
-// Probe reports what would keep the sink from delivering now. It sends no record.
+// Probe reports what would keep the sink from delivering now. A collector that answers is sent one record.
 func (c *Config) Probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, closeWithin)
 	defer cancel()
 	defer c.transport.close()
-	if err := cmp.Or(c.checkSecret(ctx), c.transport.probe(ctx)); err != nil {
+	err := c.checkSecret(ctx)
+	if p, silent := c.transport.(prober); silent && err == nil {
+		err = p.probe(ctx)
+	} else if err == nil {
+		err = c.sendProbe(ctx)
+	}
+	if err != nil {
 		return fmt.Errorf("sink %q: %w", c.Name, err)
 	}
 	return nil
+}
+
+// sendProbe sends a record with nothing wrong in it, so that a refusal can only be for a setting.
+func (c *Config) sendProbe(ctx context.Context) error {
+	ev := &api.Event{
+		Schema: api.EventSchema, Time: time.Now(), ID: flowid.New(), Kind: api.KindControl, Verdict: api.VerdictAllow, Severity: api.SeverityInfo,
+		Actor: "weir", Action: reportPrefix + "probe", Detail: "a test of this sink's settings",
+	}
+	ev.Node, _ = os.Hostname()
+	err := c.transport.send(ctx, []record{{ev, c.format(nil, ev, flowlog.AppendJSON(nil, ev))}})
+	if r, ok := errors.AsType[*rejection](err); ok && r.answer != nil {
+		return r.answer
+	}
+	return err
 }
 
 func (c *Config) checkSecret(ctx context.Context) (err error) {

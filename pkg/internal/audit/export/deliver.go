@@ -59,13 +59,17 @@ func (s *sink) deliver(ctx context.Context, spool *spool) error {
 			s.transport.close()
 			_, at = spool.progress()
 			flights = nil
-			if ctx.Err() == nil && !s.failing.Swap(true) {
-				s.operator.Warn("cannot deliver: events wait in the spool", "error", err)
+			pause := retry
+			if a, ok := errors.AsType[*answer](err); ok {
+				pause = max(pause, a.wait)
 			}
-			sleep(ctx, retry)
+			if ctx.Err() == nil {
+				s.noteFailure(err)
+			}
+			sleep(ctx, pause)
 			retry = min(2*retry, maxRetry)
 		case b != nil:
-			if s.failing.Swap(false) {
+			if s.failure.Swap(nil) != nil {
 				s.operator.Info("delivering again")
 			}
 			if len(flights) == 0 {
@@ -84,6 +88,20 @@ func (s *sink) deliver(ctx context.Context, spool *spool) error {
 		}
 	}
 	return nil
+}
+
+// noteFailure reports the start of an outage, and each other answer of the collector's that comes a minute later.
+func (s *sink) noteFailure(err error) {
+	text := err.Error()
+	_, answered := errors.AsType[*answer](err)
+	if was := s.failure.Load(); was != nil && (*was == text || time.Since(s.reported) < time.Minute) {
+		return
+	}
+	s.failure.Store(&text)
+	s.operator.Warn("cannot deliver: events wait in the spool", "error", err)
+	if s.reported = time.Now(); answered {
+		s.report("failing", "", 0, "keeps its events, since "+text)
+	}
 }
 
 // land releases the batches that count as delivered, and returns the others.
@@ -130,9 +148,17 @@ func (s *sink) send(ctx context.Context, b *batch) error {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(ctx, sendWithin)
+		defer cancel()
 		err := s.transport.send(ctx, records)
-		cancel()
 		r, rejected := errors.AsType[*rejection](err)
+		// A record is given up only if the collector takes a sound one between two refusals of it.
+		if rejected && r.answer != nil && len(records) == 1 {
+			if err := s.sendProbe(ctx); err != nil {
+				return err
+			}
+			err = s.transport.send(ctx, records)
+			r, rejected = errors.AsType[*rejection](err)
+		}
 		switch half := len(records) / 2; {
 		case !rejected:
 			return err

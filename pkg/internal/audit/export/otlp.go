@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -57,16 +59,24 @@ func (o otlp) send(ctx context.Context, records []record) error {
 		b = listAttribute(b, "weir.tool_calls", ev.ToolCalls)
 		b = append(listAttribute(b, "weir.redacted", ev.Redacted), "]}"...)
 	}
-	reply, err := o.post(ctx, append(b, "]}]}]}"...))
+	reply, err := o.post(ctx, o.url, append(b, "]}]}]}"...))
 	if err != nil {
-		return err
+		return blame(err, http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusInternalServerError)
 	}
 	var result struct {
-		PartialSuccess struct{ RejectedLogRecords json.Number }
+		PartialSuccess struct {
+			RejectedLogRecords json.Number
+			ErrorMessage       string
+		}
 	}
 	_ = json.Unmarshal(reply, &result) // an empty reply is a success too
 	if n, _ := result.PartialSuccess.RejectedLogRecords.Int64(); n > 0 {
-		return &rejection{why: "the collector kept only part of a batch", some: int(min(n, int64(len(records))))}
+		token, _ := o.authorization(ctx) // it has just been read
+		why := strings.TrimSuffix("the collector did not keep all of a batch: "+wordsOf([]byte(result.PartialSuccess.ErrorMessage), strings.TrimPrefix(token, o.prefix)), ": ")
+		if n >= int64(len(records)) {
+			return &rejection{why: why, answer: &answer{status: http.StatusOK, words: why}}
+		}
+		return &rejection{why: why, some: int(n)}
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package export
 
 import (
 	"bytes"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +37,7 @@ func backlog(t *testing.T) (r *rig, status *atomic.Int32) {
 	r.hec(status)
 	r.record(10, "a", "/")
 	r.until("delivery", func() bool { return r.set.sinks[0].sent.Load() == 10 })
-	status.Store(http.StatusServiceUnavailable)
+	status.Store(hangUp)
 	r.record(58, "a", "/waits")
 	r.until("the spool", func() bool { fed, _ := r.set.sinks[0].spool.Load().progress(); return fed == 68 })
 	_ = must(r.set.sinks[0].spool.Load().next(position{}))

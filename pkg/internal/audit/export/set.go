@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -42,10 +43,12 @@ type sink struct {
 	operator hclog.Logger
 	dir      string
 
-	spool   atomic.Pointer[spool] // nil while the disk fails
-	wake    chan struct{}
-	sent    atomic.Uint64 // all up to this seq is with the collector
-	failing atomic.Bool
+	spool atomic.Pointer[spool] // nil while the disk fails
+	wake  chan struct{}
+	sent  atomic.Uint64 // all up to this seq is with the collector
+	// failure says why nothing is being delivered, or is nil. Reported is when that was last said.
+	failure  atomic.Pointer[string]
+	reported time.Time
 }
 
 // CheckSecrets reads what the sinks prove themselves with.
@@ -81,6 +84,17 @@ func Start(ctx context.Context, configs []*Config, log *flowlog.Log, dir string,
 	return set, nil
 }
 
+// Failures says, by the name of each sink, why it is not delivering, or "".
+func (set *Set) Failures() map[string]string {
+	failures := map[string]string{}
+	if set != nil {
+		for _, s := range set.sinks {
+			failures[s.Name] = *cmp.Or(s.failure.Load(), new(string))
+		}
+	}
+	return failures
+}
+
 // Admit refuses a sandbox's traffic while its events fill a spool that must lose none.
 func (set *Set) Admit(sandbox string) *refusal.Error {
 	if set == nil {
@@ -106,7 +120,7 @@ func (set *Set) Close() {
 	head, _ := flowlog.Head(set.log.Path())
 	deadline := time.Now().Add(closeWithin)
 	for _, s := range set.sinks {
-		for s.sent.Load() < head.Seq && !s.failing.Load() && time.Now().Before(deadline) {
+		for s.sent.Load() < head.Seq && s.failure.Load() == nil && time.Now().Before(deadline) {
 			time.Sleep(5 * time.Millisecond)
 		}
 		if s.sent.Load() < head.Seq {
@@ -182,7 +196,7 @@ func (s *sink) feed(ctx context.Context, spool *spool) error {
 // wants reads a record of the log, and says whether it is for this sink.
 func (s *sink) wants(line []byte) (*api.Event, bool) {
 	ev := new(api.Event)
-	return ev, json.Unmarshal(line, ev) == nil && (s.filter.Match(ev) || isReport(ev))
+	return ev, json.Unmarshal(line, ev) == nil && (s.filter.Match(ev) || isReport(ev) || ev.Action == flowlog.ActionCheckpoint)
 }
 
 // checkpoint saves the spool's progress, and reports each gap once it has closed.

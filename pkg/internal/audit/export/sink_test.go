@@ -137,11 +137,16 @@ func (r *rig) awaitAll(last uint64) {
 	}
 }
 
+// hangUp stands for a collector that is down. A refusal would add a record of its own to the log.
+const hangUp = -1
+
 // hec starts a sink to a collector that answers with status while that is not 0.
 func (r *rig) hec(status *atomic.Int32, lines ...string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		body, _ := io.ReadAll(req.Body)
 		switch {
+		case status.Load() == hangUp:
+			panic(http.ErrAbortHandler)
 		case status.Load() != 0:
 			w.WriteHeader(int(status.Load()))
 		case req.URL.Path != "/services/collector/event" || req.Header.Get("Authorization") != "Splunk t0ken-value":
@@ -150,9 +155,7 @@ func (r *rig) hec(status *atomic.Int32, lines ...string) {
 			w.WriteHeader(http.StatusBadRequest)
 		default:
 			for line := range bytes.Lines(body) {
-				var envelope struct{ Event json.RawMessage }
-				_ = json.Unmarshal(line, &envelope)
-				r.take(envelope.Event)
+				r.takeEnvelope(line)
 			}
 		}
 	}))
@@ -182,7 +185,7 @@ func TestARejectionIsReportedAndJamsNothing(t *testing.T) {
 	r.record(20, "a", "/")
 	report := r.await(func(ev api.Event) bool { return ev.Action == "sink.rejected" })
 	r.await(func(ev api.Event) bool { return ev.Seq == 42 })
-	if report.Count != 1 || !strings.Contains(report.Detail, "up to 21: the collector answered 400") || len(r.got) != 41 {
+	if report.Count != 1 || !strings.Contains(report.Detail, "up to 21: the collector answered 400") || len(r.got) != 41+1 { // with the probe
 		t.Errorf("%d events, and %+v", len(r.got), report)
 	}
 }
@@ -190,7 +193,7 @@ func TestARejectionIsReportedAndJamsNothing(t *testing.T) {
 func TestAFloodLosesOnlyItsOwnEvents(t *testing.T) {
 	r := newRig(t)
 	var status atomic.Int32
-	status.Store(http.StatusServiceUnavailable)
+	status.Store(hangUp)
 	r.hec(&status, `spool = "64KiB"`)
 	r.record(2000, "loud", "/")
 	r.record(20, "quiet", "/")
@@ -255,20 +258,10 @@ func TestSyslogSendsAgainWhatADyingCollectorMayHaveLost(t *testing.T) {
 func TestOTLP(t *testing.T) {
 	r := newRig(t)
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
-		var in struct {
-			ResourceLogs []struct {
-				ScopeLogs []struct {
-					LogRecords []struct{ Body struct{ StringValue string } }
-				}
-			}
+		if req.URL.Path != "/v1/logs" || req.Header.Get("Api-Key") != "t0ken-value" {
+			t.Errorf("the request is %v", req)
 		}
-		if err := json.NewDecoder(req.Body).Decode(&in); err != nil || req.URL.Path != "/v1/logs" || req.Header.Get("Api-Key") != "t0ken-value" {
-			t.Errorf("%v: %v", err, req)
-			return
-		}
-		for _, record := range in.ResourceLogs[0].ScopeLogs[0].LogRecords {
-			r.take([]byte(record.Body.StringValue))
-		}
+		r.takeEnvelope(must(io.ReadAll(req.Body)))
 	}))
 	defer server.Close()
 	r.start("otlp", fmt.Sprintf("url = %q", server.URL), `token = file("token")`, `token_header = "Api-Key"`)

@@ -85,6 +85,19 @@ func appendValue(b []byte, v reflect.Value) []byte {
 		return append(p.UTC().AppendFormat(append(b, '"'), timeLayout), '"')
 	case *[]string:
 		return appendList(b, *p, '[', ']', AppendString)
+	case *[]api.Charge:
+		b = append(b, '[')
+		for i, c := range (*p)[:min(len(*p), MaxItems)] {
+			if i > 0 {
+				b = append(b, ',')
+			}
+			b = strconv.AppendFloat(append(AppendString(append(b, `{"budget":`...), c.Budget), `,"amount":`...), c.Amount, 'f', -1, 64)
+			if c.Meter != "" {
+				b = AppendString(append(b, `,"meter":`...), c.Meter)
+			}
+			b = append(b, '}')
+		}
+		return append(b, ']')
 	case *map[string]string:
 		keys := make([]string, 0, 16)
 		for k := range *p {

@@ -9,7 +9,7 @@ import (
 
 func wantGaps(t *testing.T, path string, details ...string) {
 	t.Helper()
-	p := must(Verify(Files(path), ""))
+	p := must(Verify(Files(path), "", nil))
 	if p.GapCount != len(details) {
 		t.Fatalf("the gaps are %+v, want %q", p.Gaps, details)
 	}
@@ -32,7 +32,7 @@ func TestTheNextOpenRecordsWhatWasNeverWritten(t *testing.T) {
 	_ = full.Close()
 	write(t, path, 0, o)
 	write(t, path, 0, o)
-	if wantGaps(t, path, "could not be written"); must(Verify(Files(path), "")).Gaps[0].Count != 2 {
+	if wantGaps(t, path, "could not be written"); must(Verify(Files(path), "", nil)).Gaps[0].Count != 2 {
 		t.Error("the gap is not of two records")
 	}
 

@@ -74,7 +74,7 @@ type Log struct {
 	lost int
 	// writing is when the write under way began.
 	writing time.Time
-	seq     uint64
+	head    Link
 	err     error
 	closed  bool
 }
@@ -110,7 +110,7 @@ func Open(path string, o Options) (*Log, error) {
 	if crashed && o.Unaccounted {
 		l.Record(Gap(0, "the host went down while Weir ran, so the last records before that may be missing"))
 	}
-	l.seq = l.file.head.Seq
+	l.head = l.file.head
 	if l.lost > 0 || l.file.full != nil {
 		l.flush(true)
 	}
@@ -222,7 +222,7 @@ func (l *Log) Seq() uint64 {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.seq
+	return l.head.Seq
 }
 
 // Flush returns nil once the kernel has all that was recorded before it.

@@ -49,7 +49,7 @@ func write(t *testing.T, path string, n int, o Options) {
 
 func wantChain(t *testing.T, path string, first, last uint64) {
 	t.Helper()
-	p, err := Verify(Files(path), "")
+	p, err := Verify(Files(path), "", nil)
 	if err != nil || p.First != first || p.Last != last || p.Torn {
 		t.Fatalf("chain runs from %d to %d, torn %v, error %v; want %d to %d", p.First, p.Last, p.Torn, err, first, last)
 	}
@@ -102,7 +102,7 @@ func TestWritersShareAFileThroughRotations(t *testing.T) {
 func TestOldFilesGoAndTheRestVerifies(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log")
 	write(t, path, 100, Options{MaxSize: 1, Keep: 2})
-	if p, err := Verify(Files(path), ""); err != nil || len(Files(path)) != 3 || p.First == 1 || p.Last != 100 {
+	if p, err := Verify(Files(path), "", nil); err != nil || len(Files(path)) != 3 || p.First == 1 || p.Last != 100 {
 		t.Errorf("%v: %d to %d, %v", Files(path), p.First, p.Last, err)
 	}
 }
@@ -119,7 +119,7 @@ func TestVerifyFindsChanges(t *testing.T) {
 		":2: this line is not":           l[0] + "{}\n" + l[1],
 	} {
 		_ = os.WriteFile(path, []byte(text), 0o600)
-		if _, err := Verify([]string{path}, ""); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Verify([]string{path}, "", nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -130,10 +130,10 @@ func TestAnExpectedRecordShowsALogCutShort(t *testing.T) {
 	write(t, path, 2, Options{})
 	short := must(os.ReadFile(path))
 	write(t, path, 1, Options{})
-	expect := "3:" + must(Verify(Files(path), "")).Hash
-	must(Verify(Files(path), expect))
+	expect := "3:" + must(Verify(Files(path), "", nil)).Hash
+	must(Verify(Files(path), expect, nil))
 	_ = os.WriteFile(path, short, 0o600)
-	if _, err := Verify(Files(path), expect); err == nil {
+	if _, err := Verify(Files(path), expect, nil); err == nil {
 		t.Error("the missing end went unnoticed")
 	}
 }

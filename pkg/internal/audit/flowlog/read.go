@@ -55,7 +55,11 @@ func Read(ctx context.Context, path string, after uint64, follow bool, each func
 // readFile reads to the end of f or, with follow, until f is no longer the file of its name.
 func readFile(ctx context.Context, f *os.File, after *uint64, follow bool, each func(uint64, []byte) error) error {
 	r := bufio.NewReaderSize(nil, 64<<10)
-	offset := seek(f, r, *after)
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	offset := seek(f, info.Size(), *after) // the rest of a line there is no record past after
 	for {
 		replaced := follow && isReplaced(f, offset)
 		// A torn line may be cut off and written anew, so it is read again from its start.
@@ -82,29 +86,6 @@ func readFile(ctx context.Context, f *os.File, after *uint64, follow bool, each 
 			return err
 		}
 	}
-}
-
-// seek returns the start of a line at or before the first record past after. It
-// steps back from the end, so recent records are found quickly in a long file.
-func seek(f *os.File, r *bufio.Reader, after uint64) int64 {
-	info, err := f.Stat()
-	if err != nil || after == 0 {
-		return 0
-	}
-	for back := int64(64 << 10); back < info.Size(); back *= 2 {
-		from := info.Size() - back
-		r.Reset(io.NewSectionReader(f, from, back))
-		partial, err := readLine(r)
-		if err != nil {
-			continue
-		}
-		from += int64(len(partial)) + 1
-		line, err := readLine(r)
-		if s, ok := unseal(line); err == nil && ok && s.Seq <= after {
-			return from
-		}
-	}
-	return 0
 }
 
 func isReplaced(f *os.File, offset int64) bool {

@@ -1,7 +1,9 @@
 package flowlog
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -13,6 +15,9 @@ import (
 )
 
 var wholeID = regexp.MustCompile(`^sb-[0-9a-f]{12}$`)
+
+// ErrUnknownSandbox is in the error of FindSandbox if nothing matches.
+var ErrUnknownSandbox = errors.New("the flow log knows no sandbox")
 
 // NameDetail begins the detail of the record that creates a sandbox with that name.
 func NameDetail(name string) string { return "name " + name + ", " }
@@ -36,8 +41,12 @@ func FindSandbox(ctx context.Context, path, owner, text string) (string, error) 
 	}
 	search := lookup.Search{Kind: "sandbox", Text: text}
 	err := Read(ctx, path, 0, false, func(_ uint64, line []byte) error {
+		if !bytes.Contains(line, []byte(text)) {
+			return nil
+		}
 		var ev api.Event
-		mine := gjson.GetBytes(line, "owner").Str == owner
+		logged := gjson.GetBytes(line, "owner").Str
+		mine := logged == owner || owner == "" && !strings.HasPrefix(logged, "user:") && !strings.HasPrefix(logged, "token:")
 		if !mine && owner != "" {
 			return nil
 		}
@@ -52,7 +61,7 @@ func FindSandbox(ctx context.Context, path, owner, text string) (string, error) 
 	}
 	id, err := search.ID()
 	if id == "" && err == nil {
-		err = fmt.Errorf("the flow log knows no sandbox %q", text)
+		err = fmt.Errorf("%w %q", ErrUnknownSandbox, text)
 	}
 	return id, err
 }

@@ -3,12 +3,12 @@ package flowlog
 import (
 	"bufio"
 	"bytes"
+	"crypto/ed25519"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -20,18 +20,18 @@ type audit struct {
 	gaps        []api.FlowGap
 	gapCount    int
 	expected    Link // zero once it has been seen
+	signatures  signatures
 }
 
 // Verify checks that the files, oldest first, hold one unbroken chain, and
-// that it has the record expect (SEQ:HASH, or ""). The error names the first break.
-func Verify(files []string, expect string) (proof api.FlowProof, err error) {
-	var p audit
+// that it has the record expect (SEQ:HASH, or ""). With a key, the chain must be signed by it.
+// The error names the first break.
+func Verify(files []string, expect string, key ed25519.PublicKey) (proof api.FlowProof, err error) {
+	p := audit{signatures: signatures{key: key}}
 	if expect != "" {
-		seq, hash, _ := strings.Cut(expect, ":")
-		if p.expected.Seq, err = strconv.ParseUint(seq, 10, 64); err != nil || len(hash) != hashLen {
-			return proof, errors.New("the expected record is written SEQ:HASH")
+		if p.expected, err = parseLink(expect); err != nil {
+			return proof, err
 		}
-		copy(p.expected.Hash[:], hash)
 	}
 	for _, name := range files {
 		if p.Torn {
@@ -44,8 +44,14 @@ func Verify(files []string, expect string) (proof api.FlowProof, err error) {
 	if p.expected != (Link{}) {
 		return proof, fmt.Errorf("records %d to %d do not have %s among them: the log was cut short or rewritten", p.First.Seq, p.Last.Seq, expect)
 	}
+	if key != nil {
+		if err := p.signatures.end(p.Last); err != nil {
+			return proof, err
+		}
+	}
 	return api.FlowProof{
-		First: p.First.Seq, Last: p.Last.Seq, Hash: strings.Trim(string(p.Last.Hash[:]), "\x00"), Torn: p.Torn,
+		Signed: p.signatures.upTo,
+		First:  p.First.Seq, Last: p.Last.Seq, Hash: strings.Trim(string(p.Last.Hash[:]), "\x00"), Torn: p.Torn,
 		GapCount: p.gapCount, Gaps: p.gaps,
 	}, nil
 }
@@ -101,8 +107,10 @@ func (p *audit) add(line []byte) error {
 		p.First = s.Link
 	}
 	p.Last = s.Link
-	p.noteGap(line)
-	return nil
+	if p.noteGap(line); p.signatures.key == nil {
+		return nil
+	}
+	return p.signatures.add(p.First, s.Link, line)
 }
 
 // maxGaps is how many gaps a proof lists: the latest.

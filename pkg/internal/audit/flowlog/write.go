@@ -111,7 +111,7 @@ func (l *Log) flush(durable bool) outcome {
 		l.lost -= lost
 	}
 	news := state != nil && l.err == nil
-	l.taken, l.seq, l.err, l.writing = len(l.batch), l.file.head.Seq, state, time.Time{}
+	l.taken, l.head, l.err, l.writing = len(l.batch), l.file.head, state, time.Time{}
 	l.notFull.Broadcast()
 	l.mu.Unlock()
 	l.saveTally()

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -73,6 +74,16 @@ func (m *Meter) Gauge(name, help string, read func() float64, labels ...string) 
 		o.ConstLabels[pair[0]] = pair[1]
 	}
 	m.add.NewGaugeFunc(o, read)
+}
+
+// Sinks adds a series for each sink, which is 1 while it fails, with the cause as a label.
+func (m *Meter) Sinks(failures func() map[string]string) {
+	desc := prometheus.NewDesc("weir_sink_failing", "1 while a sink cannot deliver. The error is in its collector's own words.", []string{"sink", "error"}, nil)
+	m.registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		for name, why := range failures() {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(min(1, len(why))), name, strings.ToValidUTF8(why, "?"))
+		}
+	}))
 }
 
 // Counter is Gauge for a value that only grows.

@@ -57,10 +57,30 @@ func clipped(text string, most int) string {
 
 func showApproval(w io.Writer, a api.Approval) error {
 	rows := [][]string{
-		{"id", a.ID}, {"sandbox", a.Sandbox}, {"owner", a.Owner}, {"policy", a.Policy}, {"rule", a.Rule + " (" + a.RuleAt + ")"},
+		{"id", a.ID}, {"sandbox", strings.TrimSpace(a.Sandbox + " " + a.SandboxName)}, {"owner", a.Owner}, {"process", a.Process}, {"policy", a.Policy}, {"rule", a.Rule + " (" + a.RuleAt + ")"},
 		{"held", a.Created.Format(time.RFC3339)}, {"expires", until(a.Expires)},
 		{"to", a.Protocol + " " + net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port)))},
 		{"request", a.Summary}, {"query", a.Query}, {"credentials", strings.Join(a.Credentials, ",")},
+	}
+	if a.Plaintext {
+		rows = append(rows, []string{"warning", "it is not encrypted"})
+	}
+	for _, seen := range a.Saw {
+		switch {
+		case seen.Unknown:
+			rows = append(rows, []string{"saw", seen.Name + " could be read in several ways"})
+		case seen.Absent:
+			rows = append(rows, []string{"saw", seen.Name + " is absent"})
+		default:
+			rows = append(rows, []string{"saw", seen.Name + " = " + seen.Value})
+		}
+	}
+	for _, ref := range a.Refs {
+		if slices.Contains(a.Deletes, ref) {
+			rows = append(rows, []string{"deletes", ref})
+		} else {
+			rows = append(rows, []string{"updates", ref})
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.Headers)) {
 		for _, value := range a.Headers[name] {

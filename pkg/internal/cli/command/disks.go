@@ -77,7 +77,7 @@ func removeDisks(use, short string, remove func(*client.Client, context.Context,
 		for _, id := range args {
 			err := remove(c, cmd.Context(), id)
 			if _, refused := errors.AsType[*api.Error](err); refused {
-				report(cmd.ErrOrStderr(), err)
+				printError(cmd.ErrOrStderr(), err)
 				result = exitStatus(statusFailed)
 			} else if err != nil {
 				return err

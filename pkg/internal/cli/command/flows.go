@@ -5,9 +5,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/audit/report"
+	"github.com/weirproject/weir/pkg/internal/policy"
 
 	"github.com/spf13/cobra"
 
@@ -32,6 +36,7 @@ func newFlows() *cobra.Command {
 	f := cmd.Flags()
 	path := f.String("log", "", "read this `file`, and not the daemon's log")
 	since := f.String("since", "", "only since a `time` (RFC 3339), or in the last 10m, 2h, 7d")
+	until := f.String("until", "", "only before a `time`, written as for --since")
 	asJSON := f.Bool("json", false, "print a JSON array, or with --follow one object a line")
 	layout := f.String("format", "table", "table, or one record a line as "+strings.Join(format.Names(), ", "))
 	f.BoolVarP(&q.Follow, "follow", "f", false, "wait for new events")
@@ -43,12 +48,19 @@ func newFlows() *cobra.Command {
 	f.StringSliceVar(&q.Reasons, "reason", nil, "only with this `reason`")
 	f.StringSliceVar(&q.Rules, "rule", nil, "only decided by the rule of this `name`")
 	f.StringSliceVar(&q.Hosts, "host", nil, "only to hosts that match this `pattern`")
-	f.StringVar(&q.Owner, "owner", "", "only of this `developer`, as user:NAME or token:NAME")
+	f.StringVar(&q.Owner, "owner", "", "only of this `owner`, such as user:NAME, token:NAME or root")
+	f.StringSliceVar(&q.Credentials, "credential", nil, "only with the credential of this `name`")
+	f.StringArrayVar(&q.Tags, "tag", nil, "only of sandboxes with this `tag`, as KEY or KEY=VALUE")
+	f.StringSliceVar(&q.Processes, "process", nil, "only by this `program`, such as curl or /usr/bin/curl")
+	f.StringVar(&q.Text, "search", "", "only with all of these `words`")
 	f.StringVar(&q.Severity, "severity", "", "only of this `severity` or above: low, medium, high, critical")
 	f.StringVar(&q.ID, "id", "", "only the flow with this `id`, as a refusal gives it")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if q.Since, err = parseSince(*since); err != nil {
+		if q.Since, err = parseMoment("since", *since); err != nil {
+			return err
+		}
+		if q.Until, err = parseMoment("until", *until); err != nil {
 			return err
 		}
 		if err := flowlog.Check(q); err != nil {
@@ -63,17 +75,17 @@ func newFlows() *cobra.Command {
 		}
 		return p.finish(selectFlows(cmd, *path, q, p.print))
 	}
-	cmd.AddCommand(newFlowsVerify())
+	cmd.AddCommand(newFlowsVerify(), newFlowsKey())
 	return cmd
 }
 
-func parseSince(text string) (time.Time, error) {
+func parseMoment(flag, text string) (time.Time, error) {
 	if ago, err := hclfile.ParseDuration(text); err == nil && text != "" {
 		return time.Now().Add(-ago), nil
 	}
-	at, err := time.Parse(time.RFC3339, text)
+	at, err := policy.ParseTime(text, time.Local)
 	if err != nil && text != "" {
-		return at, usagef("--since takes a duration such as 10m, or a time such as 2026-01-31T09:00:00Z")
+		return at, usagef("--%s takes a duration such as 10m, or a time such as 2026-01-31T09:00:00Z", flag)
 	}
 	return at, nil
 }
@@ -173,6 +185,7 @@ func describeFlow(ev *api.Event) string {
 	add(&words, true, cmp.Or(ev.Statement, strings.Join(ev.Args, " ")))
 	add(&words, ev.Status != 0, strconv.Itoa(ev.Status))
 	add(&words, ev.RCode != "NOERROR", ev.RCode)
+	add(&words, ev.Process != "", "by "+path.Base(ev.Process))
 	add(&words, ev.Actor != "", "by "+ev.Actor)
 	add(&words, ev.Count > 1, "×"+strconv.Itoa(ev.Count))
 	add(&notes, true, string(ev.Reason))
@@ -184,6 +197,9 @@ func describeFlow(ev *api.Event) string {
 	add(&notes, true, ev.Model)
 	add(&notes, ev.InputTokens+ev.OutputTokens > 0, describeTokens(ev))
 	add(&notes, len(ev.ToolCalls) > 0, "calls "+strings.Join(ev.ToolCalls, ", "))
+	for _, c := range ev.Charges {
+		add(&notes, true, c.Budget+" "+report.Amount(c.Amount, c.Meter))
+	}
 	add(&notes, ev.Open, "still open")
 	add(&notes, ev.Kind == api.KindControl || ev.Verdict == api.VerdictError, ev.Detail)
 	if notes != nil {
@@ -210,62 +226,4 @@ func shorten(text string) string {
 		return string(runes[:most]) + "…"
 	}
 	return text
-}
-
-func newFlowsVerify() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "verify [FILE…]",
-		Short: "Check that no record of the flow log was removed or edited",
-		Long: `Check the flow log's hash chain: the daemon's, a log's with its rotated files, or that of several files, oldest first.
-
-A log that was cut short, or rewritten from some record on, is a sound chain too. To rule that out, keep
-the SEQ:HASH that this prints somewhere else (or take it from a sink), and give it to --expect next time.`,
-	}
-	path := cmd.Flags().String("log", "", "check this `file`, and not the daemon's log")
-	expect := cmd.Flags().String("expect", "", "a record, as `SEQ:HASH`, that must be in the chain")
-	cmd.RunE = func(cmd *cobra.Command, files []string) error {
-		if *path != "" {
-			files = append(files, *path)
-		}
-		proof, err := verifyFlows(cmd, files, *expect)
-		if err != nil {
-			return err
-		}
-		if proof.Torn {
-			fmt.Fprintln(cmd.ErrOrStderr(), "weir: the last line is incomplete, as it is during a write or after a crash, and was not checked")
-		}
-		if proof.Last == 0 {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "the log has no records")
-			return err
-		}
-		if proof.GapCount > 0 {
-			fmt.Fprintf(cmd.OutOrStdout(), "the log is not complete; gaps that it records: %d\n", proof.GapCount)
-			for _, gap := range proof.Gaps {
-				missing := "an unknown number of"
-				if gap.Count > 0 {
-					missing = fmt.Sprint("up to ", gap.Count)
-				}
-				fmt.Fprintf(cmd.OutOrStdout(), "  record %d, %s: %s records: %s\n", gap.Seq, gap.Time.Format(time.RFC3339), missing, printable(gap.Detail))
-			}
-			fmt.Fprint(cmd.OutOrStdout(), "apart from that, ")
-		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "records %d to %d are intact; the last is %d:%s\n", proof.First, proof.Last, proof.Last, proof.Hash)
-		return err
-	}
-	return cmd
-}
-
-func verifyFlows(cmd *cobra.Command, files []string, expect string) (api.FlowProof, error) {
-	if len(files) == 1 {
-		files = flowlog.Files(files[0])
-	}
-	if len(files) > 0 {
-		return flowlog.Verify(files, expect)
-	}
-	c, err := connect(cmd)
-	if err != nil {
-		return api.FlowProof{}, err
-	}
-	defer c.Close()
-	return c.VerifyFlows(cmd.Context(), expect)
 }

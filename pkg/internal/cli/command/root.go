@@ -71,7 +71,7 @@ func Main(args []string) int {
 		if !role.Started() {
 			continue
 		} else if err := run(); err != nil {
-			report(os.Stderr, err)
+			printError(os.Stderr, err)
 			return statusFailed
 		}
 		return 0
@@ -95,15 +95,15 @@ func Main(args []string) int {
 			err = hint.With(err, "see `%s --help`", cmd.CommandPath())
 		}
 	}
-	report(os.Stderr, err)
+	printError(os.Stderr, err)
 	if cmd.Annotations["status"] == "guest" {
 		return statusWeir
 	}
 	return status
 }
 
-// report prints an error, which may quote a guest, and its remedy.
-func report(w io.Writer, err error) {
+// printError prints an error, which may quote a guest, and its remedy.
+func printError(w io.Writer, err error) {
 	fmt.Fprintln(w, "weir: error:", printableLines(strings.TrimRight(err.Error(), "\n")))
 	if remedy := hint.Of(err); remedy != "" {
 		fmt.Fprintln(w, "weir: hint:", printableLines(remedy))

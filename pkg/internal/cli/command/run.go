@@ -165,7 +165,7 @@ func (o *oneShot) use(cmd *cobra.Command, body func(ctx context.Context, c *clie
 		}
 	}
 	if untidy = errors.Join(untidy, shut()); untidy != nil {
-		report(os.Stderr, untidy)
+		printError(os.Stderr, untidy)
 		err = cmp.Or(err, error(exitStatus(statusWeir)))
 	}
 	return err

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirproject/weir/pkg/internal/audit/report"
+
 	"github.com/spf13/cobra"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -122,8 +124,7 @@ func show(w io.Writer, b api.Sandbox) error {
 }
 
 func describeBudget(b api.Budget) string {
-	number := func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
-	text := fmt.Sprintf("%s: %s of %s spent", b.ID, number(b.Spent), number(b.Limit))
+	text := fmt.Sprintf("%s: %s of %s spent", b.ID, report.Amount(b.Spent, b.Meter), report.Amount(b.Limit, b.Meter))
 	if per, err := time.ParseDuration(b.Per); err == nil {
 		text += " in the last " + roughly(per)
 	}
@@ -159,7 +160,7 @@ func eachID(use, short string, act func(*cobra.Command, *client.Client, string) 
 				if _, ok := errors.AsType[*client.UnreachableError](err); ok {
 					return err
 				} else if err != nil {
-					report(cmd.ErrOrStderr(), err)
+					printError(cmd.ErrOrStderr(), err)
 					result = exitStatus(statusFailed)
 				}
 			}

@@ -48,7 +48,7 @@ default image. What is there already stays, unless --update is given.`,
 		defer stop()
 		for r := range host.Run(ctx) {
 			if bar.clear(); r.Err != nil {
-				report(cmd.ErrOrStderr(), fmt.Errorf("%s: %w", r.Step, r.Err))
+				printError(cmd.ErrOrStderr(), fmt.Errorf("%s: %w", r.Step, r.Err))
 				err = exitStatus(statusFailed)
 				continue
 			}

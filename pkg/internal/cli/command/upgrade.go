@@ -48,7 +48,7 @@ The exit status is 3 if the daemon is of a release that has to be restarted inst
 		}
 		u, err := c.StartUpgrade(cmd.Context(), spec)
 		if refused, ok := errors.AsType[*api.Error](err); ok && refused.Status == http.StatusNotFound {
-			report(cmd.ErrOrStderr(), hint.With(errors.New("the running daemon is of a release that cannot be upgraded in place"),
+			printError(cmd.ErrOrStderr(), hint.With(errors.New("the running daemon is of a release that cannot be upgraded in place"),
 				"restart it; its sandboxes stay, but their connections end"))
 			return exitStatus(statusTooOld)
 		} else if err != nil {

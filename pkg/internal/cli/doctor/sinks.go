@@ -12,5 +12,5 @@ func (p *checker) sinks(ctx context.Context) (found string, err error) {
 	for _, s := range p.cfg.Sinks {
 		err = errors.Join(err, s.Probe(ctx))
 	}
-	return "their files can be written and their TCP collectors accept a connection; nothing was sent", err
+	return "their files can be written, their TCP collectors accept a connection, and HEC and OTLP have taken a test record", err
 }

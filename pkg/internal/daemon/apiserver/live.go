@@ -47,7 +47,9 @@ func showApproval(c *call, _ none) (api.Approval, error) {
 	if err != nil {
 		return api.Approval{}, err
 	}
-	return c.node.Gateways().Approval(c.ctx, id)
+	a, err := c.node.Gateways().Approval(c.ctx, id)
+	c.node.NameSandbox(&a)
+	return a, err
 }
 
 func (c *call) answer(approve bool) error {
@@ -102,6 +104,8 @@ func init() {
 		func(c *call, _ none) ([]api.Approval, error) { return c.node.Approvals(c.ctx, c.who.Owner), nil })
 	add(route{method: "GET", path: "/v1/approvals/{id}", name: "Approval", scope: ownApproval, summary: "Describe a held request", roles: anyRole},
 		showApproval)
+	add(route{method: "GET", path: "/v1/approvals/{id}/outcome", name: "HoldOutcome", scope: ownFlow, summary: "Say what has become of a held request", roles: anyRole},
+		func(c *call, _ none) (api.HoldOutcome, error) { return c.node.HoldOutcome(c.ctx, c.id()) })
 	act(route{method: "POST", path: "/v1/approvals/{id}/approve", name: "Approve", summary: "Let one held request go", roles: approvers},
 		func(c *call) error { return c.answer(true) })
 	act(route{method: "POST", path: "/v1/approvals/{id}/deny", name: "Deny", summary: "Refuse one held request", roles: approvers},

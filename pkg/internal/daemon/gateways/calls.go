@@ -39,6 +39,8 @@ func (s *Set) Add(spec enforce.Spec) error { return tell(uncancelled, s, link.Ad
 // Remove forgets a sandbox that is not bound.
 func (s *Set) Remove(id string) error {
 	s.events.Flush()
+	defer s.processes.forget(id)
+	defer s.Flush() // its last records still need their processes
 	return tell(uncancelled, s, link.Remove, id)
 }
 
@@ -211,7 +213,7 @@ func (s *Set) Approvals(ctx context.Context) []api.Approval {
 	for c, ids := range s.held(ctx) {
 		for _, id := range ids {
 			if a, err := link.Approval.Call(ctx, c.conn, id); err == nil {
-				list = append(list, a)
+				list = append(list, s.processes.attributeHeld(a))
 			}
 		}
 	}
@@ -223,10 +225,11 @@ func (s *Set) Approvals(ctx context.Context) []api.Approval {
 func (s *Set) Approval(ctx context.Context, id string) (api.Approval, error) {
 	for _, c := range s.drainers() {
 		if a, err := link.Approval.Call(ctx, c.conn, id); err == nil {
-			return a, nil
+			return s.processes.attributeHeld(a), nil
 		}
 	}
-	return ask(ctx, s, link.Approval, id)
+	a, err := ask(ctx, s, link.Approval, id)
+	return s.processes.attributeHeld(a), err
 }
 
 // Answer approves or denies one held request, in whichever gateway has it.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
@@ -114,9 +115,10 @@ func (s *Set) Recorded(err error) error {
 
 // takeRecords logs a gateway's batch.
 func (s *Set) takeRecords(c *Child, batch []byte) error {
-	forged := 0
+	forged, arrived := 0, time.Now()
 	err := link.EachEvent(batch, func(ev *api.Event) {
 		if s.permits.allow(ev) {
+			s.processes.attribute(ev, arrived)
 			s.cfg.Flows.Record(ev)
 		} else {
 			forged++

@@ -86,10 +86,11 @@ type Set struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	events   queue
-	journals journals
-	permits  permits
-	restarts atomic.Int64
+	events    queue
+	journals  journals
+	permits   permits
+	processes processes
+	restarts  atomic.Int64
 	// heldMCP has, by call, the channel that says that a message is held.
 	heldMCP sync.Map
 	// reloading and withholding keep an earlier call from overtaking a later one.

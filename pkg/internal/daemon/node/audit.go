@@ -53,7 +53,7 @@ func (n *Node) note(sb *sandbox, actor, action, detail string) {
 func controlEvent(sb *sandbox, actor, action, detail string) *api.Event {
 	ev := &api.Event{Kind: api.KindControl, Verdict: api.VerdictAllow, Actor: actor, Action: action, Detail: detail}
 	if sb != nil {
-		ev.Sandbox, ev.Owner = sb.id, sb.owner
+		ev.Sandbox, ev.Owner = sb.id, sb.loggedOwner
 	}
 	return ev
 }

@@ -190,3 +190,15 @@ func (n *Node) checkCount(who Caller, helper bool) error {
 	}
 	return nil
 }
+
+// operator names a caller who is no developer, in a form that no developer's owner has.
+func (who Caller) operator() string {
+	if who.Developer() {
+		return ""
+	} else if name, isToken := strings.CutPrefix(who.Actor, "token:"); isToken {
+		return "admin:" + name
+	} else if name, sudo := strings.CutSuffix(who.Actor, " as root"); sudo {
+		return "root:" + name
+	}
+	return "root"
+}

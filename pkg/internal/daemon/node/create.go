@@ -171,7 +171,7 @@ func (n *Node) shapeOf(ctx context.Context, who Caller, id string, spec api.Sand
 func (n *Node) create(ctx context.Context, who Caller, id string, spec api.SandboxSpec, from origin, l lease) (*sandbox, error) {
 	actor := who.Actor
 	rec := record{
-		ID: id, Name: spec.Name, Owner: who.Owner, State: api.StateStarting, shape: from.shape,
+		ID: id, Name: spec.Name, Owner: who.Owner, Operator: who.operator(), State: api.StateStarting, shape: from.shape,
 		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), Metadata: spec.Metadata, lease: l,
 	}
 	rec.Lineage = cmp.Or(rec.Lineage, rec.ID)
@@ -206,7 +206,7 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 		}
 		labels, err := n.claimDisks(ctx, who, sb, spec, from)
 		if err == nil && !rec.Helper {
-			err = n.gateways.Add(enforce.Spec{ID: id, Owner: rec.Owner, Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo, Narrow: spec.Narrow})
+			err = n.gateways.Add(enforce.Spec{ID: id, Owner: cmp.Or(rec.Owner, rec.Operator), Policy: spec.Policy, Tags: rec.Tags, Parent: from.parent, Labels: slices.Concat(labels, rec.ImageLabels), Sudo: rec.Sudo, Narrow: spec.Narrow})
 		}
 		if err != nil {
 			return err

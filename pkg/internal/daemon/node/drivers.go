@@ -64,7 +64,7 @@ func (m *machines) followSyscalls(sb *sandbox) {
 		log := initclient.New(sb.currentMachine().Dial).FollowSyscalls(context.Background(), func(ev *api.Event) {
 			ev.Sandbox = sb.id
 			m.gateways.Log(ev)
-		})
+		}, func(call *api.GuestSyscall) { m.gateways.NoteProcess(sb.id, call) })
 		sb.set(func() { sb.syscalls = log })
 	}
 }

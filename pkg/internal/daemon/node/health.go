@@ -57,6 +57,7 @@ func (n *Node) addGauges() {
 	m.Counter("weir_gateway_restarts_total", "Gateways that have died.", func() float64 { return float64(n.gateways.Stats().Restarts) })
 	n.addMemoryGauges()
 	n.addListGauges()
+	m.Sinks(n.sinks.Failures)
 	m.Process("weir_gateway", func() (int, error) {
 		if stats := n.gateways.Stats(); stats.Up {
 			return stats.PIDs[0], nil

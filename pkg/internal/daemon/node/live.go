@@ -59,7 +59,7 @@ func (n *Node) Describe() api.Node {
 	}
 	return api.Node{
 		Name: n.cfg.Node, Version: n.version, RulesHash: rules.Hash, Policies: append([]string{}, rules.Names()...),
-		Sandboxes: len(n.allSandboxes()), Rules: path, Revoked: revoked, Lists: n.lists.Status(rules),
+		Sandboxes: len(n.allSandboxes()), Rules: path, Revoked: revoked, Lists: n.lists.Status(rules), LogKey: n.publicLogKey(),
 	}
 }
 
@@ -70,7 +70,7 @@ func (n *Node) DescribeFor(who Caller) api.Node {
 		return about
 	}
 	return api.Node{
-		Name: about.Name, Version: about.Version, RulesHash: about.RulesHash, Sandboxes: len(n.SandboxesOf(who.Owner)),
+		Name: about.Name, Version: about.Version, RulesHash: about.RulesHash, LogKey: about.LogKey, Sandboxes: len(n.SandboxesOf(who.Owner)),
 		Policies: slices.DeleteFunc(about.Policies, func(name string) bool { return who.checkGranted(name) != nil }),
 	}
 }

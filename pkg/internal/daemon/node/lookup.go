@@ -119,5 +119,19 @@ func foundFor(owner string, search lookup.Search) (string, error) {
 
 // Approvals lists the held requests that an owner sees, oldest first.
 func (n *Node) Approvals(ctx context.Context, owner string) []api.Approval {
-	return slices.DeleteFunc(n.gateways.Approvals(ctx), func(a api.Approval) bool { return !Sees(owner, a.Owner) })
+	list := slices.DeleteFunc(n.gateways.Approvals(ctx), func(a api.Approval) bool { return !Sees(owner, a.Owner) })
+	for i := range list {
+		n.NameSandbox(&list[i])
+	}
+	return list
+}
+
+// NameSandbox gives a held request its sandbox's name.
+func (n *Node) NameSandbox(a *api.Approval) {
+	n.mu.Lock()
+	sb := n.sandboxes[a.Sandbox]
+	n.mu.Unlock()
+	if sb != nil {
+		a.SandboxName = sb.record().Name
+	}
 }

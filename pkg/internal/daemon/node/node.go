@@ -84,6 +84,7 @@ type Node struct {
 	snapshots   *snapshotStore
 	lists       *feed.Keeper
 	hits        learn.Hits
+	signer      logSigner
 	// member is nil for a node that stands alone.
 	member *fleet.Member
 
@@ -181,6 +182,9 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 		return nil, err
 	}
 	if err := n.openSinks(ctx); err != nil {
+		return nil, err
+	}
+	if err := n.signFlowLog(); err != nil {
 		return nil, err
 	}
 	if err := n.openGateways(rules); err != nil {

@@ -63,6 +63,8 @@ type record struct {
 	State api.State `json:"state"`
 	// Owner is empty for the operator.
 	Owner string `json:"owner,omitempty"`
+	// Operator is then what the flow log gives as its owner.
+	Operator string `json:"operator,omitempty"`
 	shape
 	Created time.Time     `json:"created"`
 	Expires time.Time     `json:"expires,omitzero"`
@@ -77,7 +79,8 @@ type record struct {
 
 // sandbox is a live sandbox.
 type sandbox struct {
-	id, owner string
+	loggedOwner string
+	id, owner   string
 	// ctx ends, with the reason, when the sandbox is to be removed.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -104,7 +107,7 @@ type sandbox struct {
 }
 
 func newSandbox(rec record) *sandbox {
-	sb := &sandbox{id: rec.ID, owner: rec.Owner, rec: rec, lastUsed: time.Now(), lock: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+	sb := &sandbox{id: rec.ID, owner: rec.Owner, loggedOwner: cmp.Or(rec.Owner, rec.Operator), rec: rec, lastUsed: time.Now(), lock: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
 	sb.ctx, sb.end = context.WithCancelCause(context.Background())
 	return sb
 }

@@ -33,7 +33,7 @@ type draw struct {
 
 func (sb *Sandbox) budgets(v *View) (list []api.Budget) {
 	for _, b := range v.Policy.Budgets() {
-		state := api.Budget{ID: b.Name, Limit: units(b.Limit), Spent: units(sb.account(v, b).Spent(b)), Shared: b.Shared}
+		state := api.Budget{ID: b.Name, Limit: units(b.Limit), Spent: units(sb.account(v, b).Spent(b)), Shared: b.Shared, Meter: b.Meter.String()}
 		if b.Per > 0 {
 			state.Per = b.Per.String()
 		}

@@ -79,7 +79,9 @@ func (f *Flow) decideAt(addrs []netip.Addr) policy.Decision {
 func (f Admitted) Use(via *policy.Upstream, server netip.Addr) error {
 	r := route{via, server}
 	f.mu.Lock()
-	f.route = r
+	if f.route = r; server.IsValid() {
+		f.event.DstIP = server.String()
+	}
 	f.mu.Unlock()
 	// Either this sees a change, or that change sees the route.
 	if refused := f.sandbox.view.Load().mayReach(f.query.Host, r); refused != nil {

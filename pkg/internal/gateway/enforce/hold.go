@@ -44,10 +44,11 @@ func (f *Flow) hold(asks []*policy.Rule, q *policy.Query) error {
 	rule := slices.MinFunc(asks, func(a, b *policy.Rule) int { return cmp.Compare(a.Timeout, b.Timeout) })
 	var approval api.Approval
 	var err error
-	if f.inspectBody(func() { approval, err = f.preview(q) }); err != nil {
+	if f.inspectBody(func() { approval, err = f.preview(asks, q) }); err != nil {
 		return err
 	}
 	approval.Rule, approval.RuleAt, approval.Created = rule.Name, rule.At, time.Now().UTC()
+	approval.Description = rule.Description
 	approval.Expires = approval.Created.Add(rule.Timeout)
 	h := &hold{flow: f, approval: approval, answer: make(chan bool, 1)}
 	timeout := time.NewTimer(rule.Timeout)

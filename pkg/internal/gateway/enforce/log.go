@@ -1,9 +1,13 @@
 package enforce
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/weirproject/weir/pkg/internal/gateway/names"
 
 	"golang.org/x/time/rate"
 
@@ -60,6 +64,14 @@ func (sb *Sandbox) attribute(ev *api.Event) {
 	ev.Sandbox, ev.Policy, ev.Tags, ev.Labels, ev.RulesHash = sb.ID, v.Policy.Name, v.record.Tags, v.record.Labels, v.Rules.Hash
 	ev.Owner = v.record.Owner
 	v.Policy.Annotate(ev)
+	// A stand-in is Weir's own way to say a name, and is nobody's address.
+	if strings.HasPrefix(ev.DstIP, "198.18.") && ev.Kind != api.KindDNS {
+		if addr, err := netip.ParseAddr(ev.DstIP); err == nil && names.IsStandIn(addr) {
+			if host, _ := sb.lineage.book.Name(addr); cmp.Or(ev.DstHost, host) != "" {
+				ev.DstHost, ev.DstIP = cmp.Or(ev.DstHost, host), ""
+			}
+		}
+	}
 }
 
 // mask takes the secrets out of a record, and brings known up to date. A host that a

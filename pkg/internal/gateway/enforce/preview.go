@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -23,23 +24,25 @@ const (
 	// previewMargin is longer than any secret, however it is encoded.
 	previewMargin = 16 << 10
 	maxSummary    = 300
+	maxShown      = 1000
 )
 
 // confidential matches the headers whose values are hidden whatever they look like.
 var confidential = regexp.MustCompile(`(?i)authorization|cookie|api-?key|token|secret|password|signature`)
 
 // preview says what the flow would do, with secrets masked.
-func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
+func (f *Flow) preview(asks []*policy.Rule, q *policy.Query) (api.Approval, error) {
 	scanner := f.sandbox.Scanner()
 	a := api.Approval{
 		ID: f.ID(), Sandbox: f.sandbox.ID, Owner: f.view.record.Owner, Policy: f.view.Policy.Name, Credentials: f.event.Credentials,
-		Protocol: string(q.Protocol), Host: maskName(scanner, q.Host), Port: q.Port,
+		Protocol: string(q.Protocol), Host: maskName(scanner, q.Host), Port: q.Port, SrcPort: f.event.SrcPort,
 	}
 	place := net.JoinHostPort(a.Host, strconv.Itoa(int(q.Port)))
 	facts := q.Git
 	switch r := q.HTTP; {
 	case r != nil:
 		a.Method, a.Path, a.Query = scanner.Mask(r.Method), scanner.Mask(r.Path), scanner.Mask(r.Query)
+		a.Plaintext = !r.TLS
 		a.Summary, a.Headers = a.Method+" "+a.Host+a.Path, map[string][]string{}
 		for name, values := range r.Header {
 			hide, name := confidential.MatchString(name), scanner.Mask(name)
@@ -66,6 +69,23 @@ func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
 	}
 	if facts != nil {
 		a.Summary = strings.TrimSpace(fmt.Sprintf("git %s %s/%s %s", facts.Operation, a.Host, facts.Repo, strings.Join(facts.Refs, " ")))
+		for _, ref := range facts.Refs {
+			a.Refs = append(a.Refs, scanner.Mask(ref))
+		}
+		for _, ref := range facts.Deletes {
+			a.Deletes = append(a.Deletes, scanner.Mask(ref))
+		}
+		if a.Refs != nil {
+			a.Body, a.Truncated = "", false
+		}
+	}
+	for _, seen := range f.view.Policy.Observe(&f.view.Sandbox, q, asks, previewMargin+maxShown) {
+		if value := scanner.Mask(seen.Value); strings.HasPrefix(seen.Name, "request.headers") && (confidential.MatchString(seen.Name) || seen.Name == "request.headers") {
+			seen.Value = "[hidden]"
+		} else if seen.Value = clip(value, maxShown); len(value) > maxShown {
+			seen.Value += "…"
+		}
+		a.Saw = append(a.Saw, seen)
 	}
 	// Masked before it is cut, so that no secret is cut out of recognition.
 	a.Truncated = a.Truncated || len(a.Body) > MaxPreview
@@ -78,7 +98,10 @@ func (f *Flow) preview(q *policy.Query) (api.Approval, error) {
 
 func sizeOfApproval(a *api.Approval) int {
 	const fieldSize = 96
-	n := len(a.Body) + len(a.Path) + len(a.Query)
+	n := len(a.Body) + len(a.Path) + len(a.Query) + len(a.Saw)*maxShown
+	for _, ref := range slices.Concat(a.Refs, a.Deletes) {
+		n += fieldSize + len(ref)
+	}
 	for name, values := range a.Headers {
 		for _, value := range values {
 			n += fieldSize + len(name) + len(value)

@@ -218,9 +218,6 @@ func (x *exchange) Sending(server netip.Addr, abort func()) error {
 		abort()
 		x.client.interrupt()
 	})
-	if server.IsValid() {
-		f.Note(func(ev *api.Event) { ev.DstIP = server.String() })
-	}
 	if x.sent {
 		return f.Err()
 	}

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"math"
 	"reflect"
+	"strconv"
 	"time"
 	"unsafe"
 
@@ -34,7 +35,11 @@ type field struct {
 
 var kinds = map[reflect.Type]reflect.Kind{
 	reflect.TypeFor[time.Time](): reflect.Struct, reflect.TypeFor[[]string](): reflect.Slice, reflect.TypeFor[map[string]string](): reflect.Map,
+	reflect.TypeFor[[]api.Charge](): chargesKind,
 }
+
+// chargesKind stands for a list of charges, each of which is three items.
+const chargesKind = reflect.Array
 
 func tagOf(name string) uint16 { return uint16(crc32.ChecksumIEEE([]byte(name))) | 1 }
 
@@ -85,6 +90,11 @@ func AppendEvent(b []byte, ev *api.Event) []byte {
 			list := *at[[]string](ev, f)
 			for _, s := range list[:min(len(list), maxItems)] {
 				items = appendText(items, s)
+			}
+		case chargesKind:
+			list := *at[[]api.Charge](ev, f)
+			for _, c := range list[:min(len(list), 2*maxItems/3)] {
+				items = appendText(appendText(appendText(items, c.Budget), c.Meter), strconv.FormatFloat(c.Amount, 'g', -1, 64))
 			}
 		case reflect.Map:
 			for key, value := range *at[map[string]string](ev, f) {
@@ -148,6 +158,16 @@ func setField(ev *api.Event, f field, value string) (ok bool) {
 		return true
 	case reflect.Slice:
 		*at[[]string](ev, f), ok = cutItems(value)
+		return ok
+	case chargesKind:
+		items, ok := cutItems(value)
+		for list := at[[]api.Charge](ev, f); len(items) >= 3; items = items[3:] {
+			amount, err := strconv.ParseFloat(items[2], 64)
+			if err != nil || math.IsNaN(amount) || math.IsInf(amount, 0) {
+				return false
+			}
+			*list = append(*list, api.Charge{Budget: items[0], Meter: items[1], Amount: amount})
+		}
 		return ok
 	case reflect.Map:
 		items, ok := cutItems(value)

@@ -18,6 +18,8 @@ func fullEvent() *api.Event {
 			f.SetString(field.Name + "\xff\x00")
 		case f.Kind() == reflect.Bool:
 			f.SetBool(true)
+		case field.Name == "Charges":
+			ev.Charges = []api.Charge{{Budget: "b", Amount: 0.004, Meter: "cost"}, {Budget: "c", Amount: 1 << 42}}
 		case f.Kind() == reflect.Slice:
 			f.Set(reflect.ValueOf([]string{field.Name, ""}))
 		case f.Kind() == reflect.Map:

@@ -55,6 +55,8 @@ var (
 	ForgetLeaves = rpc.Method[None, None]{Name: "forget_leaves"}
 	// Log masks and records a batch of events, and then delivers all that the gateway has recorded.
 	Log = rpc.Method[rpc.Raw, None]{Name: "log", Limit: large}
+	// Mask takes the secrets out of a program's name.
+	Mask = rpc.Method[string, string]{Name: "mask"}
 	// JudgePacket takes the head of a packet that reached no socket.
 	JudgePacket = rpc.Method[[]byte, PacketVerdict]{Name: "judge_packet"}
 	Runtime     = rpc.Method[None, api.Runtime]{Name: "runtime"}

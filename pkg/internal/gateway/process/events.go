@@ -10,10 +10,13 @@ import (
 // logEvent records an event of the daemon's. Only a gateway knows every secret, so it does the masking.
 func (g *gateway) logEvent(ev *api.Event) {
 	for i, arg := range ev.Args {
-		ev.Args[i] = redactArgument(g.registry.Scanner().Mask(arg))
+		ev.Args[i] = g.mask(arg)
 	}
+	ev.Process, ev.Command = g.mask(ev.Process), g.mask(ev.Command)
 	g.registry.Log(ev)
 }
+
+func (g *gateway) mask(arg string) string { return redactArgument(g.registry.Scanner().Mask(arg)) }
 
 var (
 	urlPassword = regexp.MustCompile(`(://[^\s/:@]*:)[^\s/@]+@`)

@@ -34,6 +34,7 @@ func (g *gateway) handlers() rpc.Handlers {
 		defer g.daemon.Flush()
 		return link.EachEvent(batch, g.logEvent)
 	})
+	link.Mask.Handle(h, func(_ context.Context, name string) (string, error) { return g.mask(name), nil })
 	link.JudgePacket.Handle(h, g.judgePacket)
 	list(h, link.Runtime, profile.Count)
 	link.Profile.Handle(h, func(ctx context.Context, p link.ProfileSpec) ([]byte, error) {

@@ -104,7 +104,7 @@ func TestAGuestThatMisbehavesGivesAClearError(t *testing.T) {
 }
 
 func follow(ctx context.Context, c *Client, drain uint64) (events []*api.Event) {
-	log := c.FollowSyscalls(ctx, func(ev *api.Event) { events = append(events, ev) })
+	log := c.FollowSyscalls(ctx, func(ev *api.Event) { events = append(events, ev) }, func(*api.GuestSyscall) {})
 	log.Drain(ctx, drain)
 	log.Close()
 	return events
@@ -160,7 +160,7 @@ func TestAPanicOverARecordIsAGap(t *testing.T) {
 				panic("a bug")
 			}
 			got = append(got, ev.Syscall+ev.Action)
-		})
+		}, func(*api.GuestSyscall) {})
 		log.Drain(t.Context(), 2)
 		log.Close()
 		if strings.Join(got, " ") != "gap mount" {

@@ -33,6 +33,7 @@ const (
 // SyscallLog turns a guest's syscall records into events.
 type SyscallLog struct {
 	record  func(*api.Event)
+	process func(*api.GuestSyscall)
 	limiter *rate.Limiter
 	cancel  context.CancelFunc
 	done    chan struct{}
@@ -45,10 +46,11 @@ type SyscallLog struct {
 // FollowSyscalls passes the guest's syscall log to record, until ctx ends or
 // Close is called. It dials again when a connection breaks, and goes on where
 // the last SyscallLog of any process stopped. The arguments are not masked.
-func (c *Client) FollowSyscalls(ctx context.Context, record func(*api.Event)) *SyscallLog {
+// Process is shown each record that names its caller, also those that are no event.
+func (c *Client) FollowSyscalls(ctx context.Context, record func(*api.Event), process func(*api.GuestSyscall)) *SyscallLog {
 	ctx, cancel := context.WithCancel(ctx)
 	l := &SyscallLog{
-		record: record, limiter: rate.NewLimiter(SyscallRate, SyscallBurst),
+		record: record, process: process, limiter: rate.NewLimiter(SyscallRate, SyscallBurst),
 		cancel: cancel, done: make(chan struct{}), advanced: make(chan struct{}),
 	}
 	go func() {
@@ -155,12 +157,22 @@ func (l *SyscallLog) log(call *api.GuestSyscall) {
 			l.gap(1, fmt.Sprintf("a bug in Weir (%T) lost a record of %s", p, call.Name))
 		}
 	}()
-	l.record(l.event(call))
+	for _, name := range []*string{&call.Process, &call.Command} {
+		if short := fmt.Sprintf("%.*s", api.MaxProgramName, *name); short != *name {
+			*name = short + "…"
+		}
+	}
+	if call.Command != "" {
+		l.process(call)
+	}
+	if call.Socket == nil {
+		l.record(l.event(call))
+	}
 }
 
 func plausible(call *api.GuestSyscall) bool {
 	named := api.KnownSyscall(call.Name) || call.Name == "unknown" || call.Name == "foreign_abi"
-	return named && call.PID >= 0 && call.Count >= 0 && len(call.Args) <= MaxSyscallArgs
+	return named && call.PID >= 0 && call.Count >= 0 && call.CommandID >= 0 && len(call.Args) <= MaxSyscallArgs
 }
 
 func (l *SyscallLog) gap(missing uint64, why string) {
@@ -173,6 +185,7 @@ func (l *SyscallLog) gap(missing uint64, why string) {
 
 func (l *SyscallLog) event(call *api.GuestSyscall) *api.Event {
 	ev := &api.Event{Kind: api.KindSyscall, Verdict: api.VerdictAllow, Syscall: call.Name, PID: call.PID, Args: call.Args}
+	ev.Process, ev.Command, ev.CommandID = call.Process, call.Command, call.CommandID
 	if call.Count > 1 {
 		ev.Count = call.Count
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
@@ -53,6 +54,8 @@ type Program struct {
 	fields []string
 	// Comparisons are the places where it compares something with a fixed text.
 	Comparisons []Comparison
+	// Inputs has, by how it is written, each part of a field that it looks at.
+	Inputs map[string]*Program
 }
 
 // Eval evaluates the program.
@@ -134,14 +137,15 @@ type compiler struct {
 	visible   int   // a macro does not see the loops around its use
 	expanding []string
 	compared  []Comparison
+	inputs    map[string]*Program
 }
 
 // Compile checks an expression, whose result must be able to be of type want.
 func Compile(e hcl.Expression, scope *Scope, want Type) (*Program, hcl.Diagnostics) {
-	c := compiler{scope: scope}
+	c := compiler{scope: scope, inputs: map[string]*Program{}}
 	root := c.typed(e, want)
 	slices.Sort(c.fields)
-	return &Program{root: root, fields: slices.Compact(c.fields), Comparisons: c.compared}, c.diags
+	return &Program{root: root, fields: slices.Compact(c.fields), Comparisons: c.compared, Inputs: c.inputs}, c.diags
 }
 
 func (c *compiler) errorf(at hcl.Range, format string, args ...any) node {
@@ -262,7 +266,9 @@ func (c *compiler) variable(t hcl.Traversal) node {
 	if typ, ok := c.scope.Fields[root+"."+name]; ok {
 		field := root + "." + name
 		c.fields = append(c.fields, field)
-		return c.traverse(node{typ: typ, field: field, eval: func(r *run) Value { return r.facts.Fact(field) }}, t[2:])
+		n := c.traverse(node{typ: typ, field: field, eval: func(r *run) Value { return r.facts.Fact(field) }}, t[2:])
+		c.inputs[string(hclwrite.TokensForTraversal(t).Bytes())] = &Program{root: n}
+		return n
 	}
 	if root == "local" && name != "" {
 		return c.traverse(c.local(name, t[1].SourceRange()), t[2:])

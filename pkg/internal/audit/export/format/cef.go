@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -34,7 +35,10 @@ func appendCEF(b []byte, ev *api.Event, _ []byte) []byte {
 			add(key+"Label", label)
 		}
 	}
-	var tags []string
+	var tags, charges []string
+	for _, c := range ev.Charges {
+		charges = append(charges, c.Budget+":"+strconv.FormatFloat(c.Amount, 'f', -1, 64))
+	}
 	for _, key := range slices.Sorted(maps.Keys(ev.Tags)) {
 		tags = append(tags, key+":"+ev.Tags[key])
 	}
@@ -48,6 +52,7 @@ func appendCEF(b []byte, ev *api.Event, _ []byte) []byte {
 	add("src", address(ev.SrcIP))
 	add("spt", ev.SrcPort)
 	add("spid", ev.PID)
+	add("sproc", ev.Process)
 	add("dhost", ev.DstHost)
 	if ip := address(ev.DstIP); strings.Contains(ip, ":") {
 		custom("c6a3", "Destination IPv6 Address", ip)
@@ -82,6 +87,11 @@ func appendCEF(b []byte, ev *api.Event, _ []byte) []byte {
 	add("weirRuleOwner", ev.RuleOwner)
 	add("weirRuleTicket", ev.RuleTicket)
 	add("weirRuleExpires", ev.RuleExpires)
+	add("weirCommand", ev.Command)
+	add("weirCharges", strings.Join(charges, ","))
+	add("weirCheckpoint", ev.Checkpoint)
+	add("weirPreviousCheckpoint", ev.PreviousCheckpoint)
+	add("weirSignature", ev.Signature)
 	add("weirModel", ev.Model)
 	add("weirInputTokens", ev.InputTokens)
 	add("weirOutputTokens", ev.OutputTokens)

@@ -3,6 +3,7 @@ package format
 import (
 	"cmp"
 	"math"
+	"path"
 	"strings"
 	"time"
 
@@ -40,7 +41,7 @@ func appendECS(b []byte, ev *api.Event, native []byte) []byte {
 	if ev.RuleOwner != "" {
 		o.set("rule.author", []string{ev.RuleOwner})
 	}
-	o.set("user.name", ev.Actor)
+	o.set("user.name", cmp.Or(ev.Actor, ev.Owner))
 	o.set("source.ip", address(ev.SrcIP))
 	o.set("source.port", ev.SrcPort)
 	o.set("source.bytes", ev.BytesOut)
@@ -50,7 +51,16 @@ func appendECS(b []byte, ev *api.Event, native []byte) []byte {
 	o.set("http.response.status_code", ev.Status)
 	o.set("url.path", ev.Path)
 	o.set("process.pid", ev.PID)
-	o.set("process.args", ev.Args)
+	if ev.Kind == api.KindSyscall {
+		o.set("process.args", ev.Args)
+	} else {
+		o.set("weir.args", ev.Args)
+	}
+	if ev.Process != "" {
+		o.set("process.executable", ev.Process)
+		o.set("process.name", path.Base(ev.Process))
+	}
+	o.set("process.session_leader.name", ev.Command)
 	o.set("gen_ai.request.model", ev.Model)
 	o.set("gen_ai.usage.input_tokens", min(ev.InputTokens, math.MaxInt32)) // more would get the record rejected
 	o.set("gen_ai.usage.output_tokens", min(ev.OutputTokens, math.MaxInt32))
@@ -63,9 +73,8 @@ func appendECS(b []byte, ev *api.Event, native []byte) []byte {
 		o.set("dns.question.name", ev.DstHost)
 		o.set("dns.question.type", ev.QType)
 		o.set("dns.response_code", ev.RCode)
-		if ip := address(ev.DstIP); ip != "" {
-			o.set("dns.resolved_ip", []string{ip})
-		}
+		o.set("destination.ip", address(ev.DstIP)) // the server that was asked
+		o.set("destination.port", ev.DstPort)
 		return appendJSON(b, o)
 	}
 	if ev.Kind == api.KindHTTP {

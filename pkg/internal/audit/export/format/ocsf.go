@@ -2,6 +2,7 @@ package format
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 
@@ -58,6 +59,12 @@ func appendOCSF(b []byte, ev *api.Event, native []byte) []byte {
 	o.set("duration", int64(ev.DurationMS))
 
 	class, activity := ocsfClass(o, ev)
+	if ev.Kind != api.KindControl && ev.Kind != api.KindFinding {
+		o.set("actor.user.name", ev.Owner)
+		if ev.Process != "" && ev.PID != 0 {
+			o.put("actor.process", object{"pid": ev.PID, "name": path.Base(ev.Process), "path": ev.Process})
+		}
+	}
 	o["category_uid"], o["class_uid"], o["activity_id"], o["type_uid"] = class/1000, class, activity, class*100+activity
 	return appendJSON(b, o)
 }
@@ -120,15 +127,14 @@ func ocsfClass(o object, ev *api.Event) (class, activity int) {
 		}
 		return classHTTP, other("other method")
 	case api.KindDNS:
-		// The name and the address are the question and its answer, not the server's.
-		delete(o, "dst_endpoint")
+		// The name is the question, and the address that of the server that was asked.
+		if delete(o, "dst_endpoint"); address(ev.DstIP) != "" {
+			o["dst_endpoint"] = object{"ip": ev.DstIP, "port": ev.DstPort}
+		}
 		o.put("query.hostname", ev.DstHost)
 		o.set("query.type", ev.QType)
 		if code, ok := dns.StringToRcode[ev.RCode]; ok {
 			o["rcode_id"] = code
-		}
-		if ev.DstIP != "" {
-			o["answers"] = []object{{"rdata": ev.DstIP}}
 		}
 		return classDNS, 6 // Traffic
 	}

@@ -28,6 +28,8 @@ func full(kind api.Kind, verdict api.Verdict, text string) api.Event {
 		Credentials: []string{"key"}, BytesOut: 1, BytesIn: 2, DurationMS: 3.5, QType: "A", RCode: "NXDOMAIN", Detector: "d",
 		Fingerprint: "ab", Database: text, Statement: text, Syscall: "execve", PID: 9, Args: []string{text}, Actor: "root", Action: "redact", Count: 2,
 		Model: text, InputTokens: 900, OutputTokens: 80, CachedTokens: 700, CacheWriteTokens: 60, ToolCalls: []string{"Bash", text}, Redacted: []string{"jwt:ab"},
+		Owner: "user:dev", Process: text, Command: text, CommandID: 3, Charges: []api.Charge{{Budget: "b", Amount: 0.004, Meter: "cost"}},
+		RuleDescription: text, RuleOwner: "net", RuleTicket: "T-1", RuleExpires: "2027-01-31", Checkpoint: "1:ab", Signature: "c2ln",
 	}
 }
 

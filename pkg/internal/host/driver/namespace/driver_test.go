@@ -210,7 +210,7 @@ func BenchmarkSyscalls(b *testing.B) {
 		for _, mode := range []api.SyscallMode{api.SyscallsOff, api.SyscallsNotable, api.SyscallsAll} {
 			b.Run(work[0]+"/"+string(mode), func(b *testing.B) {
 				sb := start(b, driver.Spec{}, api.GuestConfig{Syscalls: api.SyscallPolicy{Mode: mode}})
-				defer sb.FollowSyscalls(context.Background(), func(*api.Event) {}).Close()
+				defer sb.FollowSyscalls(context.Background(), func(*api.Event) {}, func(*api.GuestSyscall) {}).Close()
 				for b.Loop() {
 					sb.sh(work[1])
 				}
