@@ -42,6 +42,41 @@ policy "billing" {
     per     = "24h"
   }
 }
+credential "token" "a-credential-whose-name-is-longer-than-any-column-of-the-table" {
+  env    = "LONG_KEY"
+  hosts  = ["git.example.com"]
+  secret = env("REAL_LONG_KEY")
+}
+policy "odd" {
+  credentials = ["a-credential-whose-name-is-longer-than-any-column-of-the-table"]
+  allow "forge" {
+    hosts   = ["git.example.com"]
+    owner   = "platform"
+    expires = "2999-01-31"
+  }
+  allow "migration" {
+    hosts   = ["old.example.com"]
+    expires = "2020-01-31"
+  }
+  ask "pushes" { paths = ["/app.git/git-receive-pack"] }
+  ask "payments" {
+    paths = ["/pay"]
+    when  = request.json.amount > 10
+  }
+  budget "cents" {
+    paths  = ["/cents"]
+    amount = request.form.amount
+    limit  = 0.05
+  }
+  budget "calls" {
+    paths = ["/calls/*"]
+    limit = 100
+  }
+  budget "uploads" {
+    meter = "bytes"
+    limit = "10MiB"
+  }
+}
 policy "coding" {
   allow "registry" { hosts = ["registry.npmjs.org"] }
   budget "downloads" {
@@ -59,12 +94,15 @@ func TestConsole(t *testing.T) {
 	if _, missing := os.Stat(modules); err != nil || missing != nil {
 		lab.Missing(t, "what tools/interop/console.sh installs")
 	}
-	script, _ := filepath.Abs("testdata/console/console.mjs")
+	scripts, _ := filepath.Abs("testdata/console")
 	node, chromium := lab.Need(t, "node"), lab.Need(t, "chromium")
 
 	l := lab.New(t)
 	l.Setenv("REAL_STRIPE_KEY", consoleKey)
+	l.Setenv("REAL_LONG_KEY", "made-up-0123456789abcdef")
 	l.Rules(consoleRules)
+	l.Origin("git.example.com", nil)
+	l.Origin("docs.example.com", nil)
 	stripe := l.Origin("api.stripe.com", nil)
 	l.Origin("registry.npmjs.org", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, strings.Repeat("package ", 6000))
@@ -101,12 +139,19 @@ func TestConsole(t *testing.T) {
 	for role, name := range map[string]string{"admin": "ops", "approver": "oncall", "viewer": "audit"} {
 		world[role] = l.Weir("token", "add", name, "--role", role).OK()
 	}
+	world["developer"] = l.Weir("token", "add", "ann", "--role", "developer", "--policy", "billing").OK()
+	world["daemon"] = fmt.Sprint(daemon.Cmd.Process.Pid)
 	described, _ := json.Marshal(world)
-	browser := l.Host.Command(node, "--test-reporter=spec", script)
-	browser.Env = append(browser.Env, "WEIR_SOCKET="+l.Socket(), "WORLD="+string(described))
 	defer func(usual time.Duration) { lab.Patience = usual }(lab.Patience)
 	lab.Patience *= 4
-	t.Log(l.Do(browser).OK())
+	for _, script := range []string{"console.mjs", "actions.mjs", "pages.mjs"} {
+		browser := l.Host.Command(node, "--test-reporter=spec", "--test-force-exit", filepath.Join(scripts, script))
+		browser.Env = append(browser.Env, "WEIR_SOCKET="+l.Socket(), "WORLD="+string(described))
+		r := l.Do(browser)
+		if t.Log(r.Stdout, r.Stderr); r.Code != 0 {
+			t.Fail()
+		}
+	}
 
 	// What was pressed in the browser is what happened at the origin.
 	var charges []string

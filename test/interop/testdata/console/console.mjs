@@ -1,62 +1,8 @@
 // Uses the console as its operators do. console_test.go starts this beside a daemon.
 
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
-import { createRequire } from "node:module";
-import { after, test } from "node:test";
-import { promisify } from "node:util";
-
-const world = JSON.parse(process.env.WORLD);
-const require = createRequire(`${world.modules}/`);
-const browser = await require("playwright-core").chromium.launch({
-  executablePath: world.chromium,
-  args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-});
-after(() => browser.close());
-
-const weir = async (...args) => (await promisify(execFile)(world.weir, args)).stdout;
-const inGuest = (...command) => weir("exec", world.billing, "--", ...command);
-const stripe = (path, ...args) =>
-  inGuest("sh", "-c", 'exec curl -gsS -u "$STRIPE_KEY:" "$@"', "sh", `https://api.stripe.com${path}`, ...args);
-const charge = (amount, rest = "") => stripe("/v1/charges", "-d", `amount=${amount}&currency=usd${rest}`);
-const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
-
-/** Opens the console in a tab of its own. The test fails if the page throws, or loads anything from elsewhere. */
-async function open(t, token) {
-  const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: { width: 1360, height: 800 } });
-  context.setDefaultTimeout(30_000);
-  const page = await context.newPage();
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.stack));
-  page.on("request", (request) => {
-    const url = request.url();
-    if (!url.startsWith(world.url) || !/^(|console\/.*|v1\/.*)$/.test(url.slice(world.url.length))) faults.push(url);
-  });
-  page.on("console", (message) => /Security Policy|Trusted/.test(message.text()) && faults.push(message.text()));
-  t.after(() => context.close());
-  t.after(() => assert.deepEqual(faults, []));
-  await page.goto(world.url);
-  await signIn(page, token);
-  return { page, faults };
-}
-
-async function signIn(page, token) {
-  await page.getByLabel("Token").fill(token);
-  await page.keyboard.press("Enter");
-}
-
-/** Audits the page for accessibility in both colour schemes, and takes its picture. */
-async function look(page, name) {
-  await page.evaluate(require("axe-core").source);
-  for (const colorScheme of ["dark", "light"]) {
-    await page.emulateMedia({ colorScheme });
-    if (world.screenshots) await page.screenshot({ path: `${world.screenshots}/${name}-${colorScheme}.png` });
-    const { violations } = await page.evaluate(() => globalThis.axe.run({ preload: false }));
-    const found = violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html}`));
-    assert.deepEqual(found, [], `${name}, ${colorScheme}`);
-  }
-  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide`);
-}
+import { test } from "node:test";
+import { charge, inGuest, look, open, press, signIn, stripe, weir, world } from "./world.mjs";
 
 test("it needs a token, and ends with it", async (t) => {
   const { page } = await open(t, "weir_wrong");
@@ -101,12 +47,15 @@ test("flows arrive live, with the reason, and yield to the keyboard", async (t) 
   await page.getByLabel("Verdict").blur();
   await page.keyboard.press("/");
   await page.keyboard.type("refunds");
+  await rows.filter({ hasNotText: "refunds" }).first().waitFor({ state: "detached" });
   await rows.nth(1).waitFor();
-  assert.equal(await rows.filter({ hasNotText: "refunds" }).count(), 0);
   await rows.first().getByRole("button").focus();
   await page.keyboard.press("ArrowDown");
   await page.keyboard.press("Enter");
-  await page.getByRole("dialog", { name: "Refused: POST api.stripe.com/v1/refunds" }).getByText("rules.hcl:").waitFor();
+  await page
+    .getByRole("dialog", { name: "Refused: POST api.stripe.com/v1/refunds" })
+    .getByText("deny no-refunds")
+    .waitFor();
   await look(page, "flow");
 });
 
@@ -173,6 +122,21 @@ test("an admin revokes and restores a credential", async (t) => {
     await press(page.getByRole("dialog"), "Restore");
     await page.getByText("Revoked", { exact: true }).waitFor({ state: "detached" });
   }
+
+  // Restoring it in each sandbox has left it revoked for new ones.
+  const startsRevoked = async () => {
+    const id = (await weir("create", "--policy", "billing")).trim();
+    const [{ revoked = false }] = JSON.parse(await weir("show", id, "--json")).credentials;
+    await weir("rm", id);
+    return revoked;
+  };
+  assert.equal(await startsRevoked(), true);
+  await page.getByText("new sandboxes start without it").waitFor();
+  await look(page, "revoked");
+  await press(page, "Restore stripe everywhere");
+  await press(page.getByRole("dialog"), "Restore in every sandbox");
+  await page.getByText("new sandboxes start without it").waitFor({ state: "detached" });
+  assert.equal(await startsRevoked(), false);
 });
 
 test("a viewer only looks, and an approver only answers", async (t) => {

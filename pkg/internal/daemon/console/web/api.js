@@ -1,37 +1,11 @@
-// The control API, and those parts of its types that the console reads.
+// The control API.
 
-/**
- * @typedef {{actor: string, role: "admin" | "approver" | "viewer" | "developer"}} Caller
- * @typedef {{name: string, version: string, rules_hash: string}} Appliance
- * @typedef {{id: string, limit: number, spent: number, per?: string, shared?: boolean}} Budget
- * @typedef {{name: string, type: string, revoked?: boolean}} Credential
- *
- * @typedef {{
- *   id: string, name?: string, state: string, policy: string, driver: string, image: string, lineage: string,
- *   expires?: string, cut_off?: boolean, tags?: Record<string, string>, labels?: string[],
- *   credentials?: Credential[], budgets?: Budget[],
- * }} Sandbox
- *
- * @typedef {{
- *   id: string, sandbox: string, policy: string, rule: string, rule_at: string, expires: string,
- *   protocol: string, host: string, port: number, summary: string, method?: string, path?: string, query?: string,
- *   headers?: Record<string, string[]>, body?: string, truncated?: boolean, credentials?: string[],
- * }} Approval
- *
- * @typedef {{
- *   id: string, seq: number, time: string, kind: string, verdict: string, sandbox?: string,
- *   reason?: string, rule?: string, detail?: string, open?: boolean, count?: number,
- *   protocol?: string, dst_host?: string, dst_ip?: string, dst_port?: number,
- *   method?: string, path?: string, status?: number, credentials?: string[], bytes_out?: number, bytes_in?: number,
- *   qtype?: string, statement?: string, syscall?: string, args?: string[], actor?: string, action?: string,
- *   model?: string, input_tokens?: number, output_tokens?: number, cached_tokens?: number, cache_write_tokens?: number,
- *   tool_calls?: string[], redacted?: string[],
- * }} Flow
- */
+/** @import { Appliance, Approval, Caller, Flow, Sandbox } from "./types.js" */
 
 const TOKEN_KEY = "weir.token";
 const CALL_TIMEOUT = 15_000;
 const RETRY = 2000;
+const REREAD = 5000;
 
 /** How far the daemon's clock is ahead of the browser's. */
 let skew = 0;
@@ -59,9 +33,13 @@ export class Failure extends Error {
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Failure ? error.message : "the daemon cannot be reached");
 
-/** @param {string} method @param {string} path @param {AbortSignal} signal */
-async function send(method, path, signal) {
-  const reply = await fetch(`../v1/${path}`, { method, signal, headers: { Authorization: `Bearer ${token.get()}` } });
+/** @param {string[]} parts */
+export const route = (...parts) => parts.map(encodeURIComponent).join("/");
+
+/** @param {string} method @param {string} path @param {AbortSignal} [signal] @param {object} [body] */
+export async function send(method, path, signal, body) {
+  const headers = { Authorization: `Bearer ${token.get()}`, ...(body && { "Content-Type": "application/json" }) };
+  const reply = await fetch(`../v1/${path}`, { method, signal, headers, body: body && JSON.stringify(body) });
   // Date has whole seconds: a smaller difference says nothing.
   const ahead = Date.parse(reply.headers.get("Date") ?? "") + 500 - Date.now();
   skew = Math.abs(ahead) > 2000 ? ahead : 0;
@@ -73,11 +51,13 @@ async function send(method, path, signal) {
 }
 
 /** @param {string} path */
-const get = async (path) => (await send("GET", path, AbortSignal.timeout(CALL_TIMEOUT))).json();
+export const get = async (path) => (await send("GET", path, AbortSignal.timeout(CALL_TIMEOUT))).json();
 
-/** @param {string[]} parts */
-export const post = (...parts) =>
-  send("POST", parts.map(encodeURIComponent).join("/"), AbortSignal.timeout(CALL_TIMEOUT));
+/** Reads records that are in the log already. @param {URLSearchParams} query @param {AbortSignal} signal @returns {Promise<Flow[]>} */
+export async function history(query, signal) {
+  const text = await (await send("GET", `flows?${query}`, signal)).text();
+  return text.split("\n").flatMap((line) => (line ? [JSON.parse(line)] : []));
+}
 
 /** @returns {Promise<Caller>} */
 export const caller = () => get("whoami");
@@ -90,6 +70,41 @@ export const approvals = async () => (await get("approvals")) ?? [];
 
 /** @param {number} milliseconds @returns {Promise<void>} */
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/**
+ * An answer that is asked for again now and then, for as long as it is read.
+ * @template T
+ */
+export class Reading {
+  trouble = "";
+  /** @type {T | undefined} */
+  #value;
+  #due = 0;
+  #path;
+
+  /** @param {string} path */
+  constructor(path) {
+    this.#path = path;
+  }
+
+  read() {
+    if (performance.now() >= this.#due) this.#renew();
+    return this.#value;
+  }
+
+  async #renew() {
+    const began = performance.now();
+    this.#due = Infinity;
+    try {
+      this.#value = await (await send("GET", this.#path)).json();
+      this.trouble = "";
+    } catch (error) {
+      this.trouble = `This cannot be read: ${explain(error)}.`;
+    }
+    // An answer that costs the daemon much is asked for less often.
+    this.#due = performance.now() + Math.max(REREAD, 10 * (performance.now() - began));
+  }
+}
 
 /** A reader of the flow log that goes on where it stopped, through pauses and restarts of the daemon. */
 export class Follower {

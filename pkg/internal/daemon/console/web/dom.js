@@ -64,16 +64,35 @@ export function find(id, type) {
 /** @param {string} id */
 export const part = (id) => find(id, HTMLElement);
 
+/**
+ * Makes a node look like another, and replaces as little as it can: a click is lost if its button is replaced
+ * between the press and the release. A button's attributes must tell what it does, since it keeps its listener.
+ * @param {ChildNode} old @param {ChildNode} fresh
+ */
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  const alike = old instanceof HTMLElement && fresh instanceof HTMLElement && old.tagName === fresh.tagName;
+  if (!alike || old instanceof HTMLButtonElement) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  const [olds, news] = [[...old.childNodes], [...fresh.childNodes]];
+  for (const [i, child] of news.entries()) olds[i] ? patch(olds[i], child) : old.append(child);
+  for (const child of olds.slice(news.length)) child.remove();
+}
+
 /** @type {WeakMap<Element, string>} */
 const keys = new WeakMap();
 
 /**
  * Makes a parent hold one element for each item. One whose key is unchanged is
- * kept, and with it the focus, the selection and whatever was unfolded.
+ * kept, and with it the focus, the selection and whatever was unfolded. With live, it is brought up to date.
  * @template T
  * @param {Element} parent @param {T[]} items @param {(item: T) => string} keyOf @param {(item: T) => Element} make
  */
-export function keep(parent, items, keyOf, make) {
+export function keep(parent, items, keyOf, make, live = false) {
   const focused = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-focus");
   const wanted = new Map(items.map((item) => [keyOf(item), item]));
   const kept = new Map();
@@ -85,6 +104,7 @@ export function keep(parent, items, keyOf, make) {
   let next = parent.firstElementChild;
   for (const [key, item] of wanted) {
     const element = kept.get(key) ?? make(item);
+    if (live && kept.has(key)) patch(element, make(item));
     keys.set(element, key);
     if (element === next) next = element.nextElementSibling;
     else parent.insertBefore(element, next);
@@ -94,22 +114,61 @@ export function keep(parent, items, keyOf, make) {
   if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
 }
 
-/** Opens the dialog. Any button in it closes it. @param {string} title @param {Child} content @param {Child[]} actions */
-export function dialog(title, content, ...actions) {
-  const element = find("dialog", HTMLDialogElement);
-  const close = h("button", { type: "button", autofocus: "" }, actions.length > 0 ? "Cancel" : "Close");
-  const row = h("div", { class: "actions" }, close, ...actions);
-  row.addEventListener("click", (event) => event.target instanceof HTMLButtonElement && element.close());
-  fill(element, h("h2", { id: "dialog-title" }, title), h("div", { class: "content", tabindex: "0" }, content), row);
-  element.showModal();
+/** Makes a parent hold these parts, which their labels tell apart. @param {Element} parent @param {Child[]} parts */
+export function show(parent, parts) {
+  const elements = parts.filter((part) => part instanceof Element);
+  keep(
+    parent,
+    elements,
+    (element) => element.ariaLabel ?? "",
+    (element) => element,
+    true,
+  );
 }
 
-let noticeTimer = 0;
+const TABLE_ROWS = 200;
 
-/** Says for a while how an action went. @param {string} text */
-export function notify(text, failed = false) {
-  const notice = part("notice");
-  fill(notice, text).classList.toggle("failed", failed);
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => fill(notice), failed ? 12_000 : 4000);
+/**
+ * A panel with a table, unless there is nothing to list.
+ * @template T
+ * @param {string} title @param {string[]} header @param {T[] | undefined} items @param {(item: T) => Child[]} cells
+ */
+export function table(title, header, items, cells) {
+  if (!items?.length) return undefined;
+  const rows = items
+    .slice(0, TABLE_ROWS)
+    .map((item) => h("tr", {}, ...cells(item).map((cell, i) => h("td", i ? { "data-label": header[i] } : {}, cell))));
+  const head = h("thead", {}, h("tr", {}, ...header.map((name) => h("th", {}, name))));
+  return h(
+    "section",
+    { class: "panel", "aria-label": title },
+    h("div", { class: "bar" }, h("h3", {}, title)),
+    h("table", { class: "plain" }, header.length > 1 && head, h("tbody", {}, ...rows)),
+    items.length > TABLE_ROWS && h("p", { class: "note" }, `${TABLE_ROWS} of ${items.length} are shown.`),
+  );
+}
+
+const modal = find("dialog", HTMLDialogElement);
+// The second half of the double click that opened it must not answer it.
+modal.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
+modal.addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && modal.close());
+addEventListener("hashchange", () => modal.close());
+
+/** Opens the dialog. Any button in it closes it. @param {string} title @param {Child} content @param {Child[]} actions */
+export function dialog(title, content, ...actions) {
+  const close = h("button", { type: "button", autofocus: "" }, actions.length > 0 ? "Cancel" : "Close");
+  const row = h("div", { class: "actions" }, close, ...actions);
+  fill(modal, h("h2", { id: "dialog-title" }, title), h("div", { class: "content", tabindex: "0" }, content), row);
+  modal.showModal();
+}
+
+/** Returns a function that says how one action stands. What is unknown stays until it is known. */
+export function notify() {
+  const notice = h("p", {});
+  /** @param {string} text @param {"done" | "failed" | "unknown"} state */
+  return (text, state) => {
+    fill(notice, text).className = state;
+    part("notices").append(notice);
+    if (state !== "unknown") setTimeout(() => notice.remove(), state === "failed" ? 12_000 : 6000);
+  };
 }

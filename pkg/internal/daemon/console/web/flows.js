@@ -1,13 +1,17 @@
 // The table of live flows. The address holds its filter, and the daemon applies it.
 
-/** @import { Flow, Sandbox } from "./api.js" */
-import { Follower } from "./api.js";
+/** @import { Flow, State } from "./types.js" */
+import { explain, Follower, history, now } from "./api.js";
 import { find, h, keep, part, say } from "./dom.js";
 import { cause, headline, openFlow, TRAFFIC, verdictChip } from "./flow.js";
-import { bytes, number, second } from "./words.js";
+import { bytes, day, number, second } from "./words.js";
 
-const KEPT = 2000;
-const SHOWN = 200;
+/** How many records make a page. */
+const PAGE = 200;
+/** How long after the last key a search begins. */
+const TYPING = 300;
+/** The parts of the address that go to the daemon. */
+const FILTERS = ["sandbox", "kind", "verdict", "text", "id", "rule", "before"];
 
 const rows = part("flow-rows");
 const search = find("flow-search", HTMLInputElement);
@@ -23,36 +27,74 @@ const flows = new Map();
 let filter = new URLSearchParams();
 /** @type {Follower | undefined} */
 let follower;
+/** @type {AbortController | undefined} */
+let loading;
 let paused = false;
+let trouble = "";
+/** Whether the log has matches before those that are shown. */
+let more = false;
+/** The flow that a link names, until it has been opened. */
+let linked = "";
+let typed = 0;
 
 /** @param {Flow} flow */
 function add(flow) {
   flows.set(flow.id, flow);
   for (const oldest of flows.keys()) {
-    if (flows.size <= KEPT) break;
-    flows.delete(oldest);
+    if (flows.size <= PAGE) break;
+    more = flows.delete(oldest);
   }
+}
+
+/** Searches the whole log, and then follows it. */
+async function load() {
+  loading = new AbortController();
+  const { signal } = loading;
+  const query = new URLSearchParams(
+    [...filter].filter(([name, value]) => FILTERS.includes(name) && `${name}=${value}` !== "kind=all"),
+  );
+  for (const kind of filter.has("kind") || filter.has("id") ? [] : [...TRAFFIC, "finding"]) query.append("kind", kind);
+  const since = new Date(now() - 5000).toISOString();
+  try {
+    const past = await history(new URLSearchParams([...query, ["last", `${PAGE}`]]), signal);
+    more = past.length === PAGE;
+    past.forEach(add);
+    if (!filter.has("before")) {
+      const seen = past.at(-1)?.seq ?? 0;
+      follower = new Follower(
+        new URLSearchParams([...query, ["since", since]]),
+        (flow) => flow.seq > seen && add(flow),
+      );
+      follower.start();
+    }
+  } catch (error) {
+    if (signal.aborted) return;
+    trouble = `The search failed: ${explain(error)}.`;
+  }
+  loading = undefined;
 }
 
 /** @param {URLSearchParams} wanted */
 export function enter(wanted) {
-  if (!follower || `${wanted}` !== `${filter}`) {
-    leave();
-    filter = wanted;
-    flows.clear();
-    const query = new URLSearchParams({ last: `${KEPT}` });
-    for (const [name, value] of filter) {
-      if (name in selects && value !== "all") query.append(name, value);
-    }
-    for (const kind of filter.has("kind") ? [] : [...TRAFFIC, "finding"]) query.append("kind", kind);
-    follower = new Follower(query, add);
-    paused = false;
-  }
-  if (!paused) follower.start();
+  if (follower && `${wanted}` === `${filter}`) return void (paused || follower.start());
+  leave();
+  [filter, follower, paused, more, trouble, linked] = [wanted, undefined, false, false, "", wanted.get("id") ?? ""];
+  if (search !== document.activeElement) search.value = filter.get("text") ?? "";
+  flows.clear();
+  load();
 }
 
 export function leave() {
   follower?.stop();
+  loading?.abort();
+}
+
+/** Changes one part of the filter, and starts again from the newest flow. @param {string} name @param {string} value */
+function narrow(name, value) {
+  const next = new URLSearchParams(filter);
+  for (const dropped of ["before", "id", name]) next.delete(dropped);
+  if (value) next.set(name, value);
+  location.hash = `flows?${next}`;
 }
 
 /** @param {Flow} flow */
@@ -62,8 +104,8 @@ function outcome(flow) {
   return parts.filter(Boolean).join(" · ");
 }
 
-/** @param {Flow} flow */
-function row(flow) {
+/** @param {Flow} flow @param {State} state */
+function row(flow, state) {
   const element = h(
     "tr",
     {},
@@ -71,9 +113,15 @@ function row(flow) {
       "td",
       {},
       h("button", { type: "button", class: "bare quiet", "data-focus": flow.id }, second(Date.parse(flow.time))),
+      h("time", { class: "line quiet" }, day(Date.parse(flow.time))),
     ),
     h("td", {}, verdictChip(flow)),
-    h("td", {}, h("code", { class: "line" }, flow.sandbox)),
+    h(
+      "td",
+      {},
+      h("code", { class: "line" }, flow.sandbox),
+      h("span", { class: "line quiet" }, flow.process?.split("/").pop()),
+    ),
     h(
       "td",
       {},
@@ -87,41 +135,52 @@ function row(flow) {
       h("span", { class: "lines quiet" }, flow.detail),
     ),
   );
-  element.addEventListener("click", () => getSelection()?.type !== "Range" && openFlow(flow));
+  element.addEventListener("click", () => getSelection()?.type !== "Range" && openFlow(flow, state));
   return element;
 }
 
-/** @param {Sandbox[]} sandboxes */
-export function draw(sandboxes) {
+/** @param {State} state */
+export function draw(state) {
   // A sandbox that has gone still has flows.
-  const ids = ["", ...sandboxes.map((box) => box.id), filter.get("sandbox") ?? ""];
+  const ids = ["", ...(state.sandboxes ?? []).map((box) => box.id), filter.get("sandbox") ?? ""];
   keep(selects.sandbox, ids, String, (id) => h("option", { value: id }, id || "Any sandbox"));
   for (const [name, select] of Object.entries(selects)) {
     if (select !== document.activeElement) select.value = filter.get(name) ?? "";
   }
   say(pause, paused ? "Resume" : "Pause");
-  drawRows();
+  drawRows(state);
 }
 
-function drawRows() {
-  const text = search.value.trim().toLowerCase();
-  const found = [...flows.values()].filter(
-    (flow) => !text || Object.values(flow).join(" ").toLowerCase().includes(text),
+/** @param {State} state */
+function drawRows(state) {
+  // The record that ends a hold may not pass the filter.
+  const waiting = new Set(state.approvals.map((held) => held.id));
+  const found = [...flows.values()].filter((flow) => filter.get("verdict") !== "hold" || waiting.has(flow.id));
+  keep(
+    rows,
+    found.toReversed(),
+    (flow) => `${flow.seq}`,
+    (flow) => row(flow, state),
   );
-  keep(rows, found.slice(-SHOWN).reverse(), (flow) => `${flow.seq}`, row);
-  const more = found.length > SHOWN ? `The latest ${SHOWN} are shown. Narrow the filter to see earlier ones.` : "";
-  say(part("flow-note"), follower?.trouble || (found.length > 0 ? more : "No flow matches yet."));
+  const none = found.length > 0 ? "" : "No flow in the log matches.";
+  say(part("flow-note"), trouble || follower?.trouble || (loading ? "Searching…" : none));
+  part("flow-earlier").hidden = !more;
+  part("flow-all").hidden = !["id", "rule", "before"].some((name) => filter.has(name));
+
+  const flow = linked && found.find(({ id }) => id.startsWith(linked));
+  if (flow && state.sandboxes) {
+    linked = "";
+    openFlow(flow, state);
+  }
 }
 
-for (const [name, select] of Object.entries(selects)) {
-  select.addEventListener("change", () => {
-    const next = new URLSearchParams(filter);
-    if (select.value) next.set(name, select.value);
-    else next.delete(name);
-    location.hash = `flows?${next}`;
-  });
-}
-search.addEventListener("input", drawRows);
+for (const [name, select] of Object.entries(selects))
+  select.addEventListener("change", () => narrow(name, select.value));
+search.addEventListener("input", () => {
+  clearTimeout(typed);
+  typed = setTimeout(() => narrow("text", search.value.trim()), TYPING);
+});
+part("flow-earlier").addEventListener("click", () => narrow("before", `${flows.values().next().value?.seq}`));
 pause.addEventListener("click", () => {
   paused = !paused;
   if (paused) follower?.stop();

@@ -1,29 +1,32 @@
 // Signs in, asks the daemon for its state, and draws the view that the address names.
 
-/** @import { Approval, Caller, Sandbox } from "./api.js" */
+/** @import { Caller, State } from "./types.js" */
 import * as api from "./api.js";
-import { find, part, say } from "./dom.js";
+import { revokedEverywhere } from "./controls.js";
+import { find, keep, part, say } from "./dom.js";
 import * as flows from "./flows.js";
 import * as held from "./held.js";
 import * as overview from "./overview.js";
+import * as rules from "./rules.js";
+import * as sandbox from "./sandbox.js";
 import * as sandboxes from "./sandboxes.js";
 
 /**
  * @typedef {object} View
- * @property {(sandboxes: Sandbox[], mayChange: boolean) => void} draw
+ * @property {(state: State) => void} draw
  * @property {(filter: URLSearchParams) => void} [enter]
  * @property {() => void} [leave]
  */
 
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ overview, flows, sandboxes }));
+const VIEWS = new Map(Object.entries({ overview, flows, sandboxes, sandbox, rules }));
 const POLL = 1000;
 const FRAME = 250;
 const THEME_KEY = "weir.theme";
 const ENDED_KEY = "weir.ended";
 
-/** @type {{sandboxes: Sandbox[], approvals: Approval[]}} */
-const state = { sandboxes: [], approvals: [] };
+/** @type {State} */
+const state = { role: "viewer", approvals: [] };
 /** @type {View | undefined} */
 let current;
 
@@ -48,20 +51,19 @@ function route() {
     link.ariaCurrent = link.getAttribute("href") === `#${name}` ? "page" : null;
 }
 
-/** @param {Caller["role"]} role */
-function draw(role) {
-  if (!document.hidden) current?.draw(state.sandboxes, role === "admin");
-  held.draw(state.approvals, role === "admin" || role === "approver");
+function draw() {
+  if (!document.hidden) current?.draw(state);
+  keep(part("revoked"), state.appliance?.revoked ?? [], String, (name) => revokedEverywhere(name, state));
+  held.draw(state);
 }
 
-/** @param {Caller["role"]} role */
-async function refresh(role) {
+async function refresh() {
   state.approvals = await api.approvals();
   let name = "Connected";
-  if (role !== "approver") {
+  if (state.role !== "approver") {
     if (document.hidden) return;
     const [appliance, boxes] = await Promise.all([api.appliance(), api.sandboxes()]);
-    state.sandboxes = boxes;
+    [state.appliance, state.sandboxes] = [appliance, boxes];
     name = appliance.name;
     part("node").title = `Weir ${appliance.version}, rules ${appliance.rules_hash}`;
   }
@@ -83,6 +85,8 @@ function shortcut(event) {
 
 /** @param {Caller} caller */
 async function run({ actor, role }) {
+  if (!part("app").hidden) return;
+  state.role = role;
   part("gate").remove();
   part("app").hidden = false;
   part("app").className = role;
@@ -92,25 +96,26 @@ async function run({ actor, role }) {
   if (role !== "approver") {
     const turn = () => {
       route();
-      draw(role);
+      draw();
     };
     addEventListener("hashchange", turn);
     document.addEventListener("visibilitychange", turn);
     route();
   }
-  setInterval(draw, FRAME, role);
+  setInterval(draw, FRAME);
 
   for (; ; await api.sleep(POLL)) {
     let trouble = "";
     try {
-      await refresh(role);
+      await refresh();
     } catch (error) {
       if (error instanceof api.Failure && error.status === 401) return signOut(`Signed out: ${error.message}.`);
       trouble = `What you see is out of date: ${api.explain(error)}. Trying again.`;
     }
     say(part("trouble"), trouble);
     part("node").className = trouble ? "state deny" : "state allow";
-    draw(role);
+    part("held").ariaBusy &&= trouble ? "true" : null;
+    draw();
   }
 }
 
@@ -122,10 +127,19 @@ function askForToken(problem) {
   part("token").focus();
 }
 
+let retry = 0;
+
+/** Only the daemon's own refusal discards a token. */
 function signIn() {
+  clearTimeout(retry);
   api.caller().then(run, (error) => {
-    if (error instanceof api.Failure) api.token.forget();
-    askForToken(`Cannot sign in: ${api.explain(error)}.`);
+    if (error instanceof api.Failure && error.status === 401) {
+      api.token.forget();
+      return askForToken(`Cannot sign in: ${error.message}.`);
+    }
+    part("gate").hidden = false;
+    say(part("token-problem"), `Cannot sign in: ${api.explain(error)}. Trying again.`);
+    retry = setTimeout(signIn, 2 * POLL);
   });
 }
 

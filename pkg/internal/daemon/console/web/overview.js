@@ -1,6 +1,6 @@
 // Totals, the traffic chart, the latest refusals and the fullest budgets.
 
-/** @import { Flow, Sandbox } from "./api.js" */
+/** @import { Flow, State } from "./types.js" */
 /** @import { Measure } from "./chart.js" */
 import { Follower, now } from "./api.js";
 import { gauge, used } from "./budget.js";
@@ -55,6 +55,24 @@ const past = { until: 0, count: 0, from: 0 };
 let completeFrom = 0;
 let drawn = "";
 
+/** Refused lookups that no connection has followed yet, by sandbox and name. @type {Map<string, Flow>} */
+const lookups = new Map();
+
+/** Lists a refusal. A name's lookups and the request after them are one, so it returns whether it is new. @param {Flow} flow */
+function listRefusal(flow) {
+  for (const [key, { time }] of lookups) {
+    if (Date.parse(time) > Date.parse(flow.time) - SLOT) break;
+    lookups.delete(key);
+  }
+  const key = `${flow.sandbox} ${flow.dst_host}`;
+  const lookup = lookups.get(key);
+  if (flow.kind !== "dns") lookups.delete(key);
+  else if (lookup) return false;
+  else lookups.set(key, flow);
+  refusals = [flow, ...refusals.filter((other) => other !== lookup)].slice(0, LISTED);
+  return !lookup;
+}
+
 /** @param {Flow} flow */
 function add(flow) {
   const time = Date.parse(flow.time);
@@ -62,7 +80,7 @@ function add(flow) {
     if (past.count++ === 0) past.from = time;
     if (past.count === HISTORY) completeFrom = past.from;
   }
-  if (flow.verdict === "deny") refusals = [flow, ...refusals.slice(0, LISTED - 1)];
+  if (flow.verdict === "deny" && !listRefusal(flow)) return;
   // An open exchange is logged again when it ends, and a name that is looked up is then used.
   if ((flow.open && flow.verdict !== "hold") || (flow.kind === "dns" && flow.verdict === "allow")) return;
 
@@ -96,21 +114,24 @@ export function leave() {
 const total = (name, start, length) =>
   sum(Array.from({ length: length / SLOT }, (_, i) => slots.get(start + i * SLOT)?.[name] ?? 0));
 
-/** @param {Flow} flow */
-const refusal = (flow) =>
+/** @param {Flow} flow @param {State} state */
+const refusal = (flow, state) =>
   h(
     "li",
     {},
     button(
       { class: "bare" },
-      () => openFlow(flow),
+      () => openFlow(flow, state),
       h("span", { class: "ends" }, headline(flow), h("time", { class: "quiet" }, second(Date.parse(flow.time)))),
       h("span", { class: "line quiet" }, h("code", { class: "deny" }, cause(flow)), " ", flow.detail),
     ),
   );
 
-/** @param {Sandbox[]} sandboxes */
-export function draw(sandboxes) {
+/** @param {State} state */
+export function draw(state) {
+  const { sandboxes } = state;
+  if (!sandboxes) return;
+  part("overview").ariaBusy = null;
   for (const start of slots.keys()) {
     if (start < now() - HOUR - MINUTE) slots.delete(start);
   }
@@ -151,7 +172,12 @@ export function draw(sandboxes) {
   say(part("chart-note"), follower?.trouble || partial);
 
   const recent = refusals.filter((flow) => Date.parse(flow.time) > now() - HOUR);
-  keep(part("refusals"), recent, (flow) => `${flow.seq}`, refusal);
+  keep(
+    part("refusals"),
+    recent,
+    (flow) => `${flow.seq}`,
+    (flow) => refusal(flow, state),
+  );
 
   // Forks have their lineage's budgets, and a shared one is its whole policy's.
   const budgets = new Map(

@@ -1,15 +1,19 @@
 // How numbers, times and flows are put into words.
 
-/** @import { Flow } from "./api.js" */
+/** @import { Flow, GrantSpec } from "./types.js" */
 import { now } from "./api.js";
 
 /** @type {Record<string, string>} */
 export const VERDICTS = { allow: "Allowed", deny: "Refused", hold: "Held", flag: "Flagged", error: "Failed" };
 
-export const number = new Intl.NumberFormat("en", { maximumFractionDigits: 2 }).format;
+export const number = new Intl.NumberFormat("en", { maximumSignificantDigits: 12 }).format;
 export const shortNumber = new Intl.NumberFormat("en", { notation: "compact" }).format;
 export const minute = new Intl.DateTimeFormat("en-GB", { timeStyle: "short" }).format;
 export const second = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" }).format;
+export const day = new Intl.DateTimeFormat("en-CA", { dateStyle: "short" }).format;
+
+/** @param {string} time */
+export const moment = (time) => `${day(Date.parse(time))} ${second(Date.parse(time))}`;
 
 /** @param {number} n */
 export function bytes(n) {
@@ -17,9 +21,15 @@ export function bytes(n) {
   return `${Number((n / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-/** The time until a moment, in its two largest units. @param {string} moment */
-export function timeLeft(moment) {
-  const s = Math.max(0, Math.round((Date.parse(moment) - now()) / 1000));
+/** An amount of a budget, with its unit. @param {number} n @param {string | undefined} meter */
+export const amount = (n, meter) => (meter === "bytes" ? bytes(n) : number(n) + (meter === "tokens" ? " tokens" : ""));
+
+/** @param {GrantSpec} grant */
+export const granted = ({ method, host, path }) => `${method ?? "any request to"} ${host}${path ?? ""}`;
+
+/** The time until a moment, in its two largest units. @param {string} time */
+export function timeLeft(time) {
+  const s = Math.max(0, Math.round((Date.parse(time) - now()) / 1000));
   if (s >= 86400) return `${Math.floor(s / 86400)}d ${Math.floor(s / 3600) % 24}h`;
   if (s >= 3600) return `${Math.floor(s / 3600)}h ${Math.floor(s / 60) % 60}m`;
   return s >= 60 ? `${Math.floor(s / 60)}m ${s % 60}s` : `${s}s`;
