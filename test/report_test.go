@@ -102,7 +102,7 @@ func TestAReportOutlivesItsSandbox(t *testing.T) {
 		t.Errorf("%s in %+v", got, r)
 	}
 	t.Log(l.Weir("report", s.ID).Has("by "+r.StartedBy, "curl", "no-admin", "elsewhere.example.com", "0.046").OK())
-	if page := l.Weir("report", "fix", "--html").Has("<svg", "no-admin").OK(); strings.Contains(page, "<script") || strings.Contains(page, "src=") {
+	if page := l.Weir("report", "fix", "--html").Has("Flows over time", "no-admin").OK(); strings.Contains(page, "<script") || strings.Contains(page, "src=") {
 		t.Errorf("the page runs or loads something:\n%s", page)
 	}
 	l.Weir("report", "nothing").Fails("nothing")
@@ -132,7 +132,9 @@ func TestTheLogIsSignedAcrossARestart(t *testing.T) {
 		d.Start()
 	}
 	l.Weir("flows", "verify", "--key", strings.Repeat("A", 43)+"=").Fails("not signed with this key")
-	if sent, _ := os.ReadFile(l.Path("out")); !strings.Contains(string(sent), l.WaitFlow(api.Event{Action: "log.checkpoint"}).Signature) {
-		t.Errorf("the sink has %q", sent)
-	}
+	l.Eventually("each checkpoint at the sink", func() bool {
+		sent, _ := os.ReadFile(l.Path("out"))
+		checkpoints := l.Flows(api.Event{Action: "log.checkpoint"})
+		return len(checkpoints) > 1 && !slices.ContainsFunc(checkpoints, func(ev api.Event) bool { return !strings.Contains(string(sent), ev.Signature) })
+	})
 }

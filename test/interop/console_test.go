@@ -109,7 +109,7 @@ func TestConsole(t *testing.T) {
 	}))
 	cert, key := l.CA.IssueFiles("127.0.0.1")
 	settings := func(more string) {
-		l.Settings(fmt.Sprintf("node = \"kvm-1\"\napi {\nlisten = \"127.0.0.1:8443\"\ncert_file = %q\nkey_file = %q\n%s\n}", cert, key, more))
+		l.Settings(fmt.Sprintf("node = \"kvm-1\"\ndriver = \"namespace\"\napi {\nlisten = \"127.0.0.1:8443\"\ncert_file = %q\nkey_file = %q\n%s\n}", cert, key, more))
 	}
 	status := func(path string) string {
 		return l.Do(l.Host.Command("curl", "-sS", "--cacert", l.CA.File, "-o", "/dev/null", "-w", "%{http_code}", "https://127.0.0.1:8443"+path)).OK()
@@ -132,6 +132,8 @@ func TestConsole(t *testing.T) {
 	history, _ := time.ParseDuration(os.Getenv("WEIR_TEST_HISTORY"))
 	consoleHistory(billing, coding, history)
 
+	// Chromium breaks off its requests when an address becomes usable.
+	l.Eventually("the host's addresses to settle", func() bool { return l.Do(l.Host.Command("ip", "address", "show", "tentative")).OK() == "" })
 	world := map[string]string{
 		"url": "https://127.0.0.1:8443/", "weir": lab.Binary(t, "weir"), "chromium": chromium, "modules": modules,
 		"billing": billing.ID, "coding": coding.ID, "screenshots": os.Getenv("WEIR_TEST_SCREENSHOTS"),

@@ -104,7 +104,7 @@ func newStreet(t *testing.T, flags ...string) *street {
 		server := &http.Server{Handler: http.HandlerFunc(serveWeb), ConnState: narrow, ErrorLog: log.New(io.Discard, "", 0)}
 		address := serveTLS(l, name, server)
 		plain := l.Internet.Listen(netip.AddrPortFrom(address, 80).String())
-		go func() { _ = server.Serve(plain) }()
+		go func() { _ = server.Serve(yielding{plain}) }()
 		s.origins = append(s.origins, server)
 	}
 	l.TCP(databaseHost, 5432, swallowStatements)
@@ -188,4 +188,12 @@ func (s *street) recover(before usage) {
 		defer origin.SetKeepAlivesEnabled(true)
 	}
 	s.settle(usage{before.heap + 16<<20, before.goroutines + 8, before.descriptors + 8})
+}
+
+// yielding lets all else that is ready run before each new connection, for the same reason as the turns of replies.
+type yielding struct{ net.Listener }
+
+func (l yielding) Accept() (net.Conn, error) {
+	runtime.Gosched()
+	return l.Listener.Accept()
 }

@@ -104,7 +104,7 @@ func described(o object, text string) object {
 // jsonForm says in a few words how a type is written.
 func jsonForm(t reflect.Type) string {
 	switch schema := (schemas{}).of(t); {
-	case t == reflect.TypeFor[api.Duration]():
+	case t == reflect.TypeFor[api.Duration](), t == reflect.TypeFor[*api.Duration]():
 		return `a duration such as "90s"`
 	case t.Kind() == reflect.Struct && schema["type"] == nil:
 		return "an object"

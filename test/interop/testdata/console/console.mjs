@@ -47,6 +47,7 @@ test("flows arrive live, with the reason, and yield to the keyboard", async (t) 
   await page.getByLabel("Verdict").blur();
   await page.keyboard.press("/");
   await page.keyboard.type("refunds");
+  await page.waitForURL(/text=refunds/);
   await rows.filter({ hasNotText: "refunds" }).first().waitFor({ state: "detached" });
   await rows.nth(1).waitFor();
   await rows.first().getByRole("button").focus();

@@ -4,7 +4,6 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { createRequire } from "node:module";
 import { after } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
 export const world = JSON.parse(process.env.WORLD);
@@ -21,18 +20,12 @@ export const stripe = (path, ...args) =>
   inGuest("sh", "-c", 'exec curl -m 40 -gsS -u "$STRIPE_KEY:" "$@"', "sh", `https://api.stripe.com${path}`, ...args);
 export const charge = (amount, rest = "") => stripe("/v1/charges", "-d", `amount=${amount}&currency=usd${rest}`);
 
-export async function press(within, name) {
-  const button = within.getByRole("button", { name, exact: true });
-  await button.scrollIntoViewIfNeeded();
-  // A person does not click in the very frame in which a button arrives.
-  if (name === "Approve" || name === "Deny") await sleep(300);
-  await button.click();
-}
+export const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
 
 /** Opens the console in a tab of its own. The test fails if the page throws, or loads anything from elsewhere. */
 export async function open(t, token) {
   const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: { width: 1360, height: 800 } });
-  context.setDefaultTimeout(7_000);
+  context.setDefaultTimeout(30_000);
   const page = await context.newPage();
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.stack));

@@ -11,21 +11,21 @@ const SHOWN = 50;
 const SETTLE = 700;
 
 const cards = part("held-cards");
-/** Where each button was last seen, and since when. @type {WeakMap<Element, {top: number, seen: number, since: number}>} */
+/** Where each card was last seen, and since when. @type {WeakMap<Element, {top: number, height: number, since: number}>} */
 let places = new WeakMap();
 /** Answers that the latest listing may not know of yet. @type {Set<string>} */
 const answered = new Set();
 
-/** Switches a button on or off, and returns which. @param {Element} control */
-function settled(control) {
-  const seen = Math.round(control.getBoundingClientRect().top);
-  const top = Math.round(control.getBoundingClientRect().top + scrollY);
-  const last = places.get(control);
-  // Scrolling moves it in the window or, where it sticks, in the page, and not in both.
-  const since = last && (last.top === top || last.seen === seen) ? last.since : performance.now();
-  places.set(control, { top, seen, since });
-  control.ariaDisabled = `${performance.now() - since < SETTLE}`;
-  return control.ariaDisabled === "false";
+/** Switches a card's buttons on or off, and returns which. @param {Element} card */
+function settled(card) {
+  const { top, height } = card.getBoundingClientRect();
+  const last = places.get(card);
+  const stays = last && Math.abs(last.top - top - scrollY) < 2 && Math.abs(last.height - height) < 2;
+  const since = stays ? last.since : performance.now();
+  places.set(card, { top: top + scrollY, height, since });
+  const on = performance.now() - since >= SETTLE;
+  for (const control of card.querySelectorAll("button")) control.ariaDisabled = `${!on}`;
+  return on;
 }
 
 /** @param {Approval} held @param {boolean} approve @param {HTMLElement} card */
@@ -84,13 +84,7 @@ function card(held, mayAnswer) {
   /** @param {boolean} approve */
   function answer(approve) {
     const attributes = { class: approve ? "primary approve" : "", "aria-disabled": "true" };
-    /** @type {HTMLElement} */
-    const control = button(
-      attributes,
-      () => settled(control) && decide(held, approve, element),
-      approve ? "Approve" : "Deny",
-    );
-    return control;
+    return button(attributes, () => settled(element) && decide(held, approve, element), approve ? "Approve" : "Deny");
   }
   /** @type {HTMLElement} */
   const element = h(
@@ -138,7 +132,7 @@ export function draw({ approvals: listed, role }) {
   );
   if (before.some((card) => !card.isConnected)) places = new WeakMap();
   for (const time of cards.querySelectorAll("time")) say(time, `${timeLeft(time.dateTime)} left`);
-  for (const control of cards.querySelectorAll("button")) settled(control);
+  for (const card of cards.children) settled(card);
   say(part("held-count"), waiting.length > 0 ? number(waiting.length) : "");
   say(part("held-note"), waiting.length > SHOWN ? `The oldest ${SHOWN} are shown.` : "");
   document.title = waiting.length > 0 ? `(${waiting.length}) Weir` : "Weir";
