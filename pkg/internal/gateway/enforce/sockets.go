@@ -7,8 +7,8 @@ import (
 )
 
 // socketShare is how many times the pool of memory for traffic is larger than what
-// all sockets may hold. By default that is half of where the kernel's tcp_mem presses.
-const socketShare = 8
+// all sockets may hold. By default that is a third of where the kernel's tcp_mem presses.
+const socketShare = 12
 
 func (sb *Sandbox) logResets(count int, limit int64) {
 	sb.Log(&api.Event{
