@@ -8,7 +8,7 @@ credential "token" "stripe" {
 }
 
 credential "aws" "reports" {
-  hosts             = ["reports.s3.amazonaws.com"]
+  hosts             = ["reports.s3.amazonaws.com", "reports.s3.*.amazonaws.com"]
   services          = ["s3"]
   access_key_id     = env("AWS_ACCESS_KEY_ID")
   secret_access_key = env("AWS_SECRET_ACCESS_KEY")
@@ -51,9 +51,9 @@ policy "billing" {
     label   = "pii"
   }
   allow "reports" {
-    hosts   = ["reports.s3.amazonaws.com"]
-    methods = ["PUT"]
-    when    = aws.action == "PutObject"
+    hosts   = ["reports.s3.amazonaws.com", "reports.s3.*.amazonaws.com"]
+    methods = ["PUT", "POST", "DELETE"]
+    when    = contains(["PutObject", "CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload", "AbortMultipartUpload"], aws.action)
   }
   deny "no-uploads-after-pii" {
     hosts   = ["**.amazonaws.com"]

@@ -3,7 +3,10 @@ ruleset "s3-read" {
   # Anyone can make a bucket and read its access log. Name your own with
   #   deny "other-buckets" { when = aws.bucket != "mine" }
   allow "s3-read" {
-    hosts   = ["s3.amazonaws.com", "*.s3.amazonaws.com", "s3.*.amazonaws.com", "*.s3.*.amazonaws.com"]
+    hosts = [
+      "s3.amazonaws.com", "*.s3.amazonaws.com", "s3.*.amazonaws.com", "*.s3.*.amazonaws.com",
+      "s3.dualstack.*.amazonaws.com", "*.s3.dualstack.*.amazonaws.com",
+    ]
     ports   = [443]
     methods = ["GET", "HEAD"]
   }
@@ -37,4 +40,10 @@ test "another service" {
   ruleset = "s3-read"
   request = "GET https://sts.amazonaws.com/"
   expect  = "deny"
+}
+
+test "a dual-stack host" {
+  ruleset = "s3-read"
+  request = "GET https://reports.s3.dualstack.eu-west-1.amazonaws.com/q1.csv"
+  expect  = "allow"
 }

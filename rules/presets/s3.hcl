@@ -5,7 +5,10 @@ ruleset "s3" {
   # Anyone can make a bucket and read its access log. Name your own with
   #   deny "other-buckets" { when = aws.bucket != "mine" }
   allow "s3-write" {
-    hosts   = ["s3.amazonaws.com", "*.s3.amazonaws.com", "s3.*.amazonaws.com", "*.s3.*.amazonaws.com"]
+    hosts = [
+      "s3.amazonaws.com", "*.s3.amazonaws.com", "s3.*.amazonaws.com", "*.s3.*.amazonaws.com",
+      "s3.dualstack.*.amazonaws.com", "*.s3.dualstack.*.amazonaws.com",
+    ]
     ports   = [443]
     methods = ["PUT", "POST", "DELETE"]
     when = (
@@ -61,4 +64,10 @@ test "deleting a bucket" {
   ruleset = "s3"
   request = "DELETE https://reports.s3.amazonaws.com/"
   expect  = "deny"
+}
+
+test "a dual-stack host" {
+  ruleset = "s3"
+  request = "PUT https://reports.s3.dualstack.eu-west-1.amazonaws.com/q1.csv"
+  expect  = "allow"
 }

@@ -23,6 +23,8 @@ ruleset "stripe" {
       "/v1/setup_intents/**",
       "/v1/subscriptions/**",
     ]
+    # These make a payment a transfer to another account.
+    when = !anytrue([for name in concat(keys(request.form), keys(request.query)) : strcontains(name, "transfer_data") || startswith(name, "destination")])
   }
 }
 
@@ -60,4 +62,18 @@ test "a webhook" {
   ruleset = "stripe"
   request = "POST https://api.stripe.com/v1/webhook_endpoints"
   expect  = "deny"
+}
+
+test "a transfer within a payment" {
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/checkout/sessions"
+  body    = "mode=payment&payment_intent_data[transfer_data][destination]=acct_1"
+  expect  = "deny"
+}
+
+test "a field that is given twice" {
+  ruleset = "stripe"
+  request = "POST https://api.stripe.com/v1/payment_intents"
+  body    = "amount=100&expand[]=customer&expand[]=invoice"
+  expect  = "allow"
 }

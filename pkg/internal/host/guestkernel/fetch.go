@@ -80,6 +80,14 @@ func download(ctx context.Context, dir string, metas []string) error {
 		}
 		// Some distributions keep the modules in a package that the image depends on.
 		packages = append(packages, needs(ctx, packages...)...)
+		// Some of Ubuntu's kernels have erofs in a further one, on which nothing of theirs depends.
+		for _, name := range packages {
+			if release, isModules := strings.CutPrefix(name, "linux-modules-"); isModules {
+				if known, _ := run(ctx, "/", "apt-cache", "show", "linux-modules-extra-"+release); known != "" {
+					packages = append(packages, "linux-modules-extra-"+release)
+				}
+			}
+		}
 		_, err := run(ctx, dir, slices.Concat([]string{"apt-get", "-q", "-o", "APT::Sandbox::User=root", "download"}, packages)...)
 		return err
 	}

@@ -171,6 +171,12 @@ func (j *jwt) claimToken(u *Use, h *Holding, s slot, p purpose, text string, tok
 	if err := u.admit(h, p); err != nil {
 		return err
 	}
+	// Google's libraries ask for every scope of their service.
+	if asked, ok := token.Claims["scope"].(string); ok && j.secrets[serviceAccount] != nil {
+		if given := slices.DeleteFunc(strings.Fields(asked), func(scope string) bool { return !slices.Contains(j.scopes, scope) }); len(given) > 0 {
+			token.Claims["scope"] = strings.Join(given, " ")
+		}
+	}
 	if err := j.restrict(token, h.issuer); err != nil {
 		return outOfScope("credential %q does not sign this token: %v", j.name, err)
 	}

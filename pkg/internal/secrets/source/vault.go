@@ -10,11 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -32,6 +34,7 @@ func fromVault(_ string, args []string) (*Ref, error) {
 			return nil, err
 		}
 		defer v.client.CloseIdleConnections()
+		v.renew(ctx)
 		return v.read(ctx, path, field)
 	}), nil
 }
@@ -49,7 +52,7 @@ func vaultSetting(name string) string {
 
 func openVault() (*vault, error) {
 	address, err := url.Parse(vaultSetting("ADDR"))
-	if err != nil || address.Host == "" {
+	if err != nil || address.Host == "" && address.Scheme != "unix" {
 		return nil, errors.New("set VAULT_ADDR to the server's URL in Weir's environment")
 	}
 	token := vaultSetting("TOKEN")
@@ -71,8 +74,22 @@ func openVault() (*vault, error) {
 			return nil, fmt.Errorf("VAULT_CACERT: %s holds no PEM certificate", path)
 		}
 	}
+	if certFile := vaultSetting("CLIENT_CERT"); certFile != "" {
+		pair, err := tls.LoadX509KeyPair(certFile, vaultSetting("CLIENT_KEY"))
+		if err != nil {
+			return nil, fmt.Errorf("VAULT_CLIENT_CERT and VAULT_CLIENT_KEY: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config}
+	if socket := address.Path; address.Scheme == "unix" {
+		address, transport.Proxy = &url.URL{Scheme: "http", Host: "localhost"}, nil
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		}
+	}
 	return &vault{address: address, token: token, client: &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config},
+		Transport: transport,
 		// A redirect would carry the token to another server.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}, nil
@@ -107,8 +124,39 @@ func (v *vault) read(ctx context.Context, path, field string) ([]byte, error) {
 	}
 }
 
+// renewal says when the token in use is next to be renewed.
+var renewal struct {
+	sync.Mutex
+	token string
+	due   time.Time
+}
+
+// renew extends the token's life once half of that has passed. A token that cannot be renewed is tried again each minute.
+func (v *vault) renew(ctx context.Context) {
+	renewal.Lock()
+	due := renewal.token != v.token || time.Now().After(renewal.due)
+	if due {
+		renewal.token, renewal.due = v.token, time.Now().Add(time.Minute)
+	}
+	renewal.Unlock()
+	var reply struct {
+		Auth struct {
+			Seconds int64 `json:"lease_duration"`
+		}
+	}
+	if due && v.call(ctx, http.MethodPost, "auth/token/renew-self", &reply) == nil && reply.Auth.Seconds > 0 {
+		renewal.Lock()
+		defer renewal.Unlock()
+		renewal.due = time.Now().Add(time.Duration(reply.Auth.Seconds) * time.Second / 2)
+	}
+}
+
 func (v *vault) get(ctx context.Context, path string, data any) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, v.address.JoinPath("v1", path).String(), nil)
+	return v.call(ctx, http.MethodGet, path, &struct{ Data any }{data})
+}
+
+func (v *vault) call(ctx context.Context, method, path string, reply any) error {
+	req, err := http.NewRequestWithContext(ctx, method, v.address.JoinPath("v1", path).String(), nil)
 	if err != nil {
 		return err
 	}
@@ -127,7 +175,7 @@ func (v *vault) get(ctx context.Context, path string, data any) error {
 	}
 	decoder := json.NewDecoder(io.LimitReader(resp.Body, maxVaultReply))
 	decoder.UseNumber()
-	if decoder.Decode(&struct{ Data any }{data}) != nil {
+	if decoder.Decode(reply) != nil {
 		return errors.New("the server's reply is not Vault's JSON")
 	}
 	return nil

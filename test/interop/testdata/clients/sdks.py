@@ -40,7 +40,7 @@ def try_stripe():
     import stripe
 
     stripe.enable_telemetry = False
-    # This SDK has roots of its own and reads no variable, so it has to be told.
+    # As docs/sandboxes.md says.
     stripe.ca_bundle_path = os.environ["SSL_CERT_FILE"]
     client = stripe.StripeClient(key)
     assert client.v1.charges.create({"amount": 1200, "currency": "eur"}).amount == 1200
