@@ -75,7 +75,7 @@ func (base *baseline) inspects() bool {
 
 // opaque reports whether Weir would relay what the query is about without reading it.
 func (f *facts) opaque() bool {
-	return f.unread() || f.query.Protocol == TCP || f.query.Protocol == UDP
+	return f.unread() || f.query.Protocol == HTTP && f.query.Special != "" || f.query.Protocol == TCP || f.query.Protocol == UDP
 }
 
 // readsContent reports whether the rule looks at more than a connection's two ends.

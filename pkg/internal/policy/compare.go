@@ -39,6 +39,7 @@ type Difference struct {
 type Example struct {
 	Request string `json:"request"`
 	SQL     string `json:"sql,omitempty"`
+	Upgrade string `json:"upgrade,omitempty"`
 	// Time is set if the example does not hold at present.
 	Time time.Time `json:"time,omitzero"`
 	// Credentials are those that the request could carry.
@@ -262,7 +263,7 @@ func looserSyscalls(a, b api.SyscallPolicy) bool {
 // signature is the same for two rules that do the same on a host that both match.
 func (c *comparison) signature(r *Rule) string {
 	if c.signatures[r] == "" {
-		parts := []any{r.Kind, r.Monitor, r.baseline != nil, r.protocol, r.ports, r.methods, r.paths.Strings(), r.databases, r.whenMeaning, r.label, r.passthrough, r.readOnly, r.inspect}
+		parts := []any{r.Kind, r.Monitor, r.baseline != nil, r.protocol, r.ports, r.methods, r.paths.Strings(), r.databases, r.whenMeaning, r.label, r.passthrough, r.readOnly, r.inspect, r.specials}
 		if r.times != nil {
 			parts = append(parts, r.times.expires.Unix(), r.times.zone.String(), r.times.days, r.times.hours)
 		}

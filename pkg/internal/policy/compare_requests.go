@@ -28,6 +28,7 @@ type point struct {
 	port                   uint16
 	tls, write             bool
 	method, path, database string
+	special                string
 	at                     time.Time
 }
 
@@ -87,7 +88,7 @@ func (s side) exemptions(host string) (list []bool) {
 
 // detail tells the examples apart that a person would count as two.
 func (f finding) detail() string {
-	r, text := f.by, fmt.Sprint(" ", f.protocol)
+	r, text := f.by, fmt.Sprint(" ", f.protocol, f.special)
 	if r.methods != nil {
 		text += f.method
 	}
@@ -99,7 +100,7 @@ func (f finding) detail() string {
 }
 
 func (p point) query(host string) *Query {
-	q := &Query{Protocol: p.protocol, Host: host, Port: p.port, Database: p.database}
+	q := &Query{Protocol: p.protocol, Host: host, Port: p.port, Database: p.database, Special: p.special}
 	if p.protocol == HTTP {
 		q.HTTP = &request.Request{Method: p.method, TLS: p.tls, Host: host, Port: p.port, Authority: host, Path: p.path, Header: http.Header{}, Body: request.Bytes(nil)}
 	}
@@ -111,7 +112,14 @@ func (c *comparison) example(f finding, host string) Example {
 	if !f.point.at.Equal(c.now) {
 		e.Time = f.point.at.UTC()
 	}
-	if f.write {
+	switch {
+	case f.protocol == HTTP:
+		e.Upgrade = f.special
+	case f.special != "":
+		e.SQL = f.special
+	case f.write && f.protocol == Redis:
+		e.SQL = "DEL key"
+	case f.write:
 		e.SQL = "DELETE FROM t"
 	}
 	for _, credential := range c.next.Credentials {
@@ -125,7 +133,7 @@ func (c *comparison) example(f finding, host string) Example {
 // confirms puts a finding's example to both versions, as a test would.
 func (c *comparison) confirms(f finding, host string) bool {
 	e := c.example(f, host)
-	q, err := Sample{Request: e.Request, SQL: e.SQL}.Query()
+	q, err := Sample{Request: e.Request, SQL: e.SQL, Header: http.Header{"Upgrade": {e.Upgrade}}}.Query()
 	if err != nil {
 		return false
 	}
@@ -262,6 +270,17 @@ func pointsOf(rules []*Rule, now time.Time) (points []point, complete bool) {
 					points = append(points, p)
 				}
 			}
+		}
+	}
+	for _, p := range points {
+		var specials []string
+		for _, r := range rules {
+			if r.protocol == p.protocol {
+				specials = union(specials, r.specials)
+			}
+		}
+		for _, p.special = range specials {
+			points = append(points, p)
 		}
 	}
 	return points, complete && allPaths && allDatabases

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
+	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 )
 
@@ -74,7 +75,7 @@ func (l *loader) gather(set *ruleset, seen map[*ruleset]bool) {
 }
 
 func (l *loader) policy(b *hclfile.Reader) *Policy {
-	p := l.compose(b.Name(), l.ruleset(b), l.baselines)
+	p := l.compose(b.Name(), l.ruleset(b), l.baselines, b.Strings("credentials")...)
 	p.labelBudget, p.Syscalls = labelBudget(b, DefaultLabelBudget), syscalls(b.Block("syscalls"))
 	p.ForbidsSudo = !b.Bool("sudo", true)
 	if own := l.inspect(b); own != nil {
@@ -99,7 +100,7 @@ func (l *loader) policy(b *hclfile.Reader) *Policy {
 }
 
 // compose makes a policy of a ruleset, those that it uses, and baselines.
-func (l *loader) compose(name string, own *ruleset, baselines []*baseline) *Policy {
+func (l *loader) compose(name string, own *ruleset, baselines []*baseline, credentials ...string) *Policy {
 	p := &Policy{Name: name, labelBudget: DefaultLabelBudget, baselines: baselines}
 	if p.Inspect = p.floor(DefaultInspect); own.block != nil {
 		p.where = own.block.Range("")
@@ -113,6 +114,11 @@ func (l *loader) compose(name string, own *ruleset, baselines []*baseline) *Poli
 	for set := range sets {
 		for _, r := range set.rules {
 			ranked := *r
+			if r.hostsOf != "" {
+				if ranked.hosts = l.hostsOf(r.hostsOf, credentials); ranked.hosts == nil {
+					continue
+				}
+			}
 			p.rules = append(p.rules, &ranked)
 		}
 		p.Reactions = append(p.Reactions, set.reactions...)
@@ -145,6 +151,21 @@ func (l *loader) compose(name string, own *ruleset, baselines []*baseline) *Poli
 	p.index = newIndex(p.rules)
 	l.composed = append(l.composed, p)
 	return p
+}
+
+// hostsOf returns the hosts of the credentials of one type, or nil if there are none.
+func (l *loader) hostsOf(typ string, credentials []string) *match.Hosts {
+	var patterns []string
+	for _, name := range credentials {
+		if c := l.Credentials[name]; c != nil && c.Type() == typ {
+			patterns = union(patterns, c.Hosts().Strings())
+		}
+	}
+	if patterns == nil {
+		return nil
+	}
+	hosts, _ := match.ParseHosts(patterns) // each has been parsed before
+	return hosts
 }
 
 // byRank orders rules by what they are and never by where they stand, so that

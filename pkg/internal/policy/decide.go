@@ -116,13 +116,14 @@ func (p *Policy) judge(groups []*hostGroup, v *view) Decision {
 		}
 	}
 
-	unsettled := p.allow(&d, take(KindAllow), v)
+	allows := take(KindAllow)
+	unsettled := p.allow(&d, allows, v)
 	if openStdio(groups, v.query) {
 		d.Rule = stdioAllow
 	}
 	if d.Rule == nil {
 		if d.Grant = p.granted(groups, v); d.Grant == nil {
-			return Decision{Refusal: p.noRule(groups, v, unsettled), Inspect: p.Inspect, Monitored: d.Monitored}
+			return Decision{Refusal: cmp.Or(unnamed(allows, v), p.noRule(groups, v, unsettled)), Inspect: p.Inspect, Monitored: d.Monitored}
 		}
 	}
 
@@ -210,7 +211,7 @@ func (r *Rule) allows(v *view) expr.Value {
 // fits is allows without the condition. The index has checked the host, except that it lets `**` cover addresses.
 func (r *Rule) fits(v *view) bool {
 	q := v.query
-	return r.reaches(q) && r.passthrough == v.unread() && r.names(q.Host) && v.inTime(r) &&
+	return r.reaches(q) && r.passthrough == v.unread() && r.namesSpecial(q) && r.names(q.Host) && v.inTime(r) &&
 		(r.methods == nil || slices.Contains(r.methods, v.method)) && (r.paths == nil || r.paths.MatchReading(v.path))
 }
 
@@ -248,8 +249,22 @@ func (r *Rule) reaches(q *Query) bool {
 	return (r.protocol == "" || r.protocol == q.Protocol) && r.ports.has(q.Port) && r.hasDatabase(q)
 }
 
+// hasDatabase demands of an allow every database that the query reaches, and of another rule any.
 func (r *Rule) hasDatabase(q *Query) bool {
-	return r.databases == nil || hasAttribute(q.Protocol, "databases") && slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, q.Database) })
+	if r.databases == nil || !hasAttribute(q.Protocol, "databases") {
+		return r.databases == nil
+	}
+	has := func(name string) bool {
+		return slices.ContainsFunc(r.databases, func(d string) bool { return match.Glob(d, name) })
+	}
+	switch s := cmp.Or(q.SQL, &SQL{}); {
+	case r.Kind != KindAllow:
+		return has(q.Database) || s.Anywhere || slices.ContainsFunc(s.Databases, has)
+	case s.Anywhere:
+		return slices.Contains(r.databases, "*")
+	default:
+		return has(q.Database) && !slices.ContainsFunc(s.Databases, func(name string) bool { return !has(name) })
+	}
 }
 
 func (r *Rule) holds(facts expr.Facts) expr.Value {

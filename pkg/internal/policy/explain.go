@@ -14,6 +14,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/wire/redis"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -85,6 +86,7 @@ func (r *Rule) differences(v *view) (why []string) {
 	differs(!r.ports.has(q.Port), "its ports are %s", r.ports)
 	differs(r.Kind == KindAllow && r.passthrough && !v.unread(), "it passes only TLS connections through")
 	differs(r.Kind == KindAllow && !r.passthrough && v.unread(), "the connection is passed through unread")
+	differs(r.Kind == KindAllow && !r.namesSpecial(q), "its %s do not have %s", q.SpecialAttribute(), q.Special)
 	differs(!r.hasDatabase(q), "its databases are %s", strings.Join(r.databases, ", "))
 	differs(r.methods != nil && !slices.Contains(r.methods, v.method), "its methods are %s", strings.Join(r.methods, ", "))
 	differs(r.paths != nil && !r.paths.MatchReading(v.path) && (r.Kind == KindAllow || !r.paths.Covers(v.path)), "its paths are %s", r.paths)
@@ -115,8 +117,14 @@ func Logged(ev *api.Event) (*Sandbox, *Query, bool) {
 	case ev.Kind == api.KindHTTP && ev.Method != "":
 		q.Protocol = HTTP
 		q.HTTP = &request.Request{Method: ev.Method, TLS: ev.DstPort != 80, Host: host, Port: q.Port, Path: ev.Path, Header: http.Header{}, Body: request.Bytes(nil)}
+		if len(ev.Args) == 1 && CheckUpgrade(ev.Args[0]) == nil {
+			q.Special = ev.Args[0]
+		}
 	case logged != nil && logged.Name != HTTP && !logged.Unread:
 		q.Protocol = logged.Name
+		if words, err := redis.Parse(ev.Method); err == nil && q.Protocol == Redis && commandName.MatchString(ev.Method) {
+			_, q.Special = DescribeRedis(redis.Describe(words))
+		}
 	case ev.Kind != api.KindConn && ev.Kind != api.KindPacket:
 		return nil, nil, false
 	case ev.Uninspected && (named == nil || !named.Unread):

@@ -31,6 +31,11 @@ var whenFields = map[string]expr.Type{
 	"sql.database": expr.TypeString, "sql.command": expr.TypeString, "sql.commands": expr.TypeList,
 	"sql.tables": expr.TypeList, "sql.functions": expr.TypeList, "sql.text": expr.TypeString, "sql.read_only": expr.TypeBool,
 
+	"redis.command": expr.TypeString, "redis.keys": expr.TypeList, "redis.read_only": expr.TypeBool,
+
+	"k8s.verb": expr.TypeString, "k8s.group": expr.TypeString, "k8s.resource": expr.TypeString,
+	"k8s.subresource": expr.TypeString, "k8s.namespace": expr.TypeString, "k8s.name": expr.TypeString,
+
 	"git.repo": expr.TypeString, "git.operation": expr.TypeString, "git.refs": expr.TypeList, "git.deletes": expr.TypeList,
 
 	"graphql.operation": expr.TypeString, "graphql.fields": expr.TypeList, "graphql.variables": expr.Any,
@@ -78,7 +83,7 @@ func (v *view) prelude(r *Rule) bool {
 	switch q := v.query; {
 	case q.logged:
 		return false
-	case q.Protocol == Postgres:
+	case hasAttribute(q.Protocol, "read_only"):
 		return q.SQL == nil
 	case q.Protocol == SSH:
 		return q.Git == nil || beforePush(q.Git)
@@ -102,6 +107,8 @@ func (v *view) Fact(field string) expr.Value {
 		return expr.Int(int64(v.query.Port))
 	case variable == "sql":
 		return v.sql(name)
+	case variable == "redis":
+		return v.redis(name)
 	case v.unread():
 		return expr.Unknown
 	case v.query.logged && v.query.HTTP != nil && field != "request.method" && field != "request.path":
@@ -113,6 +120,8 @@ func (v *view) Fact(field string) expr.Value {
 		return map[string]expr.Value{"method": m.Method, "tool": m.Tool, "arguments": m.Arguments, "params": m.Params}[name]
 	case v.query.HTTP == nil:
 		return nil
+	case variable == "k8s":
+		return v.k8s(name)
 	case variable == "graphql":
 		return v.graphqlFact(name)
 	case variable == "llm":
@@ -202,7 +211,7 @@ func (f *facts) aws() expr.Value {
 func (f *facts) sql(name string) expr.Value {
 	s := f.query.SQL
 	switch {
-	case f.query.Protocol != Postgres:
+	case !hasAttribute(f.query.Protocol, "databases"):
 		return nil
 	case name == "database":
 		return f.query.Database
@@ -212,6 +221,8 @@ func (f *facts) sql(name string) expr.Value {
 		return expr.Unknown
 	case name == "command":
 		return s.Command
+	case name == "text" && s.Command == "" && s.Opaque:
+		return expr.Unknown
 	case name == "text":
 		return s.Text
 	case name == "read_only":

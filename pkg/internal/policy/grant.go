@@ -65,7 +65,7 @@ func (g *Grant) ports() ports {
 func (p *Policy) granted(groups []*hostGroup, v *view) *Grant {
 	q := v.query
 	for _, g := range v.sandbox.Grants {
-		if q.HTTP == nil || !g.host.Match(q.Host) || cmp.Or(g.method, v.method) != v.method || g.paths != nil && !g.paths.MatchReading(v.path) {
+		if q.HTTP == nil || q.Special != "" || !g.host.Match(q.Host) || cmp.Or(g.method, v.method) != v.method || g.paths != nil && !g.paths.MatchReading(v.path) {
 			continue
 		}
 		if g.ports().has(q.Port) {

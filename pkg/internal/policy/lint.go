@@ -248,7 +248,9 @@ func (p *Policy) shadow(r *Rule) *Rule {
 // wider returns another allow that makes r needless.
 func (p *Policy) wider(r *Rule) *Rule {
 	// An allow is more than its match if it sets something.
-	plain := func(r *Rule) bool { return r.label == "" && r.inspect == nil && r.dnsTypes == nil && r.labelBudget < 0 }
+	plain := func(r *Rule) bool {
+		return r.label == "" && r.inspect == nil && r.dnsTypes == nil && r.specials == nil && r.labelBudget < 0
+	}
 	exactly := func(a, b *match.Path) bool { return a.Includes(b) && a.MatchReading(b.String()) }
 	within := func(r, other *Rule) bool {
 		return other.passthrough == r.passthrough && (!other.readOnly || r.readOnly) && other.spans(r) && includes(other.paths.Patterns(), r.paths.Patterns(), exactly)

@@ -133,6 +133,8 @@ const (
 	TCP      = protocol.TCP
 	UDP      = protocol.UDP
 	Postgres = protocol.Postgres
+	MySQL    = protocol.MySQL
+	Redis    = protocol.Redis
 	SSH      = protocol.SSH
 )
 
@@ -177,6 +179,9 @@ type Rule struct {
 	message     string
 	passthrough bool
 	readOnly    bool
+	// specials has its upgrades or its commands, and hostsOf the type of the credentials whose hosts it has.
+	specials    []string
+	hostsOf     string
 	dnsTypes    []uint16
 	labelBudget int // -1 leaves it to the policy
 	inspect     *inspectBlock

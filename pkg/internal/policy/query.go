@@ -49,6 +49,8 @@ type Query struct {
 	// Message is one message on the WebSocket that HTTP opened, if that leads to a model.
 	Message  []byte
 	Database string
+	// Special is, in upper case, the upgrade or the command of Redis that an allow has to name.
+	Special string
 	// SQL is nil when a database connection is being opened.
 	SQL *SQL
 	// Git is nil when an SSH connection is being opened. For HTTP it is derived.
@@ -64,7 +66,7 @@ type Query struct {
 	anyCallOf *string
 }
 
-// SQL describes one statement.
+// SQL describes one statement, or one command of Redis.
 type SQL struct {
 	// Command is the statement's verb in upper case. Commands has the nested ones too.
 	Command  string
@@ -76,6 +78,11 @@ type SQL struct {
 	ReadOnly bool
 	// Opaque says that Commands, Tables and Functions cannot be known.
 	Opaque bool
+	// Databases are those that it names beside the query's. Anywhere says that it may name any.
+	Databases []string
+	Anywhere  bool
+	// Keys are a Redis command's, unless it is Opaque.
+	Keys []string
 	// Shown gives an approver the statement with its values. It may be nil.
 	Shown func() string
 }
@@ -125,7 +132,7 @@ type Reach struct {
 	Wildcard, Labels string
 	// LabelBudget is the bytes of new labels that a sandbox may use under Wildcard.
 	LabelBudget int
-	// Nameless says that a tcp, udp, postgres or ssh rule covers the name.
+	// Nameless says that a rule for another protocol than HTTP covers the name.
 	Nameless bool
 	// Types are the DNS types beside A that a rule opts in to.
 	Types []uint16

@@ -16,6 +16,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hclfile"
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/policy/expr"
+	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 )
 
 const (
@@ -26,8 +27,8 @@ const (
 )
 
 var (
-	// AAAA, HTTPS and SVCB are left out: they would lead a guest past Weir's addresses and certificates.
-	dnsTypes = []string{"CAA", "CNAME", "MX", "NAPTR", "NS", "PTR", "SOA", "SRV", "SSHFP", "TLSA", "TXT"}
+	// DNSTypes can be opted in to. AAAA, HTTPS and SVCB would lead a guest past Weir's addresses and certificates.
+	DNSTypes = []string{"CAA", "CNAME", "MX", "NAPTR", "NS", "PTR", "SOA", "SRV", "SSHFP", "TLSA", "TXT"}
 
 	reactsTo = []api.Reason{
 		api.ReasonNoRule, api.ReasonRule, api.ReasonSecret, api.ReasonUnscannable, api.ReasonDoH, api.ReasonDNSTunnel,
@@ -132,8 +133,8 @@ func (l *loader) allowRule(b *hclfile.Reader, r *Rule) {
 	r.passthrough, r.readOnly = b.Bool("passthrough", false), b.Bool("read_only", false)
 	r.labelBudget = labelBudget(b, -1)
 	b.Each("dns_types", func(s string) error {
-		if s = strings.ToUpper(s); !slices.Contains(dnsTypes, s) {
-			return fmt.Errorf("records of type %q cannot be opted in to; the choices are %s", s, strings.Join(dnsTypes, ", "))
+		if s = strings.ToUpper(s); !slices.Contains(DNSTypes, s) {
+			return fmt.Errorf("records of type %q cannot be opted in to; the choices are %s", s, strings.Join(DNSTypes, ", "))
 		}
 		r.dnsTypes = append(r.dnsTypes, dns.StringToType[s])
 		return nil
@@ -141,7 +142,12 @@ func (l *loader) allowRule(b *hclfile.Reader, r *Rule) {
 	if r.protocol == "" {
 		r.protocol = HTTP
 	}
-	b.Require("hosts")
+	r.specials, r.hostsOf = specials(b), b.OneOf("hosts_of", "", broker.Types()...)
+	if !b.Has("hosts_of") {
+		b.Require("hosts")
+	} else if b.Has("hosts") {
+		b.Errorf("hosts_of", "give either hosts or hosts_of")
+	}
 	switch {
 	case protocol.Named(r.protocol).Ports == nil:
 		b.Require("ports")
@@ -151,7 +157,7 @@ func (l *loader) allowRule(b *hclfile.Reader, r *Rule) {
 	default:
 		r.ports = defaultPorts(r.protocol)
 	}
-	for _, name := range []string{"methods", "paths"} {
+	for _, name := range []string{"methods", "paths", "upgrades"} {
 		if r.passthrough && b.Has(name) {
 			b.Errorf(name, "a passthrough is not decrypted, so its %s cannot be checked", name)
 		}

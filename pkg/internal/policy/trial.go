@@ -18,23 +18,25 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/protocol"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/git"
+	"github.com/weirproject/weir/pkg/internal/wire/mysqlsql"
 	"github.com/weirproject/weir/pkg/internal/wire/pgsql"
+	"github.com/weirproject/weir/pkg/internal/wire/redis"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 // Sample is traffic as a person describes it, in a test block or on the command line.
 type Sample struct {
-	// Request is "METHOD URL", or a URL alone: http, https, tcp, udp, postgres or ssh.
+	// Request is "METHOD URL", or a URL alone: its scheme is https or a protocol.
 	Request string
 	Header  http.Header
 	Body    string
 	// Push makes it a git push of these refs to the repository at the URL.
 	Push []string
-	// SQL is one statement, for a postgres URL.
+	// SQL is one statement, or one command of Redis.
 	SQL string
 }
 
-var errSample = errors.New(`write a request as "POST https://api.example.com/v1/things", or as a tcp://, udp://, postgres:// or ssh:// URL`)
+var errSample = errors.New(`write a request as "POST https://api.example.com/v1/things", or as a tcp://, udp://, postgres://, mysql://, redis:// or ssh:// URL`)
 
 // Query returns the query that the proxy would make of a sample.
 func (s Sample) Query() (*Query, error) {
@@ -70,14 +72,16 @@ func (s Sample) Query() (*Query, error) {
 		return nil, fmt.Errorf("give a port from 1 to 65535, as in %s://%s:9000", scheme, q.Host)
 	}
 	q.Port = span.from
-	if s.SQL != "" && scheme != "postgres" {
-		return nil, errors.New("a statement needs a postgres:// URL")
+	if s.SQL != "" && !hasAttribute(q.Protocol, "read_only") {
+		return nil, errors.New("a statement needs a postgres://, mysql:// or redis:// URL")
 	}
 	switch scheme {
-	case "postgres":
-		q.Database = path
+	case "postgres", "mysql", "redis":
+		if scheme != "redis" {
+			q.Database = path
+		}
 		if s.SQL != "" {
-			q.SQL, err = describeSQL(s.SQL)
+			err = q.describe(s.SQL)
 		}
 		return q, err
 	case "ssh":
@@ -88,17 +92,39 @@ func (s Sample) Query() (*Query, error) {
 	case "http", "https":
 		q.Protocol = HTTP
 		q.HTTP = &request.Request{TLS: scheme == "https", Host: q.Host, Port: q.Port, Authority: u.Host, Path: "/" + path, Query: query}
+		if upgrade := s.Header.Get("Upgrade"); CheckUpgrade(upgrade) == nil {
+			q.Special = strings.ToUpper(upgrade)
+		}
 		return q, s.fill(q.HTTP, words[0])
 	}
 	return q, nil
 }
 
-func describeSQL(text string) (*SQL, error) {
-	all, err := pgsql.Parse(text, memory.Uncounted)
-	if err != nil || len(all) != 1 {
-		return nil, cmp.Or(err, errors.New("give one SQL statement"))
+func (q *Query) describe(text string) error {
+	errOne := errors.New("give one statement")
+	switch q.Protocol {
+	case Redis:
+		words, err := redis.Parse(text)
+		if err != nil {
+			return err
+		}
+		if c := redis.Describe(words); c.Class != redis.Session {
+			q.SQL, q.Special = DescribeRedis(c)
+		}
+	case MySQL:
+		all, err := mysqlsql.Parse(text, mysqlsql.Settings{Charset: "utf8mb4"}, memory.Uncounted)
+		if err != nil || len(all) != 1 {
+			return cmp.Or(err, errOne)
+		}
+		q.SQL, q.Database = DescribeMySQL(all[0]), cmp.Or(all[0].Uses, q.Database)
+	default:
+		all, err := pgsql.Parse(text, memory.Uncounted)
+		if err != nil || len(all) != 1 {
+			return cmp.Or(err, errOne)
+		}
+		q.SQL = DescribeSQL(all[0])
 	}
-	return DescribeSQL(all[0]), nil
+	return nil
 }
 
 // DescribeSQL returns what rules may ask about a statement.
@@ -189,7 +215,7 @@ func (l *loader) tests(b *hclfile.Reader) (tests []*Test) {
 		rule:    b.String("rule"),
 		reason:  b.OneOf("reason", "", texts([]api.Reason{api.ReasonNoRule, api.ReasonRule, api.ReasonAmbiguous, api.ReasonBudget, api.ReasonTooLarge})...),
 	}
-	sample := Sample{Request: b.String("request"), Header: http.Header{}, Body: b.String("body"), Push: b.Strings("push"), SQL: b.String("sql")}
+	sample := Sample{Request: b.String("request"), Header: http.Header{}, Body: b.String("body"), Push: b.Strings("push"), SQL: cmp.Or(b.String("sql"), b.String("command"))}
 	for key, value := range b.StringMap("headers") {
 		sample.Header.Add(key, value)
 	}

@@ -18,6 +18,8 @@ const (
 	TCP      Name = "tcp"
 	UDP      Name = "udp"
 	Postgres Name = "postgres"
+	MySQL    Name = "mysql"
+	Redis    Name = "redis"
 	SSH      Name = "ssh"
 )
 
@@ -49,7 +51,7 @@ type Protocol struct {
 var All = []*Protocol{
 	{
 		Name: HTTP, Ports: []uint16{80, 443},
-		Attributes: []string{"methods", "paths", "passthrough"}, Variables: []string{"request", "aws", "mcp", "graphql", "llm", "git"},
+		Attributes: []string{"methods", "paths", "passthrough", "upgrades"}, Variables: []string{"request", "aws", "mcp", "graphql", "llm", "git", "k8s"},
 		Kind: api.KindHTTP, ECSCategory: []string{"network", "web"}, ECSType: []string{"access", "protocol"}, OCSFClass: 4002,
 	},
 	{
@@ -63,6 +65,16 @@ var All = []*Protocol{
 	{
 		Name: Postgres, Ports: []uint16{5432}, Sniff: func(first []byte) bool { return first[0] == 0 },
 		Attributes: []string{"databases", "read_only"}, Variables: []string{"sql"},
+		Kind: api.KindSQL, ECSCategory: []string{"network", "database"}, ECSType: []string{"access"}, OCSFClass: 6005,
+	},
+	{
+		Name: MySQL, Ports: []uint16{3306},
+		Attributes: []string{"databases", "read_only"}, Variables: []string{"sql"},
+		Kind: api.KindSQL, ECSCategory: []string{"network", "database"}, ECSType: []string{"access"}, OCSFClass: 6005,
+	},
+	{
+		Name: Redis, Ports: []uint16{6379}, Sniff: func(first []byte) bool { return first[0] == '*' },
+		Attributes: []string{"commands", "read_only"}, Variables: []string{"redis"},
 		Kind: api.KindSQL, ECSCategory: []string{"network", "database"}, ECSType: []string{"access"}, OCSFClass: 6005,
 	},
 	{

@@ -90,7 +90,11 @@ func printDifference(w io.Writer, d policy.Difference, first bool) {
 	fmt.Fprintf(w, "  %s\n", printable(line))
 	for _, e := range d.Examples[:min(len(d.Examples), shownExamples)] {
 		line := e.Request
-		if e.SQL != "" {
+		if e.Upgrade != "" {
+			line += " -H 'Upgrade: " + e.Upgrade + "'"
+		} else if e.SQL != "" && strings.HasPrefix(e.Request, "redis:") {
+			line += " --command '" + e.SQL + "'"
+		} else if e.SQL != "" {
 			line += " --sql '" + e.SQL + "'"
 		}
 		if !e.Time.IsZero() {

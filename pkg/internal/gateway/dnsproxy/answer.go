@@ -126,8 +126,11 @@ func explain(reply *dns.Msg, refused *refusal.Error) {
 	case len(reply.Answer) > 0:
 		code = dns.ExtendedErrorCodeForgedAnswer
 	}
-	opt := reply.IsEdns0()
-	opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: code, ExtraText: "weir: " + string(refused.Reason)})
+	opt, text := reply.IsEdns0(), "weir: "+string(refused.Reason)
+	if refused.Reason == api.ReasonNoRule && len(reply.Answer) == 0 && reply.Question[0].Qtype != dns.TypeAAAA {
+		text += ": " + refused.Detail // no connection will follow, on which it could be said
+	}
+	opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: code, ExtraText: text})
 }
 
 // answer fills in the reply to a well-formed question. An error says why the
@@ -159,6 +162,9 @@ func (r *Resolver) answer(ctx context.Context, x exchange, reply *dns.Msg, ev *a
 		ev.Severity = api.SeverityInfo // browsers ask this of every host
 		return refusal.New(api.ReasonDoH, "service bindings are withheld: they point to encrypted DNS, QUIC and encrypted hellos")
 	case q.Qtype != dns.TypeA && !slices.Contains(reach.Types, q.Qtype):
+		if name := dns.TypeToString[q.Qtype]; refused == nil && slices.Contains(policy.DNSTypes, name) {
+			return refusal.New(api.ReasonNoRule, "records of this type need dns_types = [%q] in the allow for the name", name)
+		}
 		return refused // and empty either way
 	case refused == nil:
 		if refused = guest.SpendLabels(reach); refused == nil {

@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -60,7 +61,7 @@ func (f *Flow) preview(asks []*policy.Rule, q *policy.Query) (api.Approval, erro
 			a.Body = strings.ToValidUTF8(string(q.Message[:min(len(q.Message), MaxPreview+previewMargin)]), "\uFFFD")
 		}
 	case q.SQL != nil:
-		a.Summary, a.Body = fmt.Sprintf("%s in %s at %s", q.SQL.Command, q.Database, place), q.SQL.Text
+		a.Summary, a.Body = fmt.Sprintf("%s in %s at %s", cmp.Or(q.SQL.Command, "a statement"), cmp.Or(q.Database, string(q.Protocol)), place), q.SQL.Text
 		if q.SQL.Shown != nil {
 			a.Body = q.SQL.Shown()
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
+	"github.com/weirproject/weir/pkg/internal/wire/k8s"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 	"github.com/weirproject/weir/pkg/internal/wire/mcp"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
@@ -112,6 +113,8 @@ func newAnswer(refused *refusal.Error, id string, r *request.Request) *answer {
 		a.forGit(r)
 	case strings.HasPrefix(agent, "git-lfs/"):
 		a.setProblem("application/vnd.git-lfs+json")
+	case k8s.FromClient(agent):
+		a.set("application/json", k8s.Status(a.status, a.problem.Message))
 	case strings.HasPrefix(agent, "pip/"):
 		a.forPip(r)
 	case strings.HasPrefix(agent, "npm/"):

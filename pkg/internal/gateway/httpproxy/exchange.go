@@ -53,6 +53,8 @@ type client interface {
 type exchange struct {
 	conn   *conn
 	client client
+	// http1 is the client, if it speaks that.
+	http1 *client1
 	// request is as the guest sent it and the rules judge it. Call has its own copy.
 	request  request.Request
 	query    policy.Query
@@ -72,6 +74,8 @@ type exchange struct {
 	// mcpRead says that the body has been read for MCP messages, listsTools that one asks
 	// for the list of tools, and filtered that the reply is to lose those that are denied.
 	mcpRead, listsTools, filtered bool
+	// unread is the protocol that the request upgrades to, if Weir cannot read it.
+	unread string
 	// bareQuery says that the target ends in a question mark.
 	bareQuery bool
 	// sent and begun say that the request and the reply are on their way, and
@@ -83,18 +87,22 @@ type exchange struct {
 
 // exchange serves one request, and logs it.
 func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
+	x, ev := &exchange{conn: c}, c.event
+	if x.http1, _ = client.(*client1); x.http1 != nil {
+		x.call.Form = x.http1.body.Form
+	}
 	client, body = watchPush(client, req, body)
+	x.client = client
 	c.served.Store(true)
-	x, ev := &exchange{conn: c, client: client}, c.event
 	if refused := x.read(req, body, &ev); refused != nil {
 		c.reject(client, req, ev, refused)
 		return
 	}
 
-	if x.endpoint = llm.Recognize(x.request.Method, x.request.Path); x.endpoint.Socket && !x.call.Upgrade {
+	if x.endpoint = llm.Recognize(x.request.Method, x.request.Path); x.endpoint.Socket && !x.call.Upgrade || x.unread != "" {
 		x.endpoint = llm.Endpoint{}
 	}
-	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request}
+	x.query = policy.Query{Protocol: policy.HTTP, Host: x.request.Host, Port: x.request.Port, HTTP: &x.request, Special: x.unread}
 	f, err := c.sandbox.Open(context.Background(), &x.query, ev)
 	x.flow = f
 	f.KeepMemory() // while a refusal waits for the client

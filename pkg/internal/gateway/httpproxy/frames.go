@@ -21,15 +21,13 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/memory"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/wire/http1"
+	"github.com/weirproject/weir/pkg/internal/wire/http2frames"
 )
 
 const (
 	// libraryHead is the largest head that the library decodes. It is past
 	// http1.MaxHead, so that it is Weir that refuses one.
 	libraryHead = 2 * http1.MaxHead
-	frameHeader = 9
-	// shortPayload is the size of the longest payload that is looked at.
-	shortPayload = 80
 	// A client whose head is cut short has cutPatience to send cutExcess more, and to read why.
 	cutPatience, cutExcess = 2 * time.Second, 16 << 20
 )
@@ -47,57 +45,18 @@ func largeHead(req *http.Request) bool {
 	return size > http1.MaxHead
 }
 
-// frames follows one direction of a connection.
-type frames struct {
-	// seen has the current frame's header and, if that is short, its payload.
-	seen [frameHeader + shortPayload]byte
-	// at is how much of the frame has passed. It is negative within the preface.
-	at int
-	// block is the size of the header block that is unfinished, or zero.
-	block int
-}
-
-// scan calls ended with each frame that ends in p. A long one has no payload.
-func (f *frames) scan(p []byte, ended func(h http2.FrameHeader, payload []byte)) {
-	for len(p) > 0 {
-		if f.at < 0 {
-			n := min(len(p), -f.at)
-			f.at, p = f.at+n, p[n:]
-			continue
-		}
-		if f.at < len(f.seen) {
-			copy(f.seen[f.at:], p)
-		}
-		length := int(binary.BigEndian.Uint32(f.seen[:]) >> 8)
-		if f.at+len(p) < frameHeader || f.at+len(p) < frameHeader+length {
-			f.at += len(p)
-			return
-		}
-		f.at, p = 0, p[frameHeader+length-f.at:]
-		h := http2.FrameHeader{Type: http2.FrameType(f.seen[3]), Flags: http2.Flags(f.seen[4]), StreamID: binary.BigEndian.Uint32(f.seen[5:]) &^ (1 << 31)}
-		if h.Type == http2.FrameHeaders || h.Type == http2.FrameContinuation {
-			if f.block += frameHeader + length; h.Flags.Has(http2.FlagHeadersEndHeaders) {
-				f.block = 0
-			}
-		}
-		if length > shortPayload {
-			length = 0
-		}
-		ended(h, f.seen[frameHeader:][:length])
-	}
-}
-
 // referee watches both directions of a guest's HTTP/2 connection.
 type referee struct {
 	conn *conn
 	// in, head, stream, opening and cut belong to the library's reader, and out to its writer.
-	in, out frames
+	in, out http2frames.Follower
 	// head is what an unfinished head takes of the sandbox's memory.
 	head memory.Lease
 	// stream is the latest, and opening says that the head which is arriving is its first.
 	stream  uint32
 	opening bool
 	cut     *refusal.Error
+	pinged  time.Time
 	// complaint is the library's last name for a fault in a stream.
 	complaint atomic.Pointer[string]
 	// fatal logs why the connection ends.
@@ -105,7 +64,7 @@ type referee struct {
 }
 
 func newReferee(c *conn) *referee {
-	return &referee{conn: c, in: frames{at: -len(h2Preface)}, head: c.sandbox.ConnectionMemory(c).Part()}
+	return &referee{conn: c, pinged: time.Now(), in: http2frames.Follower{At: -len(h2Preface)}, head: c.sandbox.ConnectionMemory(c).Part()}
 }
 
 // log is called on the library's goroutines, which a reaction may need in order to end a stream.
@@ -122,6 +81,9 @@ func brokenRule(reason api.Reason, how string) *refusal.Error {
 
 // received notes a frame from the client.
 func (r *referee) received(h http2.FrameHeader, _ []byte) {
+	if c := r.conn; h.Type == http2.FramePing && !h.Flags.Has(http2.FlagPingAck) {
+		r.pinged = c.share.pool.Ping(c.host(), c.event.DstPort, r.pinged)
+	}
 	if h.Type != http2.FrameHeaders && h.Type != http2.FrameContinuation || r.cut != nil {
 		return
 	}
@@ -129,9 +91,9 @@ func (r *referee) received(h http2.FrameHeader, _ []byte) {
 		r.stream, r.opening = max(r.stream, h.StreamID), h.StreamID > r.stream
 	}
 	switch {
-	case r.in.block > http1.MaxHead+shortPayload:
+	case r.in.Block > http1.MaxHead+http2frames.ShortPayload:
 		r.cut = errLargeHead
-	case r.in.block > 0:
+	case r.in.Block > 0:
 		r.cut = refusal.As(r.head.Set(2 * libraryHead))
 	case h.Type == http2.FrameContinuation:
 		_ = r.head.Set(0) // less is never refused

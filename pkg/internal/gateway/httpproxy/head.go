@@ -56,6 +56,10 @@ func (x *exchange) read(req *http.Request, body io.Reader, ev *api.Event) *refus
 
 	websocket := req.ProtoMajor == 1 && r.Method == http.MethodGet && req.ContentLength == 0 &&
 		httpguts.HeaderValuesContainsToken(r.Header["Connection"], "upgrade") && httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "websocket")
+	var upgrade []string
+	if x.unread = unreadUpgrade(req); x.unread != "" {
+		upgrade, ev.Args = r.Header["Upgrade"], []string{x.unread}
+	}
 	trailers := httpguts.HeaderValuesContainsToken(r.Header["Te"], "trailers")
 	if dropHopByHop(r.Header); trailers {
 		r.Header["Te"] = []string{"trailers"}
@@ -63,9 +67,12 @@ func (x *exchange) read(req *http.Request, body io.Reader, ev *api.Event) *refus
 	if websocket {
 		// Compressed messages would have to be inflated to be read, at no gain on this leg.
 		delete(r.Header, "Sec-Websocket-Extensions")
-		r.Header["Upgrade"] = []string{"websocket"}
+		upgrade = []string{"websocket"}
 	}
-	x.call.HTTP2, x.call.Upgrade, x.call.Announced = req.ProtoMajor == 2, websocket, http1.Announced(r.Trailer)
+	if upgrade != nil {
+		r.Header["Upgrade"] = upgrade
+	}
+	x.call.HTTP2, x.call.Upgrade, x.call.Announced = req.ProtoMajor == 2, upgrade != nil, http1.Announced(r.Trailer)
 	if refused := checkTrailer(r.Trailer); refused != nil {
 		return refused
 	}

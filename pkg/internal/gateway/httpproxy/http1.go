@@ -112,6 +112,8 @@ type client1 struct {
 	in     *bufio.Reader
 	req    *http.Request
 	body   *http1.Body
+	// form is the reply's, if its server spoke HTTP/1.
+	form http1.Form
 
 	out              *bufio.Writer
 	chunked, closing bool
@@ -174,19 +176,19 @@ func (c *client1) begin(resp *http.Response, trailers []string) {
 	} else if resp.Header["Content-Length"] == nil && http1.HasBody(c.req.Method, resp.StatusCode) {
 		resp.Header.Set("Content-Length", strconv.FormatInt(resp.ContentLength, 10))
 	}
-	_ = resp.Header.Write(c.out)
 	if c.chunked {
-		http1.WriteChunked(c.out, trailers)
+		http1.SetChunked(resp.Header, trailers)
 	}
 	switch {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		c.closing = true
-		_, _ = c.out.WriteString("Connection: Upgrade\r\n")
+		resp.Header.Set("Connection", "Upgrade")
 	case c.closing || c.interrupted.Load():
-		_, _ = c.out.WriteString("Connection: close\r\n")
+		resp.Header.Set("Connection", "close")
 	case c.req.ProtoMinor == 0:
-		_, _ = c.out.WriteString("Connection: keep-alive\r\n")
+		resp.Header.Set("Connection", "keep-alive")
 	}
+	c.form.Write(c.out, resp.Header)
 	_, _ = c.out.WriteString("\r\n")
 }
 

@@ -33,6 +33,9 @@ func (x *exchange) inspect() error {
 	if err == nil && x.flow.Scans() {
 		err = x.conn.sandbox.Scanner().Head(r, x.watch)
 	}
+	if err == nil && x.call.Form.Unusual() {
+		err = x.flow.ScanText([]byte(x.call.Form))
+	}
 	if err == nil && whole && len(body) > 0 {
 		err = x.flow.Scan(func(s *scan.Scanner) error {
 			if redacts {

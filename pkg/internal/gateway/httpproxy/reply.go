@@ -57,7 +57,12 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	if err := f.Err(); err != nil {
 		return err
 	}
-	if reply.Conn != nil {
+	if x.http1 != nil {
+		x.http1.form = reply.Form
+	}
+	if reply.Conn != nil && x.unread != "" {
+		return x.relayUpgraded(reply)
+	} else if reply.Conn != nil {
 		return x.upgrade(reply)
 	}
 

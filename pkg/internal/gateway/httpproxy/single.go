@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirproject/weir/pkg/internal/wire/http2frames"
 )
 
 // single is a listener that yields one connection, which is itself, and then
@@ -54,14 +56,14 @@ func (s *single) Read(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	// The library gets a head of several frames only once it is whole, or it might refuse it first.
-	for r, reading := s.referee, len(s.ahead) == 0; reading; reading = r.in.block > 0 {
+	for r, reading := s.referee, len(s.ahead) == 0; reading; reading = r.in.Block > 0 {
 		n, err := s.in.Read(p)
-		if r.in.scan(p[:n], r.received); r.cut != nil {
+		if r.in.Scan(p[:n], r.received); r.cut != nil {
 			s.refuseHead()
 			_ = s.Close()
 			return 0, io.EOF
 		}
-		if len(s.ahead) == 0 && r.in.block == 0 {
+		if len(s.ahead) == 0 && r.in.Block == 0 {
 			return n, err
 		} else if err != nil {
 			return 0, err
@@ -81,7 +83,7 @@ func (s *single) Read(p []byte) (int, error) {
 func (s *single) insert(frames []byte) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if out := &s.referee.out; out.at != 0 || out.block != 0 {
+	if !s.referee.out.Between() {
 		return false
 	}
 	_, _ = s.Conn.Write(append(s.held, frames...)) // the connection ends either way
@@ -94,7 +96,7 @@ func (s *single) insert(frames []byte) bool {
 func (s *single) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.referee.out.scan(p, s.referee.sent)
+	s.referee.out.Scan(p, s.referee.sent)
 	switch {
 	case len(s.held) > 0:
 		s.due.Stop()
@@ -112,7 +114,7 @@ func (s *single) Write(p []byte) (int, error) {
 // isOpenHead reports whether p is one HEADERS frame that does not end its stream.
 func isOpenHead(p []byte) bool {
 	const headers, endStream = 1, 1
-	return len(p) > frameHeader && int(binary.BigEndian.Uint32(p)>>8) == len(p)-frameHeader && p[3] == headers && p[4]&endStream == 0
+	return len(p) > http2frames.HeaderLen && int(binary.BigEndian.Uint32(p)>>8) == len(p)-http2frames.HeaderLen && p[3] == headers && p[4]&endStream == 0
 }
 
 func (s *single) Close() error {

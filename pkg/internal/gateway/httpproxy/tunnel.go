@@ -49,8 +49,13 @@ func (c *conn) relay(judged *enforce.Flow, protocol policy.Protocol, in io.Reade
 	}
 	f.OnEnd(func() { _ = c.raw.SetDeadline(past) })
 
-	out := f.Go(func() error { return pump(far, in, f.Send) })
-	back := f.Go(func() error { return pump(c.raw, far, f.Received) })
+	return splice(f, ends{in, c.raw}, ends{far, far})
+}
+
+// splice copies both ways until both have ended.
+func splice(f enforce.Admitted, guest, server ends) (err error) {
+	out := f.Go(func() error { return pump(server.to, guest.from, f.Send) })
+	back := f.Go(func() error { return pump(guest.to, server.from, f.Received) })
 	other := out
 	select {
 	case err = <-out:

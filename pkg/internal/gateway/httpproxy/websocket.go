@@ -20,7 +20,7 @@ func (x *exchange) upgrade(reply *origin.Reply) error {
 	if reply.Header["Sec-Websocket-Extensions"] != nil {
 		return origin.Broken(x.request.Host, errors.New("it chose a WebSocket extension that was not offered"))
 	}
-	f, guest := x.flow, x.client.(*client1) // only HTTP/1 asks to upgrade
+	f, guest := x.flow, x.http1
 	reply.Header.Set("Upgrade", "websocket")
 	x.begun, x.complete = true, true
 	if guest.begin(reply.Response, nil); guest.flush() != nil {

@@ -2,9 +2,11 @@ package origin
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -107,21 +109,25 @@ func (c *conn1) do(_ context.Context, call *Call) (*Reply, error) {
 func (t *trip) send() {
 	call, w := t.call, http1.Writer(t.conn.stream)
 	defer http1.Release(w)
-	for _, text := range []string{call.Method, " ", call.Target, " HTTP/1.1\r\nHost: ", call.Authority, "\r\n"} {
+	for _, text := range []string{call.Method, " ", call.Target, " HTTP/1.1\r\n"} {
 		_, _ = w.WriteString(text)
 	}
-	_ = call.Header.WriteSubset(w, framing)
+	header := maps.Clone(call.Header)
+	header["Host"] = []string{call.Authority}
+	delete(header, "Content-Length")
+	delete(header, "Trailer")
 	if call.Upgrade {
-		_, _ = w.WriteString("Connection: Upgrade\r\n")
-	} else if call.Header["Te"] != nil {
-		_, _ = w.WriteString("Connection: TE\r\n")
+		header["Connection"] = []string{"Upgrade"}
+	} else if header["Te"] != nil {
+		header["Connection"] = []string{"TE"}
 	}
 	chunked := call.Body.Len() < 0 || len(call.Announced) > 0
 	if length := declaredLength(call); chunked {
-		http1.WriteChunked(w, call.Announced)
+		http1.SetChunked(header, call.Announced)
 	} else if length != "" {
-		_, _ = w.WriteString("Content-Length: " + length + "\r\n")
+		header["Content-Length"] = []string{length}
 	}
+	cmp.Or(call.Form, "Host:").Write(w, header)
 	_, _ = w.WriteString("\r\n")
 
 	write := func(p []byte) {
@@ -141,8 +147,6 @@ func (t *trip) send() {
 	}
 	t.sent.Store(w.Flush() == nil)
 }
-
-var framing = map[string]bool{"Content-Length": true, "Trailer": true}
 
 func (t *trip) wanted() bool {
 	if t.proceed == nil {
@@ -203,14 +207,15 @@ func (t *trip) receive(reply *Reply) error {
 				io.Reader
 				io.Writer
 			}{c.reader, c.stream}
+			reply.Stream = c.stream
 		case status == http.StatusContinue:
 			continue
 		case status < 200:
 			t.call.Exchange.Interim(status, resp.Header)
 			continue
 		}
-		t.body, t.keep, resp.Body = body, !resp.Close && reply.Conn == nil, t
-		reply.Response, reply.Buffered = resp, c.reader.Buffered() > 0 || body.Done()
+		t.body, t.keep, resp.Body = body, !resp.Close && reply.Conn == nil && !t.call.declines, t
+		reply.Response, reply.Form, reply.Buffered = resp, body.Form, c.reader.Buffered() > 0 || body.Done()
 		return nil
 	}
 }

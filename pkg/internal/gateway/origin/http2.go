@@ -45,6 +45,7 @@ func (call *Call) chooseWindow() error {
 // conn2 is an HTTP/2 connection, which one sandbox's requests share.
 type conn2 struct {
 	*http.ClientConn
+	stream *pingable
 	server netip.Addr
 	used   time.Time // under the pool's lock
 	// window is that of each of its streams.
@@ -55,8 +56,9 @@ type conn2 struct {
 // newConn2 starts HTTP/2 on a stream that is already secured, if it is to be.
 // It reserves a stream for one request.
 func newConn2(ctx context.Context, server netip.Addr, stream net.Conn, window int, lease *memory.Lease) (*conn2, error) {
+	wrapped := newPingable(stream)
 	transport := &http.Transport{
-		DialContext:        func(context.Context, string, string) (net.Conn, error) { return struct{ net.Conn }{stream}, nil },
+		DialContext:        func(context.Context, string, string) (net.Conn, error) { return wrapped, nil },
 		DisableCompression: true, ExpectContinueTimeout: continueTimeout, MaxResponseHeaderBytes: http1.MaxHead,
 		Protocols: new(http.Protocols),
 		HTTP2:     &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReceiveBufferPerConnection: 32 << 20, MaxReadFrameSize: 64 << 10},
@@ -66,7 +68,7 @@ func newConn2(ctx context.Context, server netip.Addr, stream net.Conn, window in
 	if err != nil {
 		return nil, err
 	}
-	return &conn2{ClientConn: client, server: server, used: time.Now(), window: window, lease: lease}, client.Reserve()
+	return &conn2{ClientConn: client, stream: wrapped, server: server, used: time.Now(), window: window, lease: lease}, client.Reserve()
 }
 
 func (c *conn2) reserve() bool {

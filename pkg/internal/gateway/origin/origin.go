@@ -20,6 +20,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/dial"
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/wire/http1"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
@@ -36,6 +37,8 @@ type Call struct {
 	*request.Request
 	// Target is the path and query as they go on the wire.
 	Target string
+	// Form is empty unless the client spoke HTTP/1.
+	Form http1.Form
 	// Announced names the trailers to come. Trailer is read only after the body.
 	Announced []string
 	Via       *policy.Upstream
@@ -48,6 +51,8 @@ type Call struct {
 
 	// window is set once the call has paid for a stream of HTTP/2.
 	window int
+	// declines says that its connection is not to renegotiate.
+	declines bool
 }
 
 // Exchange is the caller's side of a Call.
@@ -73,14 +78,17 @@ type Reply struct {
 	Buffered bool
 	// Sending is closed when the request's body is over. It is nil for one in memory.
 	Sending <-chan struct{}
-	// Conn is the connection, after a 101.
-	Conn io.ReadWriter
+	// Conn is the connection after a 101, and Stream the same without what has been read ahead.
+	Conn   io.ReadWriter
+	Stream net.Conn
+	// Form is empty unless the server spoke HTTP/1.
+	Form http1.Form
 }
 
 // Do sends a request and returns when the head of the reply has come. Its own
 // failures are refusals that a guest may read.
 func (p *Pool) Do(ctx context.Context, call *Call) (*Reply, error) {
-	to := place{call.Host, call.Port, call.TLS, call.HTTP2 && !call.Upgrade, call.Via}
+	to := place{call.Host, call.Port, call.TLS, call.HTTP2 && !call.Upgrade, call.Via, call.Peer}
 	for retried := false; ; retried = true {
 		c, reused, err := p.get(ctx, to, call, retried)
 		if err != nil {
@@ -94,6 +102,10 @@ func (p *Pool) Do(ctx context.Context, call *Call) (*Reply, error) {
 		}
 		if err == nil || refusal.As(err) != nil {
 			return reply, err
+		}
+		if sentAlert(err, unexpectedMessage) && !call.declines && repeatable(call, errStale) {
+			call.declines = true
+			continue
 		}
 		if !reused || ctx.Err() != nil || !repeatable(call, err) {
 			return nil, Broken(call.Host, err)
@@ -180,6 +192,14 @@ func (p *Pool) overHTTP2(ctx context.Context, to place, call *Call) conn {
 	return c
 }
 
+// cipherSuites adds to the library's those with RSA key exchange, which old servers need and curl offers. They come last.
+var cipherSuites = func() (ids []uint16) {
+	for _, suite := range tls.CipherSuites() {
+		ids = append(ids, suite.ID)
+	}
+	return append(ids, tls.TLS_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_RSA_WITH_AES_256_GCM_SHA384, tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA)
+}()
+
 func handshake(ctx context.Context, to place, call *Call, offer []string) (net.Conn, *tls.Conn, error) {
 	raw, err := call.Exchange.Dial(ctx)
 	if err != nil {
@@ -187,6 +207,16 @@ func handshake(ctx context.Context, to place, call *Call, offer []string) (net.C
 	}
 	config := dial.TLSConfig(to.host, to.via)
 	config.NextProtos, config.DynamicRecordSizingDisabled = offer, true
+	config.Renegotiation, config.CipherSuites = tls.RenegotiateFreelyAsClient, cipherSuites
+	if call.declines {
+		config.Renegotiation = tls.RenegotiateNever
+	}
+	if peer := to.peer; peer != nil {
+		config.ServerName, config.RootCAs = cmp.Or(peer.ServerName, config.ServerName), cmp.Or(peer.Roots, config.RootCAs)
+		if peer.Certificate != nil {
+			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return peer.Certificate, nil }
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	secured := tls.Client(raw, config)
@@ -227,6 +257,9 @@ func (p *Pool) adopt(ctx context.Context, to place, call *Call, raw, stream net.
 	if !http2 {
 		if err := lease.Take(conn1Size); err != nil {
 			return nil, err
+		}
+		if call.declines {
+			stream = declining{stream}
 		}
 		return newConn1(p, to, server, raw, stream, lease), nil
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/internal/policy"
+	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
 
 const (
@@ -24,6 +25,7 @@ type place struct {
 	port       uint16
 	tls, http2 bool
 	via        *policy.Upstream
+	peer       *request.Peer
 }
 
 // connections are those to one place.

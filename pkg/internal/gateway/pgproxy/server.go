@@ -12,7 +12,6 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +20,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/base/match"
 	"github.com/weirproject/weir/pkg/internal/base/refusal"
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -42,7 +40,7 @@ const (
 
 // Server serves guests' connections. It is safe for concurrent use.
 type Server struct {
-	leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)
+	leaf enforce.Leaves
 	// sessions finds a *session by its cancelKey.
 	sessions sync.Map
 }
@@ -54,20 +52,14 @@ type cancelKey struct {
 }
 
 // New returns a server that presents leaf's certificates to guests.
-func New(leaf func(*enforce.Sandbox, string) (*tls.Certificate, error)) *Server {
+func New(leaf enforce.Leaves) *Server {
 	return &Server{leaf: leaf}
 }
 
 // Serve serves one connection, which ev describes, and logs it.
 func (srv *Server) Serve(ctx context.Context, conn net.Conn, sb *enforce.Sandbox, ev api.Event) {
 	_ = conn.SetDeadline(time.Now().Add(LoginTimeout))
-	leaf := func(serverName string) (*tls.Certificate, error) {
-		name, err := match.NormalHost(cmp.Or(serverName, ev.DstHost))
-		if _, nameless := netip.ParseAddr(ev.DstHost); err != nil || name != ev.DstHost && nameless != nil {
-			return nil, refusal.New(api.ReasonHostMismatch, "the TLS handshake names another host than the connection is for")
-		}
-		return srv.leaf(sb, name)
-	}
+	leaf := func(serverName string) (*tls.Certificate, error) { return srv.leaf.For(sb, ev.DstHost, serverName) }
 	lease := sb.Account().Lease()
 	defer lease.Close()
 	if err := lease.TakeFirst(greetingSize); err != nil {
@@ -165,6 +157,14 @@ func (s *session) logIn(o *opening, holding *broker.Holding) (err error) {
 		}
 	}
 	s.server, err = l.connect(ctx)
+	// A pooler takes no such setting at login, and a SET would reach its other clients.
+	if err != nil && s.readOnly && strings.Contains(err.Error(), "unsupported startup parameter") {
+		delete(o.settings, readOnlySetting)
+		if s.server, err = l.connect(ctx); err == nil && s.server.ParameterStatuses[readOnlySetting] != "on" {
+			_ = s.server.Conn.Close()
+			return refusal.New(api.ReasonUpstream, "behind a pooler, read_only needs ALTER ROLE … SET %s = on", readOnlySetting)
+		}
+	}
 	if err != nil && holding == nil && strings.Contains(err.Error(), "require_auth") {
 		if l.password, err = s.ownPassword(); err == nil {
 			s.server, err = l.connect(ctx)

@@ -17,7 +17,9 @@ import (
 	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/httpproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/link"
+	"github.com/weirproject/weir/pkg/internal/gateway/mysqlproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/pgproxy"
+	"github.com/weirproject/weir/pkg/internal/gateway/redisproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/sshproxy"
 	"github.com/weirproject/weir/pkg/internal/gateway/tunnel"
 	"github.com/weirproject/weir/pkg/internal/policy"
@@ -63,6 +65,8 @@ func (g *gateway) serve(l rpc.Attached) error {
 	}, g.log)
 	s.proxy = httpproxy.New(httpproxy.Config{Sandboxes: g.registry, Leaf: g.leaf, Log: g.log, Handlers: map[policy.Protocol]httpproxy.Handler{
 		policy.Postgres: pgproxy.New(g.leaf).Serve,
+		policy.MySQL:    (&mysqlproxy.Server{Leaf: g.leaf}).Serve,
+		policy.Redis:    redisproxy.Server{Leaf: g.leaf}.Serve,
 		policy.SSH:      sshproxy.Serve,
 	}})
 	for part, serve := range map[string]func() error{

@@ -37,6 +37,8 @@ type target struct {
 type traffic struct {
 	paths     map[string]*tree // by method
 	databases map[string]bool
+	// specials has the upgrades or the commands that have to be named.
+	specials map[string]bool
 }
 
 var methodName = regexp.MustCompile(`^[A-Z][A-Z-]{0,31}$`)
@@ -68,12 +70,15 @@ func (p *Proposal) Add(ev *api.Event) {
 	key := target{q.Host, q.Protocol, q.Port, q.Protocol == policy.HTTP && q.HTTP == nil}
 	t := p.targets[key]
 	if t == nil {
-		t = &traffic{paths: map[string]*tree{}, databases: map[string]bool{}}
+		t = &traffic{paths: map[string]*tree{}, databases: map[string]bool{}, specials: map[string]bool{}}
 		p.targets[key] = t
 	}
 	if q.HTTP != nil {
 		t.paths[q.HTTP.Method] = cmp.Or(t.paths[q.HTTP.Method], &tree{})
 		t.paths[q.HTTP.Method].add(segments)
+	}
+	if q.Special != "" {
+		t.specials[q.Special] = true
 	}
 	if q.Database != "" {
 		t.databases[q.Database] = true
@@ -129,6 +134,9 @@ func (w *writer) target(key target, t *traffic) {
 		if len(t.databases) > 0 {
 			fmt.Fprintf(w, "databases = %s\n", quoteAll(slices.Sorted(maps.Keys(t.databases))))
 		}
+		if len(t.specials) > 0 {
+			fmt.Fprintf(w, "commands = %s\n", quoteAll(slices.Sorted(maps.Keys(t.specials))))
+		}
 		w.WriteString("}\n")
 		return
 	}
@@ -146,6 +154,9 @@ func (w *writer) target(key target, t *traffic) {
 	for _, paths := range order {
 		w.open(key, strings.ToLower(methods[paths][0]))
 		fmt.Fprintf(w, "methods = %s\n", quoteAll(methods[paths]))
+		if len(t.specials) > 0 {
+			fmt.Fprintf(w, "upgrades = %s # relayed unread\n", quoteAll(slices.Sorted(maps.Keys(t.specials))))
+		}
 		if len(paths) > 80 {
 			paths = "[\n" + strings.ReplaceAll(paths[1:len(paths)-1], `", "`, "\",\n\"") + ",\n]"
 		}

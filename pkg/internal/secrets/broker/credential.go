@@ -26,11 +26,17 @@ var types = map[string]func(*common, *hclfile.Reader) Credential{
 	"hmac":           decodeHMAC,
 	"http_signature": decodeHTTPSignature,
 	"jwt":            decodeJWT,
+	"kubernetes":     decodeKubernetes,
+	"mysql":          decodeMySQL,
+	"redis":          decodeRedis,
 	"oauth2":         decodeOAuth2,
 	"postgres":       decodePostgres,
 	"ssh":            decodeSSH,
 	"token":          decodeToken,
 }
+
+// Types lists the types of credential.
+func Types() []string { return slices.Sorted(maps.Keys(types)) }
 
 // Credential is a decoded credential block. It holds no secret.
 type Credential interface {
@@ -80,7 +86,7 @@ type common struct {
 func Decode(typ, name string, r *hclfile.Reader) Credential {
 	decode, ok := types[typ]
 	if !ok {
-		r.Errorf("", "there is no credential type %q%s", typ, hclfile.Suggest(typ, slices.Sorted(maps.Keys(types))))
+		r.Errorf("", "there is no credential type %q%s", typ, hclfile.Suggest(typ, Types()))
 		r.Skip()
 		return nil
 	}

@@ -250,6 +250,10 @@ func (l *lineage) accept(scope, token string) error {
 	if !l.accepted.add(scope, token) {
 		return nil
 	}
+	return l.store()
+}
+
+func (l *lineage) store() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.save(l.mintedNow())

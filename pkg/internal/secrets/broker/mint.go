@@ -22,8 +22,6 @@ import (
 const (
 	// maxMintReply is the largest reply that may hold a minted credential.
 	maxMintReply = 1 << 20
-	// maxMintFields is how many credentials one reply may hold.
-	maxMintFields = 32
 )
 
 // An endpoint is a call whose reply holds a credential.
@@ -68,7 +66,7 @@ func (u *Use) judgeMinting(r *request.Request) error {
 			// A loose reading here would let a page pass for the endpoint.
 			if e.serves(r) && isPlainly(e.paths, r.Path) {
 				declared = true
-				u.onReply(e, func(token string) (string, error) { return token, u.wallet.lineage.accept(c.id(), token) })
+				u.onIssued([]*Holding{h}, e)
 			}
 		}
 		for _, e := range c.mints {
@@ -83,6 +81,9 @@ func (u *Use) judgeMinting(r *request.Request) error {
 			}
 		}
 	}
+	if !u.keeps {
+		u.acceptIssued(r)
+	}
 	return nil
 }
 
@@ -92,7 +93,7 @@ func isPlainly(paths *match.Paths, path string) bool {
 }
 
 // keep has the tokens of an endpoint's reply replaced with new placeholders.
-func (u *Use) keep(h *Holding, e *endpoint) { u.onReply(e, h.mintToken) }
+func (u *Use) keep(h *Holding, e *endpoint) { u.onReply(e, maxMinted, h.mintToken) }
 
 func (h *Holding) mintToken(token string) (string, error) {
 	if h.wallet.broker.issued(token) {
@@ -106,13 +107,13 @@ func (h *Holding) mintToken(token string) (string, error) {
 }
 
 // onReply has each token in an endpoint's reply replaced with what take returns.
-func (u *Use) onReply(e *endpoint, take func(token string) (string, error)) {
+func (u *Use) onReply(e *endpoint, limit int, take func(token string) (string, error)) {
 	u.keeps = true
 	u.replies = append(u.replies, func(resp *http.Response) (err error) {
 		count := 0
 		change := func(token string) string {
-			if count++; count > maxMintFields {
-				err = withheld(fmt.Errorf("it holds more than %d", maxMintFields))
+			if count++; count > limit {
+				err = withheld(fmt.Errorf("it holds more than %d", limit))
 			}
 			if err == nil && token != "" {
 				token, err = take(token)
@@ -158,6 +159,7 @@ func (u *Use) editReply(resp *http.Response, edit fieldEditor) error {
 	}
 	if len(body) > 0 {
 		setReplyBody(resp, body)
+		u.replyBody = body
 	}
 	return nil
 }

@@ -40,11 +40,7 @@ func decodePostgres(c *common, r *hclfile.Reader) Credential {
 }
 
 func (p *Postgres) provide(ctx context.Context, h *Holding) error {
-	// A password has no shape that clients check, and a short one leaves no room for a placeholder.
-	_, unread := h.read(ctx, "password")
-	placeholder, err := h.issue("password", func() (string, error) {
-		return "PLACEHOLDER_" + random(20, "0123456789abcdef"), unread
-	})
+	placeholder, err := h.issuePassword(ctx)
 	h.setenv(p.variable, placeholder)
 	if p.variable == "PGPASSWORD" {
 		h.setenv("PGUSER", p.User)

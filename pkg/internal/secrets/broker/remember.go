@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -36,19 +37,7 @@ func (u *Use) remember(resp *http.Response) error {
 		}
 	}
 	seen := &u.wallet.lineage.seen
-	if location := resp.Header.Get("Location"); strings.Contains(location, "?") {
-		if target, err := url.Parse(location); err == nil {
-			host := strings.ToLower(target.Hostname())
-			if host == "" {
-				host = u.request.Host
-			}
-			for _, p := range sign.ParseParams(target.RawQuery) {
-				if len(p.Value) >= minToken {
-					seen.add(host, p.Value)
-				}
-			}
-		}
-	}
+	u.rememberLink(resp.Header.Get("Location"))
 	if resp.StatusCode/100 == 2 && resp.Body != nil && resp.ContentLength != 0 && resp.ContentLength <= maxTokenReply &&
 		media.IsJSON(mediaType(resp.Header)) && (u.request.Method == http.MethodPost || soundsLikeLogin(u.request.Path)) {
 		resp.Body = &tap{
@@ -57,6 +46,20 @@ func (u *Use) remember(resp *http.Response) error {
 		}
 	}
 	return nil
+}
+
+// rememberLink notes the query of a URL that the sandbox is sent to.
+func (u *Use) rememberLink(link string) {
+	if !strings.Contains(link, "?") {
+		return
+	}
+	if target, err := url.Parse(link); err == nil {
+		for _, p := range sign.ParseParams(target.RawQuery) {
+			if len(p.Value) >= minToken {
+				u.wallet.lineage.seen.add(cmp.Or(strings.ToLower(target.Hostname()), u.request.Host), p.Value)
+			}
+		}
+	}
 }
 
 func soundsLikeLogin(path string) bool {

@@ -36,8 +36,10 @@ type Use struct {
 	checks, swaps, signers []step
 	replies                []func(*http.Response) error
 	cleanups               []func()
-	bodyEdited             bool
-	keeps, detached        bool
+	// replyBody is set once one of replies has read it.
+	replyBody       []byte
+	bodyEdited      bool
+	keeps, detached bool
 }
 
 // Claim finds the credentials that an allowed request carries, and refuses it
@@ -81,6 +83,8 @@ func (u *Use) permits(h *Holding, p purpose) error {
 	switch {
 	case p == forExchange && !c.exchange.matches(r):
 		return outOfScope("credential %q is traded for a token with POST %s, and goes nowhere else", c.name, c.exchange.url)
+	case p != forExchange && !c.hosts.Match(r.Host) && mayAskForRegistryToken(r):
+		return outOfScope("credential %q goes only to %s: for a registry, its hosts must have the token service too", c.name, c.hosts)
 	case p != forExchange && !c.hosts.Match(r.Host):
 		return outOfScope("credential %q is not for this host: it goes only to %s", c.name, c.hosts)
 	case !r.TLS && !c.allowPlaintext:

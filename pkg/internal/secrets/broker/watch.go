@@ -41,6 +41,8 @@ func (h *Holding) readAll(ctx context.Context) (err error) {
 		_, err = c.source.key(ctx, h)
 	case *jwt:
 		_, _, err = c.key(ctx, h)
+	case *kubernetes:
+		_, err = c.cluster(ctx, h)
 	default:
 		for field := range h.common.secrets {
 			_, unread := h.read(ctx, field)

@@ -14,6 +14,9 @@ import (
 
 // Body reads one message's body. At its end, the message's Trailer is filled.
 type Body struct {
+	// Form is that of the message's head.
+	Form Form
+
 	conn    *bufio.Reader
 	chunks  io.Reader
 	left    int64 // negative if chunked, or if the connection's end ends it
@@ -63,11 +66,11 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// WriteChunked writes the headers that announce a chunked body and its trailers.
-func WriteChunked(w *bufio.Writer, trailers []string) {
-	_, _ = w.WriteString("Transfer-Encoding: chunked\r\n")
+// SetChunked sets the headers that announce a chunked body and its trailers.
+func SetChunked(header http.Header, trailers []string) {
+	header["Transfer-Encoding"] = []string{"chunked"}
 	if len(trailers) > 0 {
-		_, _ = w.WriteString("Trailer: " + strings.Join(trailers, ", ") + "\r\n")
+		header["Trailer"] = []string{strings.Join(trailers, ", ")}
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"net/textproto"
 	"sync"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const (
@@ -35,7 +37,7 @@ var (
 
 // head is the lines of one message up to the empty one, and what they hold.
 type head struct {
-	text               []byte
+	text, names        []byte
 	lengths, codings   int
 	cacheControl       bool
 	bareLF, foldedLine bool
@@ -55,7 +57,7 @@ func readHead(r *bufio.Reader, trailers bool, largeHeads chan struct{}) (*head, 
 			<-largeHeads
 		}
 	}()
-	*h = head{text: h.text[:0], reader: h.reader}
+	*h = head{text: h.text[:0], names: h.names[:0], reader: h.reader}
 	for start, size := 0, 0; ; {
 		piece, err := r.ReadSlice('\n')
 		if size += len(piece); size > MaxHead {
@@ -97,6 +99,9 @@ func readHead(r *bufio.Reader, trailers bool, largeHeads chan struct{}) (*head, 
 func (h *head) note(line []byte) {
 	is := func(name string) bool {
 		return len(line) > len(name) && line[len(name)] == ':' && bytes.EqualFold(line[:len(name)], []byte(name))
+	}
+	if colon := bytes.IndexByte(line, ':'); colon > 0 && len(h.text) > len(line)+2 {
+		h.names = append(append(h.names, bytes.TrimRight(line[:colon], " \t")...), ':')
 	}
 	switch {
 	case line[0] == ' ' || line[0] == '\t':
@@ -155,7 +160,9 @@ func ReadRequest(r *bufio.Reader, largeHeads chan struct{}) (*http.Request, *Bod
 	if req.Body = nil; req.ContentLength < 0 && req.Trailer == nil {
 		req.Trailer = http.Header{}
 	}
-	return req, newBody(r, req.ContentLength, req.ContentLength < 0, req.Trailer, true), nil
+	body := newBody(r, req.ContentLength, req.ContentLength < 0, req.Trailer, true)
+	body.Form = Form(h.names)
+	return req, body, nil
 }
 
 // ReadResponse reads the head of a reply to a request with this method, and
@@ -166,6 +173,7 @@ func ReadResponse(r *bufio.Reader, method string) (*http.Response, *Body, error)
 		return nil, nil, err
 	}
 	defer heads.Put(h)
+	h.tidy()
 	asked := get
 	if method == http.MethodHead {
 		asked = headRequest
@@ -185,7 +193,34 @@ func ReadResponse(r *bufio.Reader, method string) (*http.Response, *Body, error)
 	// What follows a reply that was framed twice cannot be trusted.
 	resp.Close = resp.Close || h.codings > 0 && (h.lengths > 0 || resp.ProtoMinor == 0)
 	resp.Body = nil
-	return resp, newBody(r, length, chunked, resp.Trailer, false), nil
+	body := newBody(r, length, chunked, resp.Trailer, false)
+	body.Form = Form(h.names)
+	return resp, body, nil
+}
+
+// tidy mends in a reply's head what clients put up with and the parser does not: a line that
+// is no header, a space before a colon, a coding that codes nothing, and a length said twice.
+func (h *head) tidy() {
+	text, kept := h.text, h.text[:0]
+	for line := range bytes.Lines(text) {
+		name, value, isHeader := bytes.Cut(line, []byte(":"))
+		trimmed := bytes.TrimRight(name, " \t")
+		switch {
+		case len(kept) == 0 || line[0] == ' ' || line[0] == '\t' || len(bytes.TrimSpace(line)) == 0:
+			kept = append(kept, line...)
+			continue
+		case !isHeader || !httpguts.ValidHeaderFieldName(string(trimmed)):
+			continue
+		case bytes.EqualFold(trimmed, []byte("Transfer-Encoding")) && bytes.EqualFold(bytes.TrimSpace(value), []byte("identity")):
+			continue
+		case bytes.EqualFold(trimmed, []byte("Content-Length")):
+			if first, second, _ := bytes.Cut(value, []byte(",")); len(second) > 0 && bytes.Equal(bytes.TrimSpace(first), bytes.TrimSpace(second)) {
+				value = second
+			}
+		}
+		kept = append(append(append(kept, trimmed...), ':'), value...)
+	}
+	h.source.Reset(kept)
 }
 
 var get, headRequest = &http.Request{Method: http.MethodGet}, &http.Request{Method: http.MethodHead}

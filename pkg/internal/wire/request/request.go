@@ -3,7 +3,11 @@
 // version of HTTP carried the request, or which one will carry it on.
 package request
 
-import "net/http"
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
+)
 
 // Request is an HTTP request with its target exactly as the guest wrote it.
 type Request struct {
@@ -23,4 +27,13 @@ type Request struct {
 	Trailer http.Header
 	// Body is never nil.
 	Body *Body
+	// Peer is set by a credential that brings its own TLS.
+	Peer *Peer
+}
+
+// Peer replaces the settings for TLS with a server. What it leaves out stays as it was.
+type Peer struct {
+	ServerName  string
+	Roots       *x509.CertPool
+	Certificate *tls.Certificate
 }

@@ -53,7 +53,7 @@ export function subject(flow) {
     case "control":
       return [flow.action ?? "", flow.actor ? `by ${flow.actor}` : ""];
     case "sql":
-      return ["SQL", `${where} ${flow.statement ?? ""}`];
+      return [(flow.protocol ?? "SQL").toUpperCase(), `${where} ${flow.statement ?? ""}`];
     default:
       return [flow.method ?? (flow.protocol ?? flow.kind).toUpperCase(), where + (flow.path ?? "")];
   }
