@@ -24,7 +24,10 @@ ruleset "stripe" {
       "/v1/subscriptions/**",
     ]
     # These make a payment a transfer to another account.
-    when = !anytrue([for name in concat(keys(request.form), keys(request.query)) : strcontains(name, "transfer_data") || startswith(name, "destination")])
+    when = (
+      request.form.transfer_data == null && request.form.destination == null
+      && request.form["payment_intent_data[transfer_data]"] == null && request.form["subscription_data[transfer_data]"] == null
+    )
   }
 }
 

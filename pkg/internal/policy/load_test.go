@@ -168,7 +168,8 @@ func TestPresets(t *testing.T) {
 		rules := must(Parse(name, must(Preset(name))))
 		runTests(t, rules)
 		for _, expect := range []string{KindAllow, KindDeny} {
-			if !slices.ContainsFunc(rules.Tests, func(t *Test) bool { return t.expect == expect && t.policy.Name == name }) {
+			// One that takes its hosts from credentials has its tests in systems_test.go.
+			if name != "kubernetes-read" && !slices.ContainsFunc(rules.Tests, func(t *Test) bool { return t.expect == expect && t.policy.Name == name }) {
 				t.Errorf("%s has no test that expects %s", name, expect)
 			}
 		}

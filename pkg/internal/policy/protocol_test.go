@@ -12,7 +12,7 @@ import (
 func TestARowInTheTableIsAllThatRulesNeed(t *testing.T) {
 	const text = `policy "p" {
 	  allow "cache" {
-	    protocol = "redis"
+	    protocol = "memcached"
 	    hosts    = ["cache.example.com"]
 	  }
 	}`
@@ -20,20 +20,20 @@ func TestARowInTheTableIsAllThatRulesNeed(t *testing.T) {
 		t.Fatal("a protocol that is not in the table was accepted")
 	}
 	defer func(all []*protocol.Protocol) { protocol.All = all }(protocol.All)
-	protocol.All = append(slices.Clip(protocol.All), &protocol.Protocol{Name: "redis", Ports: []uint16{6379}, Kind: "redis"})
+	protocol.All = append(slices.Clip(protocol.All), &protocol.Protocol{Name: "memcached", Ports: []uint16{6379}, Kind: "memcached"})
 	rules, err := Parse("rules.hcl", []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
 	p, _ := rules.Policy("p")
-	if route := p.Route(&Sandbox{}, "cache.example.com", 6379); route.Protocol != "redis" {
+	if route := p.Route(&Sandbox{}, "cache.example.com", 6379); route.Protocol != "memcached" {
 		t.Errorf("its port is routed to %q", route.Protocol)
 	}
-	s, q, ok := Logged(&api.Event{Kind: "redis", DstHost: "cache.example.com", DstPort: 6379})
+	s, q, ok := Logged(&api.Event{Kind: "memcached", DstHost: "cache.example.com", DstPort: 6379})
 	if !ok || p.Decide(s, q).Refusal != nil {
 		t.Errorf("its record cannot be replayed: %+v", q)
 	}
-	if q, err := (Sample{Request: "redis://cache.example.com"}).Query(); err != nil || p.Decide(s, q).Refusal != nil {
+	if q, err := (Sample{Request: "memcached://cache.example.com"}).Query(); err != nil || p.Decide(s, q).Refusal != nil {
 		t.Errorf("its URL gives %+v, %v", q, err)
 	}
 	wrong := strings.Replace(text, "hosts ", "paths = [\"/\"]\nhosts ", 1)

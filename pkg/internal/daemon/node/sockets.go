@@ -28,7 +28,7 @@ const (
 // control group counts them, but lets them have all of the guest's memory.
 // With the gateway's they stay clear of where tcp_mem presses, from which on any connection may stall.
 func (n *Node) watchSockets() {
-	budget, stuckSince := hostkernel.SocketBudget()*2/3, map[*sandbox]time.Time{}
+	budget, stuckSince := hostkernel.SocketBudget(), map[*sandbox]time.Time{}
 	for pause := time.Duration(0); ; {
 		select {
 		case <-n.ctx.Done():

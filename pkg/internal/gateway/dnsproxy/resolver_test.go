@@ -153,7 +153,7 @@ func TestAnswers(t *testing.T) {
 		}{
 			{"WwW.Ok", dns.TypeA, "NOERROR 11.0.0.7", "", "www.ok"},
 			{"www.ok", dns.TypeAAAA, "NOERROR", "", ""},
-			{"www.ok", dns.TypeTXT, "NOERROR", "", ""},
+			{"www.ok", dns.TypeTXT, "NOERROR", api.ReasonNoRule, ""},
 			{"www.ok", dns.TypeANY, "NOERROR", "", ""},
 			{"inner.ok", dns.TypeA, "NOERROR =inner.ok", "", "inner.ok"},
 			{"six.ok", dns.TypeA, "NOERROR =six.ok", "", "six.ok"},

@@ -216,9 +216,7 @@ func (f *Flow) count(n, limit int64) (total int64, err error) {
 
 // Received counts bytes that are about to be given to the guest. It returns Err.
 func (f *Flow) Received(n int) error {
-	if f.in.Add(int64(n)); n >= bulk {
-		f.sandbox.AwaitTurn()
-	}
+	f.in.Add(int64(n))
 	return f.Err()
 }
 

@@ -138,12 +138,8 @@ func (sb *Sandbox) Disconnect(conn io.Closer) {
 	delete(sb.conns, conn)
 }
 
-const (
-	// fewFlows is how many flows a sandbox may have under way before its work queues.
-	fewFlows = 64
-	// bulk is the size from which a piece of a reply is worth a turn.
-	bulk = 2 << 10
-)
+// fewFlows is how many flows a sandbox may have under way before its work queues.
+const fewFlows = 64
 
 // AwaitTurn comes before a request is looked at, or a piece of a reply passed on. It waits
 // only while the gateway has other work ready.

@@ -82,7 +82,7 @@ func TestAReplyThatCannotBeReadIsWithheld(t *testing.T) {
 		{`{"token":"` + mintedToken, asJSON, "not JSON"},
 		{"\x28\xb5", "Content-Encoding: compress", "encoding"},
 		{`{"a":"` + strings.Repeat("x", maxMintReply) + `"}`, asJSON, "larger than"},
-		{`{` + strings.Repeat(`"token":"x",`, maxMintFields) + `"token":"x"}`, asJSON, "more than"},
+		{`{` + strings.Repeat(`"token":"x",`, maxMinted) + `"token":"x"}`, asJSON, "more than"},
 		{`{"a":` + strings.Repeat("[", maxDepth+1) + strings.Repeat("]", maxDepth+1) + `,"token":"` + mintedToken + `"}`, asJSON, "not JSON"},
 	} {
 		_, err := g.mintCall("/sessions").answer(200, c[0], c[1])
