@@ -18,14 +18,13 @@ var (
 	lfsBatchPaths      = mustPaths("/**/info/lfs/objects/batch")
 )
 
-// mayAskForRegistryToken knows the call by its path or, since the registry chooses that, by its query.
+// mayAskForRegistryToken knows the call by its query, since the registry chooses its path.
 func mayAskForRegistryToken(r *request.Request) bool {
-	if strings.Contains(r.Query, "service=") {
-		if query := sign.ParseParams(r.Query); strings.HasPrefix(query.Get("scope"), "repository:") || query.Has("account") {
-			return true
-		}
+	if r.Method != http.MethodGet || !strings.Contains(r.Query, "service=") {
+		return false
 	}
-	return maySpell(r.Path) && registryTokenPaths.MayMatch(r.Path)
+	query := sign.ParseParams(r.Query)
+	return strings.HasPrefix(query.Get("scope"), "repository:") || query.Has("account") || registryTokenPaths.MayMatch(r.Path)
 }
 
 // acceptIssued lets a sandbox send back the tokens that a host of its credentials gives it.

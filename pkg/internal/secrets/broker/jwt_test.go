@@ -103,7 +103,8 @@ func TestAServiceAccount(t *testing.T) {
 	wantSame(t, s, call(real, "real-id", "read", "me@corp.test"))
 	p := jsonField(must(s.answer(200, `{"access_token":"ya29.`+mintedToken+`"}`)), "access_token")
 	same(t, "the token sent", g.bearer("mail.test", p), "ya29."+mintedToken)
-	g.refused(call(key, id, "read write", "me@corp.test"), api.ReasonCredentialScope, "scope has to be among [read]")
+	wantSame(t, g.send(call(key, id, "write read", "me@corp.test")), call(real, "real-id", "read", "me@corp.test"))
+	g.refused(call(key, id, "write", "me@corp.test"), api.ReasonCredentialScope, "scope has to be among [read]")
 	g.refused(call(key, id, "read", "boss@corp.test"), api.ReasonCredentialScope, "sub has to be among")
 }
 

@@ -69,10 +69,14 @@ func TestEveryTypeOutlivesARestartWithItsSourceDown(t *testing.T) {
 		"hmac":           {shared, "env = \"K\"\nsecret = file(\"s\")\nsignature = \"header:X\"\nmessage = request.body"},
 		"http_signature": {key, "env = \"K\"\nkey_id = \"k\"\nprivate_key = file(\"s\")"},
 		"jwt":            {key, "env = \"K\"\nissuer = \"i\"\nprivate_key = file(\"s\")"},
-		"oauth2":         {shared, "client_id = file(\"s\")\nclient_secret = file(\"s\")\ntoken_url = \"https://a.test/t\""},
-		"postgres":       {shared, "user = \"u\"\npassword = file(\"s\")"},
-		"ssh":            {key, "private_key = file(\"s\")\nhost_keys = [\"" + string(bytes.TrimSpace(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(private.Public()))))) + "\"]"},
-		"token":          {shared, "env = \"K\"\nsecret = file(\"s\")"},
+		"kubernetes": {"{current-context: c, contexts: [{name: c, context: {cluster: k, user: u}}], " +
+			"clusters: [{name: k, cluster: {server: 'https://a.test'}}], users: [{name: u, user: {token: " + shared + "}}]}", "kubeconfig = \"s\""},
+		"mysql":    {shared, "user = \"u\"\npassword = file(\"s\")"},
+		"redis":    {shared, "password = file(\"s\")"},
+		"oauth2":   {shared, "client_id = file(\"s\")\nclient_secret = file(\"s\")\ntoken_url = \"https://a.test/t\""},
+		"postgres": {shared, "user = \"u\"\npassword = file(\"s\")"},
+		"ssh":      {key, "private_key = file(\"s\")\nhost_keys = [\"" + string(bytes.TrimSpace(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(private.Public()))))) + "\"]"},
+		"token":    {shared, "env = \"K\"\nsecret = file(\"s\")"},
 	}
 	for typ := range types {
 		t.Run(typ, func(t *testing.T) {

@@ -46,8 +46,8 @@ var (
 			"/-/npm/v1/tokens", "/v1/organization/admin_api_keys", "/v1/organization/projects/*/service_accounts",
 			"/client/v4/**/tokens", "/v1/auth/token/create*/**", "/api/v1/namespaces/*/serviceaccounts/*/token",
 		)},
-		// Docker Hub's own API
-		{paths: mustPaths("/v2/users/login")},
+		// Container registries, unless it is their usual call
+		{paths: mustPaths("/token", "/v2/token", "/v2/auth", "/jwt/auth", "/service/token", "/v2/users/login")},
 	}
 
 	// refusedAWSActions are the calls that return a credential, by service.
@@ -91,6 +91,10 @@ func (u *Use) judgeKnownMinting(h *Holding, r *request.Request) error {
 		mayBe := func(e *endpoint) bool { return e.mayBe(r) }
 		if i := slices.IndexFunc(keptMinters, mayBe); i >= 0 {
 			u.keep(h, keptMinters[i])
+			return nil
+		}
+		if r.Method == http.MethodPost && match.Loose(r.Path) == "/token" {
+			u.keep(h, registryTokens)
 			return nil
 		}
 		mints = slices.ContainsFunc(refusedMinters, mayBe)
