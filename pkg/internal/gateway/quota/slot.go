@@ -21,7 +21,10 @@ var slotsPerSandbox = max(1, runtime.GOMAXPROCS(0)/2)
 // going on in each pass through it, a burst of thousands cannot fill it.
 func (q *Quota) Yield() {
 	q.starting <- struct{}{}
-	runtime.Gosched()
+	// One pass would leave long work, such as accepting or a revocation, one slice for each piece of a flood.
+	for range 16 {
+		runtime.Gosched()
+	}
 	<-q.starting
 }
 
