@@ -287,6 +287,6 @@ func TestAnOldGuestSaysWhatItCannotDo(t *testing.T) {
 		w.Weir(strings.Fields(strings.Replace(args, "ID", old.ID, 1))...).Fails("from an earlier release", "start a new one")
 	}
 	p := desk{world: w}.program(t)
-	refused(t, second(p.Client.Run(t.Context(), old.ID, script("true", api.RunRequest{}))), http.StatusConflict, "from an earlier release")
+	refused(t, second(p.Run(t.Context(), old.ID, script("true", api.RunRequest{}))), http.StatusConflict, "from an earlier release")
 	refused(t, second(p.StatFile(t.Context(), old.ID, at("/"))), http.StatusConflict, "from an earlier release")
 }

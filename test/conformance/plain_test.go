@@ -45,7 +45,7 @@ func script(text string, req api.RunRequest) api.RunRequest {
 
 func (p program) run(text string, req api.RunRequest) api.RunResult {
 	p.t.Helper()
-	result, err := p.Client.Run(p.t.Context(), "dev", script(text, req))
+	result, err := p.Run(p.t.Context(), "dev", script(text, req))
 	must(p.t, err)
 	return result
 }
@@ -143,14 +143,14 @@ func testRun(t *testing.T, p program) {
 	r = p.run(`sleep 600`, api.RunRequest{Detach: true, Timeout: api.Duration(50 * time.Millisecond), Tag: "mine", Env: []string{"A=b"}, Dir: "/tmp"})
 	_, exit := p.ended(r.Command)
 	equal(t, "a detached command's timeout", r.ExitCode == nil && exit.TimedOut, true)
-	listed, err := p.Client.Command(t.Context(), "dev", r.Command)
+	listed, err := p.Command(t.Context(), "dev", r.Command)
 	must(t, err)
 	equal(t, "as it is listed", fmt.Sprint(listed.Tag, listed.Env, listed.Dir, listed.PID), fmt.Sprint("mine[A=b]/tmp", r.PID))
 	equal(t, "a terminal", p.run(`stty size`, api.RunRequest{Terminal: &api.GuestWindow{Rows: 5, Cols: 9}}).Stdout, "5 9\r\n")
 
-	refused(t, second(p.Client.Run(t.Context(), "dev", api.RunRequest{})), http.StatusBadRequest, "no command")
-	refused(t, second(p.Client.Run(t.Context(), "dev", script("", api.RunRequest{Dir: "/missing"}))), http.StatusConflict, "/missing")
-	refused(t, second(p.Client.Run(t.Context(), "dev", script("", api.RunRequest{Input: strings.Repeat("x", api.MaxRunInput+1)}))), http.StatusBadRequest, "4 MiB")
+	refused(t, second(p.Run(t.Context(), "dev", api.RunRequest{})), http.StatusBadRequest, "no command")
+	refused(t, second(p.Run(t.Context(), "dev", script("", api.RunRequest{Dir: "/missing"}))), http.StatusConflict, "/missing")
+	refused(t, second(p.Run(t.Context(), "dev", script("", api.RunRequest{Input: strings.Repeat("x", api.MaxRunInput+1)}))), http.StatusBadRequest, "4 MiB")
 }
 
 func testRunStream(t *testing.T, p program) {

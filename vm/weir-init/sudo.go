@@ -82,7 +82,7 @@ func parseSudo(args []string) (o sudoOptions, err error) {
 		o.assignments = append(o.assignments, o.command[0])
 	}
 	if len(o.command) == 0 && !o.login && !o.shell && !o.list && !o.optional {
-		return o, errors.New(sudoUsage)
+		return o, errors.New(sudoUsage) //nolint:staticcheck // a usage line
 	}
 	return o, nil
 }

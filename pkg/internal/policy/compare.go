@@ -171,7 +171,7 @@ func (c *comparison) compareRoute(host string) {
 		c.report(topic{what: "private networks are no longer open", at: now.At}, pattern, Example{Request: host})
 	}
 	route := func(u *Upstream) string {
-		text := fmt.Sprint(u.Resolvers, u.CA, u.ProxyAuth, u.ClientCert, u.ClientKey)
+		text := fmt.Sprint(u.Resolvers, string(u.CA), u.ProxyAuth, u.ClientCert, u.ClientKey)
 		for _, p := range u.Proxies {
 			text += fmt.Sprint(p.URL, p.Resolvers)
 		}

@@ -75,7 +75,7 @@ func BenchmarkLists(b *testing.B) {
 
 	inline := func(n int) float64 {
 		src := inPolicy(`deny "d" { hosts = ["` + strings.Join(madeUpNames(n), `", "`) + `"] }`)
-		return seconds(func() { must(parse(src)).Warnings() })
+		return seconds(func() { _ = must(parse(src)).Warnings() })
 	}
 	b.ReportMetric(median(func() float64 { return inline(50_000) / inline(10_000) }), "50k/10k-inline")
 	b.ReportMetric(0, "ns/op")

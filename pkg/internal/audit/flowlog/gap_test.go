@@ -46,7 +46,7 @@ func TestAFailedSyncIsReportedAndRecorded(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log")
 	l := &Log{writer: writer{file: file{path: path, syncErr: os.ErrInvalid}}}
 	l.Record(&sample)
-	if l.flush(true).vital == nil || l.flush(true).vital == nil || l.Err() == nil {
+	if first, second := l.flush(true), l.flush(true); first.vital == nil || second.vital == nil || l.Err() == nil {
 		t.Error("a caller was told that its record is on disk")
 	}
 	_ = l.file.f.Close()

@@ -115,7 +115,7 @@ func readKubeconfig(ctx context.Context, path, name string) (c Cluster, ttl time
 	case !strings.HasPrefix(c.Server, "https://"):
 		return c, 0, fmt.Errorf("it has no context %q with an https server", name)
 	case cluster["insecure-skip-tls-verify"] == true:
-		return c, 0, errors.New("Weir verifies every server: replace insecure-skip-tls-verify with certificate-authority")
+		return c, 0, errors.New("every server is verified: replace insecure-skip-tls-verify with certificate-authority")
 	case slices.ContainsFunc([]string{"as", "as-groups", "as-uid"}, func(key string) bool { return user[key] != nil }):
 		return c, 0, errors.New("its user impersonates another, which Weir would not do: give a user with only the rights that the agent needs")
 	case plugin != nil:
