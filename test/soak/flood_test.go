@@ -32,8 +32,8 @@ var (
 const (
 	// maxShare is how much of the host's memory the daemon, the gateway and the kernel may take together.
 	maxShare = 0.6
-	// maxWait is far above what the emulated host needs when it is only busy.
-	maxWait = 10 * time.Second
+	// maxWait is a little under a second on a real CPU, which is about 40 times as fast as the emulated one.
+	maxWait = 30 * time.Second
 )
 
 // pinning are the abuses that hold more the longer they go on.

@@ -219,7 +219,7 @@ upstream "lab" {
 // Rules writes rules.hcl, which Run and Serve use: text, and then an upstream
 // block for "**" that opens the origins' networks.
 func (l *Lab) Rules(text string) string {
-	return l.Write("rules.hcl", strings.Replace(text, openOrigins, "", 1)+"\n"+openOrigins)
+	return l.Write("rules.hcl", strings.Replace(text, strings.TrimSpace(openOrigins), "", 1)+"\n"+openOrigins)
 }
 
 // Settings writes weir.hcl: the lab's resolver and state folder, then text.

@@ -247,7 +247,7 @@ func (d *running) drainAPI(ctx context.Context) {
 	// Once Serve has returned, the socket's last connection is listed.
 	d.log.Debug("the API has stopped accepting", "cause", <-d.failed)
 	if d.e2b.Socket != nil {
-		_ = <-d.failed
+		d.log.Debug("the E2B API has stopped accepting", "cause", <-d.failed)
 	}
 	if err := d.server.Drain(ctx); err != nil {
 		d.log.Warn("API calls are still under way, and are cancelled")

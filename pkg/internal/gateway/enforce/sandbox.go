@@ -141,13 +141,16 @@ func (sb *Sandbox) Disconnect(conn io.Closer) {
 // fewFlows is how many flows a sandbox may have under way before its work queues.
 const fewFlows = 64
 
-// AwaitTurn comes before a request is looked at, or a piece of a reply passed on. It waits
-// only while the gateway has other work ready.
-func (sb *Sandbox) AwaitTurn() {
+// Crowded reports whether the sandbox has so many flows under way that its work must queue.
+func (sb *Sandbox) Crowded() bool {
 	sb.mu.Lock()
-	many := len(sb.flows) >= fewFlows
-	sb.mu.Unlock()
-	if many {
+	defer sb.mu.Unlock()
+	return len(sb.flows) >= fewFlows
+}
+
+// AwaitTurn comes before a request is looked at. It waits only while the gateway has other work ready.
+func (sb *Sandbox) AwaitTurn() {
+	if sb.Crowded() {
 		sb.Yield()
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/weirproject/weir/pkg/api"
-	"github.com/weirproject/weir/pkg/internal/gateway/enforce"
 	"github.com/weirproject/weir/pkg/internal/gateway/origin"
 	"github.com/weirproject/weir/pkg/internal/wire/http1"
 )
@@ -33,8 +32,6 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	bodied := http1.HasBody(x.request.Method, resp.StatusCode) && (resp.ContentLength != 0 || len(trailers) > 0)
 	if !bodied {
 		resp.Body = noBody{resp.Body}
-	} else if resp.ContentLength < 0 || resp.ContentLength > int64(len(buffer{})) {
-		resp.Body = inTurn{resp.Body, x.conn.sandbox}
 	}
 	if err := x.use.Reply(resp); err != nil {
 		return origin.Broken(x.request.Host, err)
@@ -48,6 +45,9 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	}
 	if x.filtered && bodied {
 		x.filterTools(resp)
+	}
+	if bodied && x.conn.sandbox.Crowded() {
+		scrubber.Turn = new(x.conn.sandbox.Slot(f.Context()))
 	}
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
@@ -137,18 +137,6 @@ func (x *exchange) readFirst(body io.Reader, p []byte) (int, error) {
 		}
 	}()
 	return body.Read(p)
-}
-
-// inTurn waits between reading a piece and scrubbing it, which is the most work.
-type inTurn struct {
-	io.ReadCloser
-	sandbox *enforce.Sandbox
-}
-
-func (t inTurn) Read(p []byte) (int, error) {
-	n, err := t.ReadCloser.Read(p)
-	t.sandbox.AwaitTurn()
-	return n, err
 }
 
 type noBody struct{ io.Closer }

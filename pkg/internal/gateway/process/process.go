@@ -167,6 +167,10 @@ func (g *gateway) compile(ctx context.Context, b *policy.Bundle) (*policy.Rules,
 }
 
 func tuneRuntime(s link.Setup) {
+	// On one CPU, a sandbox's slot would be the only processor. With more, the kernel shares that CPU fairly.
+	if s.MaxProcs == 1 {
+		s.MaxProcs = 8
+	}
 	runtime.GOMAXPROCS(s.MaxProcs)
 	if s.MemoryLimit > 0 && s.MemoryLimit < math.MaxInt64 {
 		debug.SetMemoryLimit(s.MemoryLimit)

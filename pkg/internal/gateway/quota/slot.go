@@ -16,20 +16,12 @@ import (
 
 var slotsPerSandbox = max(1, runtime.GOMAXPROCS(0)/2)
 
-// longPass is far more than the scheduler's queue takes in a gateway that keeps up.
-const longPass = 2 * time.Millisecond
-
 // Yield returns once the goroutines that are ready to run have had their turn. Go's
 // scheduler has one queue for all sandboxes. With only a few of a sandbox's flows
 // going on in each pass through it, a burst of thousands cannot fill it.
 func (q *Quota) Yield() {
 	q.starting <- struct{}{}
-	began := time.Now()
 	runtime.Gosched()
-	// A long pass shows a backlog. Work of many steps, such as accepting or a revocation, needs the time to clear it.
-	if pass := time.Since(began); pass > longPass {
-		time.Sleep(min(4*pass, time.Second))
-	}
 	<-q.starting
 }
 

@@ -100,9 +100,11 @@ func (f *inflow) Read(p []byte) (int, error) {
 
 // filtered is a reply's body behind a filter. Close may be called beside Read.
 type filtered struct {
-	in    *inflow
-	ready []byte
-	err   error
+	in *inflow
+	// scrubber is set if its turns are kept.
+	scrubber *Scrubber
+	ready    []byte
+	err      error
 
 	mu     sync.Mutex
 	filter filter
@@ -132,6 +134,12 @@ func (f *filtered) fill(p []byte) {
 		return
 	}
 	n, err := f.in.Read(p)
+	if s := f.scrubber; s != nil && s.Turn != nil {
+		if f.err = s.Turn.Acquire(); f.err != nil {
+			return
+		}
+		defer s.Turn.Release()
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closed {

@@ -42,9 +42,9 @@ func (s *Scrubber) Reply(r *http.Response, hit func(name string), lease *memory.
 		if f.read != nil {
 			setLength(r, -1)
 		}
-		r.Body = &filtered{in: in, filter: f}
+		r.Body = &filtered{in: in, filter: f, scrubber: s}
 	default:
-		r.Body = &filtered{in: in, filter: &plain{s: s, hit: hit}}
+		r.Body = &filtered{in: in, filter: &plain{s: s, hit: hit}, scrubber: s}
 	}
 	return nil
 }

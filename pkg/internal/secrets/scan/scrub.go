@@ -23,6 +23,11 @@ type StandIns interface {
 type Scrubber struct {
 	Secrets  *Secrets
 	StandIns StandIns
+	// Turn, if set, is waited for before each piece of a streamed reply, and given back after it.
+	Turn interface {
+		Acquire() error
+		Release()
+	}
 }
 
 func (s *Scrubber) idle() bool { return s.Secrets.now().text == nil }
