@@ -8,7 +8,8 @@ dir=/var/cache/weir-dev/credentials
 conda="minio-server=2025.01.20.14.49.07 minio-client=2025.08.13.08.35.41 seaweedfs=4.18 rclone=1.73.3
 	vault=2.0.1 awscli=2.36.47 nodejs=22"
 python="boto3==1.45.8 awscrt==0.38.3 azure-storage-blob==12.31.1 azure-storage-queue==12.18.2
-	azure-data-tables==12.7.0 google-auth==2.63.7 PyJWT==2.15.1 cryptography==51.0.1 authlib==1.10.0 requests==2.34.2"
+	azure-data-tables==12.7.0 google-auth==2.63.7 PyJWT==2.15.1 cryptography==51.0.1 authlib==1.10.0 requests==2.34.2
+	google-cloud-storage==3.18.2"
 node="azurite@3.37.0 oidc-provider@9.16.1 http-message-signatures@1.0.6 stripe@23.4.0"
 
 stamp=$dir/.done-$(echo "$conda $python $node" | cksum | cut -d' ' -f1)
