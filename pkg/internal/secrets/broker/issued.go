@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/weirproject/weir/pkg/internal/wire/request"
@@ -23,8 +24,10 @@ func mayAskForRegistryToken(r *request.Request) bool {
 	if r.Method != http.MethodGet || !strings.Contains(r.Query, "service=") {
 		return false
 	}
-	query := sign.ParseParams(r.Query)
-	return strings.HasPrefix(query.Get("scope"), "repository:") || query.Has("account") || registryTokenPaths.MayMatch(r.Path)
+	foreign := func(p sign.Param) bool {
+		return !slices.Contains([]string{"service", "scope", "account", "client_id", "offline_token"}, p.Name)
+	}
+	return registryTokenPaths.MayMatch(r.Path) || strings.HasPrefix(r.Header.Get("Authorization"), "Basic ") && !slices.ContainsFunc(sign.ParseParams(r.Query), foreign)
 }
 
 // acceptIssued lets a sandbox send back the tokens that a host of its credentials gives it.

@@ -54,7 +54,7 @@ type kubePlugin struct {
 
 // Kubeconfig returns a reference to a Cluster in JSON. An empty name stands for the file's current context.
 func Kubeconfig(path, name string) *Ref {
-	return Derived(fmt.Sprintf("the kubeconfig %s", path), []string{"kubeconfig", path, name}, func(ctx context.Context) (Value, error) {
+	return Derived(fmt.Sprintf("the kubeconfig %s, with any plugin that it runs", path), []string{"kubeconfig", path, name}, func(ctx context.Context) (Value, error) {
 		c, ttl, err := readKubeconfig(ctx, path, name)
 		if err != nil {
 			return Value{}, err
