@@ -127,7 +127,7 @@ func (t *trip) send() {
 	} else if length != "" {
 		header["Content-Length"] = []string{length}
 	}
-	cmp.Or(call.Form, "Host:").Write(w, header)
+	cmp.Or(call.Form, "Host").Write(w, header)
 	_, _ = w.WriteString("\r\n")
 
 	write := func(p []byte) {

@@ -101,7 +101,7 @@ func (h *head) note(line []byte) {
 		return len(line) > len(name) && line[len(name)] == ':' && bytes.EqualFold(line[:len(name)], []byte(name))
 	}
 	if colon := bytes.IndexByte(line, ':'); colon > 0 && len(h.text) > len(line)+2 {
-		h.names = append(append(h.names, bytes.TrimRight(line[:colon], " \t")...), ':')
+		h.names = append(append(h.names, bytes.TrimRight(line[:colon], " \t")...), '\n')
 	}
 	switch {
 	case line[0] == ' ' || line[0] == '\t':
