@@ -81,7 +81,7 @@ func TestFleet(t *testing.T) {
 		run  func(*scene)
 	}{
 		{"rules are published once they pass", publishing}, {"sandboxes spread and get the real key", spreading},
-		{"a revocation stops all three", revoking}, {"a shared budget is never overspent", spending},
+		{"a list reaches all three", listing}, {"a revocation stops all three", revoking}, {"a shared budget is never overspent", spending},
 		{"a partitioned node fails closed and recovers", partitioning}, {"a server restart loses nothing", restarting},
 		{"a drain ends its sandboxes", draining},
 	} {
@@ -129,6 +129,17 @@ func spreading(s *scene) {
 			return strings.Contains(out, "welcome") && strings.Contains(out, "PLACEHOLDER")
 		})
 	}
+}
+
+func listing(s *scene) {
+	listed := s.Rules(rules + "list \"bad\" { file = \"bad.txt\" }\nbaseline \"all\" {\n deny \"feed\" { hosts = list.bad }\n}")
+	for _, turn := range [][2]string{{"0.0.0.0 example.com", "feed"}, {"example.org", "welcome"}} {
+		s.Write("bad.txt", turn[0])
+		s.fleet("publish", listed).Has("enforced by 3 nodes").OK()
+		s.wantAnswers("/", turn[1])
+	}
+	s.fleet("publish", s.Write("other.hcl", `policy "q" {}`)).Fails("--force")
+	s.fleet("publish", s.Rules(rules)).Has("enforced by 3 nodes").OK()
 }
 
 func revoking(s *scene) {
