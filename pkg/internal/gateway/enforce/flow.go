@@ -51,9 +51,10 @@ type Flow struct {
 	// named says that a rule spells the host out.
 	named bool
 	// intended says that the journal has the flow's intent.
-	intended bool
-	unmasked unmasked
-	body     quota.Body
+	intended  bool
+	unmasked  unmasked
+	body      quota.Body
+	replySlot quota.Slot
 
 	out, in  atomic.Int64
 	findings atomic.Int32

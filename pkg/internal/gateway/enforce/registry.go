@@ -60,6 +60,7 @@ type Registry struct {
 	cfg      Config
 	rules    atomic.Pointer[policy.Rules]
 	activity quota.Activity
+	backlog  atomic.Pointer[func() int]
 	pool     memory.Pool
 	sockets  *sockets.Ledger
 	// markerKey makes the markers of redacted secrets.

@@ -138,23 +138,6 @@ func (sb *Sandbox) Disconnect(conn io.Closer) {
 	delete(sb.conns, conn)
 }
 
-// fewFlows is how many flows a sandbox may have under way before its work queues.
-const fewFlows = 64
-
-// Crowded reports whether the sandbox has so many flows under way that its work must queue.
-func (sb *Sandbox) Crowded() bool {
-	sb.mu.Lock()
-	defer sb.mu.Unlock()
-	return len(sb.flows) >= fewFlows
-}
-
-// AwaitTurn comes before a request is looked at. It waits only while the gateway has other work ready.
-func (sb *Sandbox) AwaitTurn() {
-	if sb.Crowded() {
-		sb.Yield()
-	}
-}
-
 // Quiet returns for how long the sandbox has had no flow.
 func (sb *Sandbox) Quiet() time.Duration {
 	sb.mu.Lock()

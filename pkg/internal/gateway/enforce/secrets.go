@@ -23,7 +23,7 @@ func (sb *Sandbox) Scanner() *scan.Scanner { return sb.registry.Scanner() }
 
 // Scrubber replaces every secret that the node holds by what the flow's sandbox knows it as.
 func (f *Flow) Scrubber() *scan.Scrubber {
-	return &scan.Scrubber{Secrets: f.sandbox.registry.cfg.Broker.Secrets(), StandIns: standIns{f}}
+	return &scan.Scrubber{Secrets: f.sandbox.registry.cfg.Broker.Secrets(), StandIns: standIns{f}, Turn: replyTurn{f}}
 }
 
 type standIns struct{ *Flow }

@@ -12,7 +12,10 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -93,6 +96,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}()
 
 	s.listener <- listener
+	s.Sandboxes.WatchBacklog(func() int { return backlog(listener) })
 	for {
 		raw, err := listener.Accept()
 		switch {
@@ -112,6 +116,20 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			time.Sleep(100 * time.Millisecond)
 		}
 	}
+}
+
+// backlog returns how many connections wait to be accepted.
+func backlog(listener net.Listener) (waiting int) {
+	if l, ok := listener.(syscall.Conn); ok {
+		if socket, err := l.SyscallConn(); err == nil {
+			_ = socket.Control(func(fd uintptr) { // a closed one has none
+				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+					waiting = int(info.Unacked)
+				}
+			})
+		}
+	}
+	return waiting
 }
 
 func (s *Server) accept(ctx context.Context, raw net.Conn) {

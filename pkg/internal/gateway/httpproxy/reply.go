@@ -46,9 +46,6 @@ func (x *exchange) deliver(reply *origin.Reply) error {
 	if x.filtered && bodied {
 		x.filterTools(resp)
 	}
-	if bodied && x.conn.sandbox.Crowded() {
-		scrubber.Turn = new(x.conn.sandbox.Slot(f.Context()))
-	}
 	if !bodied {
 		scrubber.Header(resp.Header, hit)
 	} else if err := scrubber.Reply(resp, hit, f.Memory()); err != nil {
