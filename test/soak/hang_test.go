@@ -156,12 +156,13 @@ func TestASecretSourceThatHangs(t *testing.T) {
 	r.mustPass(client, apiURL, key)
 
 	hang.set.Store(true)
-	l.Eventually("the secret to be read again", func() bool {
+	l.Eventually("a request to wait for the secret", func() bool {
 		select {
 		case <-begin(t.Context(), client, apiURL, key):
+			return false
 		case <-time.After(time.Second):
+			return hang.caught.Load()
 		}
-		return hang.caught.Load()
 	})
 	waiting := begin(t.Context(), client, apiURL+"waiting", key)
 	revoked := begin(t.Context(), other.Client(), apiURL+"revoked", other.Env("KEY"))

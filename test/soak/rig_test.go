@@ -151,7 +151,7 @@ func (r *rig) usage() usage {
 
 // describe shows where the daemon's goroutines wait, and what holds its heap.
 func (r *rig) describe() {
-	for _, name := range []string{"goroutine", "heap"} {
+	for _, name := range []string{"goroutine", "heap", "daemon-heap"} {
 		if profile, err := r.control.Profile(r.T.Context(), name, 0); err == nil {
 			top, _ := exec.Command("go", "tool", "pprof", "-top", "-cum", "-nodecount=40", r.Write(name+".pprof", string(profile))).Output()
 			r.T.Logf("%s", top)
