@@ -123,8 +123,10 @@ func (m *Meter) Started(driver string, seconds float64) {
 }
 
 func label[T ~string](value T, known []T) string {
-	if value != "" && !slices.Contains(known, value) {
+	if i := slices.Index(known, value); i >= 0 {
+		return string(known[i]) // value would keep its batch of records alive
+	} else if value != "" {
 		return "other"
 	}
-	return string(value)
+	return ""
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -92,10 +93,10 @@ func summarize(ev *api.Event) api.Refusal {
 		if short := fmt.Sprintf("%.*s", most, text); len(short) < len(text) {
 			return short + "…"
 		}
-		return text
+		return strings.Clone(text)
 	}
 	r := api.Refusal{
-		ID: ev.ID, Reason: ev.Reason, Rule: cut(ev.Rule, 64), Detector: cut(ev.Detector, 64), Count: max(1, ev.Count),
+		ID: strings.Clone(ev.ID), Reason: api.Reason(strings.Clone(string(ev.Reason))), Rule: cut(ev.Rule, 64), Detector: cut(ev.Detector, 64), Count: max(1, ev.Count),
 		Host: cut(cmp.Or(ev.DstHost, ev.DstIP), 128), Port: ev.DstPort, Path: cut(ev.Path, 128), Detail: cut(ev.Detail, 500),
 		Action: cut(cmp.Or(ev.Method, ev.Syscall, ev.Protocol), 24),
 	}

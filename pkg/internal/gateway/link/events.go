@@ -121,7 +121,8 @@ func appendNumber(b []byte, tag uint16, n uint64) []byte {
 
 var errBatch = errors.New("a batch of events is malformed")
 
-// EachEvent calls take with every event of a batch. It reuses the event.
+// EachEvent calls take with every event of a batch. It reuses the event, whose
+// texts are parts of one copy of the batch: clone those that are kept.
 func EachEvent(batch []byte, take func(*api.Event)) error {
 	ev := new(api.Event)
 	for rest := string(batch); rest != ""; {

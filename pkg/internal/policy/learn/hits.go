@@ -76,6 +76,8 @@ func (h *Hits) Add(ev *api.Event) {
 	count := func(u Use) {
 		c := h.counts[u]
 		if c == nil {
+			// Copies, since a record's texts are cut from a whole batch.
+			u = Use{strings.Clone(u.Policy), u.Kind, strings.Clone(u.Name), strings.Clone(u.File)}
 			if c = (&Count{Use: u}); len(h.counts) < maxCounted && len(u.Policy)+len(u.Name)+len(u.File) <= 8*policy.MaxName {
 				h.counts[u] = c
 			}
