@@ -3,7 +3,7 @@
 set -eu
 tools=$(cd "$(dirname "$0")/.." && pwd)
 dir=/var/cache/weir-dev/systems
-conda="kubernetes-server kubernetes-client etcd redis-server"
+conda="kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 redis-server=8.8.0"
 debian="mariadb-server mariadb-server-core mariadb-client-core pgbouncer docker-registry"
 
 "$tools/apt-install" skopeo git-lfs libaio1 liburing2 libnuma1 libmariadb3 libedit2 libncurses6 libevent-2.1-7 libc-ares2
