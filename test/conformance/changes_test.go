@@ -75,7 +75,7 @@ func (p *project) onTerminal(cmd *exec.Cmd) string {
 
 // files lists the project's files with their content, types, and whether they may be run.
 const files = `find . \( -name .git -o -name .env -o -name node_modules -o -name '*.log' \) -prune -o \
-	-type l -printf '%p -> %l\n' -o -type f \( -perm -100 -printf '%p runs\n' -o -true \) -exec cksum {} + | LC_ALL=C sort`
+	-type l -printf '%p -> %l\n' -o -type f \( -perm -100 -printf '%p runs\n' -o -true \) -exec md5sum {} + | LC_ALL=C sort`
 
 const firstCommit = `git init -q; printf '.env\nnode_modules/\n*.log\n' >.gitignore; seq 30 >numbers; mkdir -p src old/deep
 	for f in src/a src/b old/deep/c script becomes-folder becomes-link 'a space' "$(printf 'odd\n"\377\\')" ./-dash; do echo "$f" >"$f"; done
@@ -173,7 +173,7 @@ func testConflicts(t *testing.T, p *project) {
 
 func testCommits(t *testing.T, p *project) {
 	p.here(`printf '#!/bin/sh\ntouch ../hook-ran\n' >.git/hooks/reference-transaction; chmod +x .git/hooks/*; cp .git/config ../config`)
-	const refs = `git for-each-ref --format='%(refname)' | grep -v weir/; git rev-parse HEAD; cksum .git/index; ls .git/hooks; cat .git/config`
+	const refs = `git for-each-ref --format='%(refname)' | grep -v weir/; git rev-parse HEAD; md5sum .git/index; ls .git/hooks; cat .git/config`
 	before := p.here(refs)
 	tip := p.there(`git add -A; git commit -qm work; git gc -q; echo 2 >>fine; git commit -qam more; git tag planted; git branch planted
 		git config core.fsmonitor planted; git config --unset core.fsmonitor; git config alias.st '!planted'; mkdir -p .git/hooks; echo : >.git/hooks/planted; git rev-parse HEAD`)

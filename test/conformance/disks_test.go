@@ -307,9 +307,9 @@ func TestAFullHostDiskLosesNoWrite(t *testing.T) {
 	var host syscall.Statfs_t
 	must(t, syscall.Statfs(dir, &host))
 	must(t, os.WriteFile(dir+"/.filler", bytes.Repeat([]byte{1}, int(host.Bavail)*int(host.Bsize)-256<<10), 0o600))
-	sum := box.Exec(`head -c 8000000 /dev/urandom | tee file | cksum`).OK()
+	sum := box.Exec(`head -c 8000000 /dev/urandom | tee file | md5sum`).OK()
 	l.Weir("rm", box.ID).OK()
-	equal(t, "the file", inWorkspace(l, box.ID, `cksum <file`).OK(), sum)
+	equal(t, "the file", inWorkspace(l, box.ID, `md5sum <file`).OK(), sum)
 	if used := onlyDisk(l, "workspace").Used; used < 8e6 || used > 16e6 {
 		t.Errorf("it uses %d bytes", used)
 	}
