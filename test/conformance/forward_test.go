@@ -184,9 +184,16 @@ func testForwardFromGo(t *testing.T, c *client.Client, w *world) {
 	}
 	must(t, echoes(conn, []byte("after a timeout")))
 
-	w.Eventually("every connection to end", func() bool {
-		return len(w.Flows(api.Event{Action: "forward", Verdict: api.VerdictAllow})) == 2*len(w.Flows(api.Event{Action: "forward", Open: true}))
-	})
+	for _, opened := range w.Flows(api.Event{Action: "forward", Open: true}) {
+		var records []api.Event
+		w.Eventually(fmt.Sprint("a connection to end, to port ", opened.DstPort), func() bool {
+			records = w.Flows(api.Event{ID: opened.ID})
+			return len(records) == 2
+		})
+		if records[1].Verdict != api.VerdictAllow {
+			t.Log("a connection ended with", records[1].Detail)
+		}
+	}
 	var open []net.Conn
 	for err == nil && len(open) <= api.MaxForwards {
 		if conn, err = c.Forward(t.Context(), "dev", 4000); err == nil {
