@@ -29,6 +29,16 @@ func (sb *Sandbox) AwaitTurn() {
 	}
 }
 
+// AwaitConnectionsTurn comes before anything is read from a new connection.
+func (sb *Sandbox) AwaitConnectionsTurn() {
+	sb.mu.Lock()
+	many := len(sb.conns) >= fewFlows
+	sb.mu.Unlock()
+	if many {
+		sb.Yield(sb.registry.awaitAccepts)
+	}
+}
+
 func (r *Registry) awaitAccepts() {
 	waiting := r.backlog.Load()
 	for began := time.Now(); waiting != nil && (*waiting)() > fewWaiting && time.Since(began) < maxPause; {

@@ -16,13 +16,13 @@ import (
 
 var slotsPerSandbox = max(1, runtime.GOMAXPROCS(0)/2)
 
-// Yield returns once the goroutines that are ready to run have had their turn, after a pause. Go's
-// scheduler has one queue for all sandboxes. With only a few of a sandbox's flows
-// going on in each pass through it, a burst of thousands cannot fill it.
+// Yield returns once the sockets and goroutines that are ready have had their turn, after a pause. Go has
+// one queue of each for all sandboxes. With only a few of a sandbox's flows
+// going on in each pass through them, a burst of thousands cannot fill them.
 func (q *Quota) Yield(pause func()) {
 	q.starting <- struct{}{}
 	pause()
-	runtime.Gosched()
+	awaitPoller()
 	<-q.starting
 }
 
