@@ -27,7 +27,11 @@ func mayAskForRegistryToken(r *request.Request) bool {
 	foreign := func(p sign.Param) bool {
 		return !slices.Contains([]string{"service", "scope", "account", "client_id", "offline_token"}, p.Name)
 	}
-	return registryTokenPaths.MayMatch(r.Path) || strings.HasPrefix(r.Header.Get("Authorization"), "Basic ") && !slices.ContainsFunc(sign.ParseParams(r.Query), foreign)
+	// With a service and nothing else, it may be git that asks.
+	params := sign.ParseParams(r.Query)
+	return registryTokenPaths.MayMatch(r.Path) ||
+		strings.HasPrefix(r.Header.Get("Authorization"), "Basic ") && !slices.ContainsFunc(params, foreign) &&
+			slices.ContainsFunc(params, func(p sign.Param) bool { return p.Name != "service" })
 }
 
 // acceptIssued lets a sandbox send back the tokens that a host of its credentials gives it.
