@@ -98,12 +98,16 @@ func publishing(s *scene) {
 	s.fleet("publish", s.Rules(rules)).Has("enforced by 3 nodes").OK()
 	hash := s.status()[0].RulesHash
 
-	noise := make([]byte, 700<<10)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	var names strings.Builder
+	for random, noise := rand.NewChaCha8([32]byte{}), make([]byte, 30); names.Len() < 40<<20; {
+		_, _ = random.Read(noise)
+		names.WriteString(hex.EncodeToString(noise) + ".test\n")
+	}
+	s.Write("huge.txt", names.String())
 	for text, want := range map[string]string{
 		`polcy "q" {}`: `did you mean "policy"`,
 		"test \"t\" {\n policy = \"p\"\n request = \"GET https://other.test/\"\n expect = \"allow\"\n}": `the test "t" fails`,
-		"# " + hex.EncodeToString(noise): "too large to publish",
+		`list "huge" { file = "huge.txt" }`: "too large to publish",
 	} {
 		s.fleet("publish", s.Write("bad.hcl", rules+text)).Fails(want)
 	}
