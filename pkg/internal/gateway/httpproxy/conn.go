@@ -11,6 +11,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -251,17 +252,18 @@ func (c *conn) look() {
 }
 
 // gone reports whether the client has closed the connection, or its half of it.
-func (c *conn) gone() bool {
-	socket, err := c.raw.SyscallConn()
-	state := uint8(0)
-	if err == nil {
+func (c *conn) gone() bool { return tcpInfo(c.raw).State != unix.BPF_TCP_ESTABLISHED }
+
+// tcpInfo is all zeros for a socket that has been closed.
+func tcpInfo(c syscall.Conn) (info unix.TCPInfo) {
+	if socket, err := c.SyscallConn(); err == nil {
 		_ = socket.Control(func(fd uintptr) {
-			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				state = info.State
+			if got, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				info = *got
 			}
 		})
 	}
-	return state != unix.BPF_TCP_ESTABLISHED
+	return info
 }
 
 // Close ends the connection and what runs on it, from any goroutine.

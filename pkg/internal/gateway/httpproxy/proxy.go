@@ -15,8 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/weirproject/weir/pkg/api"
@@ -119,17 +117,11 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 // backlog returns how many connections wait to be accepted.
-func backlog(listener net.Listener) (waiting int) {
+func backlog(listener net.Listener) int {
 	if l, ok := listener.(syscall.Conn); ok {
-		if socket, err := l.SyscallConn(); err == nil {
-			_ = socket.Control(func(fd uintptr) { // a closed one has none
-				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-					waiting = int(info.Unacked)
-				}
-			})
-		}
+		return int(tcpInfo(l).Unacked)
 	}
-	return waiting
+	return 0
 }
 
 func (s *Server) accept(ctx context.Context, raw net.Conn) {
