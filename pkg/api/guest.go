@@ -55,6 +55,8 @@ type GuestOp string
 const (
 	// GuestPing only replies.
 	GuestPing GuestOp = "ping"
+	// GuestWarm does ahead what every sandbox of the image needs, before a booted snapshot is taken.
+	GuestWarm GuestOp = "warm"
 	// GuestConfigure applies Config, once, before anything can run.
 	GuestConfigure GuestOp = "configure"
 	// GuestRefresh applies Identity: after a restore, a pause or a change of policy.

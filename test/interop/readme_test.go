@@ -85,6 +85,11 @@ func (t *terminal) ask(model *scriptedModel, task, done string, turns ...modelTu
 	t.answer(claudeReady, task)
 	t.answer(task, enter)
 	t.answer(done, "")
+	for _, result := range model.seen().results[earlier:] {
+		if strings.HasPrefix(result, "Exit code") {
+			model.t.Fatalf("a command of the agent's failed: %s", result)
+		}
+	}
 }
 
 func TestTheReadmeTakesADeveloperFromCheckoutToAppliedWork(t *testing.T) {

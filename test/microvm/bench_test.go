@@ -85,17 +85,40 @@ func (s samples) median(name string) float64 {
 	return slices.Sorted(slices.Values(s[name]))[len(s[name])/2]
 }
 
-// BenchmarkStart times the way from the command to the first request's arrival.
-// The four kinds of start take turns, so that they meet the same noise.
-func BenchmarkStart(b *testing.B) {
-	if lab.Driver != "firecracker" {
-		b.Skip("missing: Firecracker; run `make bench-kvm`")
+// compare reports the median of each round's ratio, and logs their range.
+func (s samples) compare(b *testing.B, name, peer string) {
+	ratio := name + "/" + peer
+	for i := range s[name] {
+		s[ratio] = append(s[ratio], s[name][i]/s[peer][i])
 	}
-	l, arrived := lab.New(b), make(chan time.Time, 1)
-	origin := l.Origin("api.example.com", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	b.ReportMetric(s.median(ratio), ratio)
+	b.Logf("%s: %.3g s, %s: %.3g s; rounds range from %.2f to %.2f", name, s.median(name), peer, s.median(peer), slices.Min(s[ratio]), slices.Max(s[ratio]))
+}
+
+// starter is a daemon, before an origin that says when a request has arrived.
+func starter(b *testing.B, arrived chan<- time.Time, serve func(*lab.Lab, ...string) *lab.Daemon, settings string) *life {
+	l := &life{Lab: lab.New(b)}
+	l.origin = l.Origin("api.example.com", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		arrived <- time.Now()
 		fmt.Fprintln(w, "answered")
 	}))
+	l.Rules(`policy "p" {
+	  allow "api" { hosts = ["api.example.com"] }
+	}`)
+	l.Settings("log_level = \"debug\"\n" + settings)
+	l.daemon = serve(l.Lab)
+	return l
+}
+
+const alwaysBoot = `firecracker { booted_snapshots = false }`
+
+// BenchmarkStart times the way from the command to the first request's arrival.
+// The kinds of start take turns, so that they meet the same noise.
+func BenchmarkStart(b *testing.B) {
+	needFirecracker(b)
+	arrived := make(chan time.Time, 1)
+	usual, cold := starter(b, arrived, (*lab.Lab).Serve, ""), starter(b, arrived, (*lab.Lab).Serve, alwaysBoot)
+	release, l, origin := starter(b, arrived, (*lab.Lab).ServeRelease, ""), usual.Lab, usual.origin
 	args, err := exec.Command(lab.Binary(b, "kvmhost"), "bare", l.Path("bare"), l.Write("init", fmt.Sprintf(bareInit, origin.Address))).CombinedOutput()
 	if err != nil {
 		b.Fatalf("%v: %s", err, args)
@@ -110,40 +133,119 @@ func BenchmarkStart(b *testing.B) {
 	template.end()
 
 	const curl = "curl -sk https://api.example.com/"
-	l.Rules(`policy "p" {
-	  allow "api" { hosts = ["api.example.com"] }
-	}`)
-	box := l.Serve().Create()
+	usual.awaitBooted()
+	box := usual.daemon.Create()
 	box.Exec(curl).OK()
 	<-arrived
 	l.Weir("snapshot", box.ID, "--name", "template").OK()
 	l.Weir("rm", box.ID).OK()
 
-	seconds := samples{}
+	seconds, phases := samples{}, map[string][][]lab.Phase{}
 	measure := func(name string, start func()) {
 		began := time.Now()
 		start()
 		seconds[name] = append(seconds[name], (<-arrived).Sub(began).Seconds())
 	}
+	run := func(name string, on *life, flags string) {
+		measure(name, func() { on.Weir(strings.Fields("run " + flags + " -- " + curl)...).OK() })
+		if starts := on.daemon.Starts(); starts != nil {
+			phases[name] = append(phases[name], starts[len(starts)-1])
+		}
+	}
+	run("unmeasured", release, "")
 	for b.Loop() {
 		measure("bare-cold", func() { startBare(l, "--config-file", "bare.json").end() })
-		measure("weir-cold", func() { l.Weir(strings.Fields("run -- " + curl)...).OK() })
+		run("cold", cold, "")
+		run("release-cold", release, "")
+		run("booted", usual, "")
 		measure("bare-snapshot", func() {
 			v := startBare(l)
 			v.api("PUT", "/snapshot/load", `{"snapshot_path": "bare/state", "mem_backend": {"backend_type": "File", "backend_path": "bare/memory"}, "resume_vm": true}`)
 			fmt.Fprintln(v.console)
 			v.end()
 		})
-		measure("weir-snapshot", func() { l.Weir(strings.Fields("run --from template -- " + curl)...).OK() })
+		run("snapshot", usual, "--from template")
 	}
 	b.ReportMetric(0, "ns/op")
-	for _, kind := range []string{"cold", "snapshot"} {
-		bare, weir := seconds.median("bare-"+kind), seconds.median("weir-"+kind)
-		b.ReportMetric(bare, kind+"-bare-s")
-		b.ReportMetric(weir, kind+"-weir-s")
-		b.ReportMetric(weir/bare, kind+"-ratio")
+	seconds.compare(b, "cold", "bare-cold")
+	seconds.compare(b, "snapshot", "bare-snapshot")
+	seconds.compare(b, "booted", "release-cold")
+	for _, name := range []string{"cold", "booted", "snapshot"} {
+		b.Logf("%s, in ms: %s", name, medianPhases(phases[name]))
 	}
-	b.Logf("seconds in each round: %.3v", map[string][]float64(seconds))
+}
+
+func medianPhases(starts [][]lab.Phase) (text string) {
+	took := samples{}
+	for _, start := range starts {
+		for _, p := range start {
+			took[p.Name] = append(took[p.Name], p.Took.Seconds()*1000)
+		}
+	}
+	for _, p := range starts[0] {
+		text += fmt.Sprintf("%s %.0f, ", p.Name, took.median(p.Name))
+	}
+	return strings.TrimSuffix(text, ", ")
+}
+
+// BenchmarkPool times `weir create` from the pool beside `weir exec` of a program that does nothing. It runs on either driver.
+func BenchmarkPool(b *testing.B) {
+	l := starter(b, nil, (*lab.Lab).Serve, "pool { size = 1 }")
+	if lab.Driver == "firecracker" {
+		l.awaitBooted()
+	}
+	box, seconds := l.daemon.Create(), samples{}
+	box.Exec("true").OK()
+	measure := func(name string, do func()) {
+		l.WaitSpares(1)
+		began := time.Now()
+		do()
+		seconds[name] = append(seconds[name], time.Since(began).Seconds())
+	}
+	for b.Loop() {
+		var made *lab.Sandbox
+		measure("exec", func() { l.Do(box.Command("true")).OK() })
+		measure("create", func() { made = l.daemon.Create() })
+		l.Weir("rm", made.ID).OK()
+	}
+	b.ReportMetric(0, "ns/op")
+	seconds.compare(b, "create", "exec")
+	b.Logf("create, in ms: %s", medianPhases(l.daemon.Starts()[2:]))
+}
+
+// BenchmarkIdleMemory gives what each of 20 microVMs of 512 MiB costs once it has run a command.
+func BenchmarkIdleMemory(b *testing.B) {
+	const count = 20
+	needFirecracker(b)
+	available := func() (size float64) {
+		info, _ := os.ReadFile("/proc/meminfo")
+		_, rest, _ := strings.Cut(string(info), "MemAvailable:")
+		_, _ = fmt.Sscan(rest, &size)
+		return size / 1024
+	}
+	for b.Loop() { // it is measured once, however many rounds the others have
+	}
+	b.ReportMetric(0, "ns/op")
+	for name, settings := range map[string]string{"booted": "", "cold": alwaysBoot} {
+		l := starter(b, nil, (*lab.Lab).Serve, settings)
+		if settings == "" {
+			l.awaitBooted()
+		}
+		before, boxes, vmms := available(), []*lab.Sandbox{}, 0.0
+		for range count {
+			boxes = append(boxes, l.daemon.Create())
+			boxes[len(boxes)-1].Exec("true").OK()
+		}
+		time.Sleep(10 * time.Second) // a guest reports free pages every two seconds
+		b.ReportMetric((before-available())/count, name+"-host-MiB")
+		for _, box := range boxes {
+			vmms += l.vmmMemory(box)
+		}
+		b.ReportMetric(vmms/count, name+"-vmm-MiB")
+		for _, box := range boxes {
+			l.Weir("rm", box.ID).OK()
+		}
+	}
 }
 
 // BenchmarkSyscalls gives the cost of each --syscalls mode as a multiple of

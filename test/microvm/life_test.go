@@ -50,9 +50,7 @@ type life struct {
 }
 
 func TestLife(t *testing.T) {
-	if lab.Driver != "firecracker" {
-		t.Skip("missing: Firecracker; run `make test-kvm`")
-	}
+	needFirecracker(t)
 	l := &life{Lab: lab.New(t)}
 	l.Setenv("REAL_KEY", realKey)
 	l.Rules(rules)

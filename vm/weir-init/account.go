@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/weirproject/weir/pkg/api"
 )
@@ -24,7 +25,7 @@ type account struct {
 }
 
 // writeEtc adds the default user, and what programs expect and the image lacks.
-func writeEtc() error {
+var writeEtc = sync.OnceValue(func() error {
 	id := strconv.Itoa(api.GuestUID)
 	shell := defaultShell()
 	errs := []error{
@@ -34,24 +35,33 @@ func writeEtc() error {
 			"nobody:x:65534:65534::/nonexistent:/bin/false"),
 		addEntries("/etc/group", "root:x:0:", "agent:x:"+id+":", "nogroup:x:65534:"),
 	}
-	machine := make([]byte, 16)
-	_, _ = rand.Read(machine)
 	for path, text := range map[string]string{
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
 		"/etc/hosts":         localHosts,
-		"/etc/machine-id":    fmt.Sprintf("%x\n", machine),
 		// Without capabilities, apt cannot change to a user of its own. Its
 		// SRV lookups would be refused, and look like an attempt at something.
 		"/etc/apt/apt.conf.d/00weir": "APT::Sandbox::User \"root\";\nAcquire::EnableSrvRecords \"false\";\n",
 	} {
-		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, replace(path, []byte(text)))
-		}
+		errs = append(errs, supply(path, text))
 	}
 	if _, err := os.Lstat("/etc/mtab"); errors.Is(err, fs.ErrNotExist) {
 		errs = append(errs, os.Symlink("/proc/mounts", "/etc/mtab"))
 	}
 	return errors.Join(errs...)
+})
+
+// supply writes a file that the image lacks.
+func supply(path, text string) error {
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return replace(path, []byte(text))
+}
+
+func writeMachineID() error {
+	id := make([]byte, 16)
+	_, _ = rand.Read(id)
+	return supply("/etc/machine-id", fmt.Sprintf("%x\n", id))
 }
 
 func defaultShell() string {

@@ -60,11 +60,7 @@ func (g *guest) bootVM() (accept func() (io.ReadWriteCloser, error), err error) 
 	}
 	for word := range strings.FieldsSeq(string(commandLine)) {
 		if word == api.BootDisk {
-			d, err := openDisk(diskDevice(2 + len(mounts) + len(g.disks)))
-			if err != nil {
-				return nil, err
-			}
-			g.disks = append(g.disks, d)
+			g.disks = append(g.disks, &disk{device: filepath.Base(diskDevice(2 + len(mounts) + len(g.disks)))})
 		}
 	}
 	// An initramfs cannot be pivoted from.

@@ -33,7 +33,11 @@ func (g *guest) configure(c *api.GuestConfig) error {
 	if g.calls, err = newCallPolicy(g.syscallRules(c)); err != nil {
 		return err
 	}
-	if err := writeEtc(); err != nil {
+	// First, since the guest may be one of many copies of a booted snapshot.
+	if err := g.freshen(&c.Identity); err != nil {
+		return err
+	}
+	if err := cmp.Or(writeEtc(), writeMachineID()); err != nil {
 		return err
 	}
 	if g.user, err = findAccount(c.User); err != nil {
@@ -89,11 +93,14 @@ func (g *guest) refresh(id *api.GuestIdentity) error {
 		g.config.Identity.Hostname = id.Hostname
 		g.commands.hangUpAll()
 	}
+	if err := g.freshen(id); err != nil {
+		return err
+	}
 	return g.assume(id)
 }
 
-// assume applies an identity.
-func (g *guest) assume(id *api.GuestIdentity) error {
+// freshen gives a kernel of the guest's own new randomness, and the time.
+func (g *guest) freshen(id *api.GuestIdentity) error {
 	if g.ownKernel && len(id.Entropy) > 0 {
 		if err := reseed(id.Entropy); err != nil {
 			return fmt.Errorf("reseed the random pool: %w", err)
@@ -105,6 +112,11 @@ func (g *guest) assume(id *api.GuestIdentity) error {
 			return fmt.Errorf("set the clock: %w", err)
 		}
 	}
+	return nil
+}
+
+// assume applies the rest of an identity.
+func (g *guest) assume(id *api.GuestIdentity) error {
 	files := map[string]string{}
 	if name := id.Hostname; name != "" {
 		if err := unix.Sethostname([]byte(name)); err != nil {

@@ -29,6 +29,9 @@ const (
 
 // disk is a workspace or a volume.
 type disk struct {
+	// device names a microVM's drive. It is not read until the guest is configured,
+	// since that of a booted snapshot was a blank.
+	device string
 	// mount is detached until the guest is configured.
 	mount int
 	// top is the disk's own root, and target where the guest sees its dataDir.
@@ -37,23 +40,28 @@ type disk struct {
 	enlarge int64
 }
 
-// openDisk mounts a microVM's drive where nothing can reach it yet.
-func openDisk(device string) (*disk, error) {
+// open mounts a microVM's drive where nothing can reach it yet.
+func (d *disk) open() error {
+	dev, err := detachedMount("devtmpfs")
+	if err != nil {
+		return err
+	}
+	defer dev.Close()
 	config, err := unix.Fsopen("ext4", unix.FSOPEN_CLOEXEC)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer unix.Close(config)
-	err = errors.Join(unix.FsconfigSetString(config, "source", device),
+	err = errors.Join(unix.FsconfigSetString(config, "source", filepath.Join(dev.Name(), d.device)),
 		unix.FsconfigSetFlag(config, "noinit_itable"), unix.FsconfigSetString(config, "errors", "remount-ro"))
 	if err == nil {
 		err = unix.FsconfigCreate(config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the file system of a workspace or a volume is corrupt: %w", err)
+		return fmt.Errorf("the file system of a workspace or a volume is corrupt: %w", err)
 	}
-	mount, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOATIME)
-	return &disk{mount: mount}, err
+	d.mount, err = unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOATIME)
+	return err
 }
 
 // mountDisks puts each disk in its place, for the guest's user. No command has run yet.
@@ -63,6 +71,12 @@ func (g *guest) mountDisks(c *api.GuestConfig) error {
 	}
 	for i, d := range g.disks {
 		d.target, d.enlarge = g.user.expand(c.Disks.List[i].Target), c.Disks.List[i].Enlarge
+		if d.device == "" {
+			continue
+		}
+		if err := d.open(); err != nil {
+			return err
+		}
 	}
 	// A disk within another comes after it.
 	slices.SortFunc(g.disks, func(a, b *disk) int { return strings.Compare(a.target, b.target) })

@@ -60,6 +60,8 @@ func (g *guest) handle(conn io.ReadWriteCloser) {
 	case req.Version != api.GuestProtocol:
 		err = fmt.Errorf("weir-init speaks protocol %d, not %d", api.GuestProtocol, req.Version)
 	case req.Op == api.GuestPing:
+	case req.Op == api.GuestWarm:
+		err = g.warm()
 	case req.Op == api.GuestConfigure && req.Config != nil:
 		err = g.configure(req.Config)
 	case req.Op == api.GuestRefresh && req.Identity != nil:

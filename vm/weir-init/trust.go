@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 )
 
@@ -51,6 +52,16 @@ func trustEnv() []string {
 	return env
 }
 
+// imageRoots returns the image's own bundle, and its certificates.
+var imageRoots = sync.OnceValues(func() (bundle []byte, ders [][]byte) {
+	for _, path := range append([]string{bundlePath}, otherBundles...) {
+		if bundle, _ = readFile(path); len(bundle) > 0 {
+			break
+		}
+	}
+	return bundle, certificates(bundle)
+})
+
 // trust installs Weir's certificate wherever programs look for roots.
 func trust(ca []byte, user account) error {
 	if len(ca) == 0 {
@@ -60,14 +71,9 @@ func trust(ca []byte, user account) error {
 	if len(own) == 0 {
 		return errors.New("it is not a PEM certificate")
 	}
-	var bundle []byte
-	for _, path := range append([]string{bundlePath}, otherBundles...) {
-		if bundle, _ = readFile(path); len(bundle) > 0 {
-			break
-		}
-	}
+	bundle, roots := imageRoots()
 	bundle = slices.Concat(bundle, []byte("\n"), ca)
-	keystore := javaKeystore(certificates(bundle))
+	keystore := javaKeystore(slices.Concat(roots, own))
 
 	files := map[string][]byte{bundlePath: bundle, caPath: ca, debianKeystore: keystore}
 	for _, path := range otherBundles {

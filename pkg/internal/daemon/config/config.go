@@ -48,6 +48,7 @@ type Config struct {
 	TTL           time.Duration
 	MaxSandboxes  int
 	VM            VM
+	Pool          Pool
 	Memory        Memory
 	Disks         Disks
 	Developers    Developers
@@ -76,7 +77,20 @@ type VM struct {
 	Kernel              string
 	Firecracker, Jailer string
 	BootTimeout         time.Duration
+	// AlwaysBoot does without booted snapshots.
+	AlwaysBoot bool
 }
+
+// Pool says how many spare sandboxes there may be, and how long each waits to be used.
+type Pool struct {
+	Size int
+	Idle time.Duration
+}
+
+const (
+	maxPoolSize     = 256
+	defaultPoolIdle = 10 * time.Minute
+)
 
 // Default returns the settings of an empty file.
 func Default() *Config {
@@ -170,6 +184,14 @@ func (c *Config) decodeSandboxes(r *hclfile.Reader) {
 		r.Errorf("max_sandboxes", "max_sandboxes must be at least 1")
 	}
 	if vm := r.Block("firecracker"); vm != nil {
-		c.VM = VM{vm.File("kernel"), vm.File("program"), vm.File("jailer"), vm.Duration("boot_timeout", 0)}
+		c.VM = VM{vm.File("kernel"), vm.File("program"), vm.File("jailer"), vm.Duration("boot_timeout", 0), !vm.Bool("booted_snapshots", true)}
+	}
+	if pool := r.Block("pool"); pool != nil && pool.Require("size") {
+		if c.Pool = (Pool{pool.Int("size", 0), pool.Duration("idle", defaultPoolIdle)}); c.Pool.Size > maxPoolSize {
+			pool.Errorf("size", "a pool holds at most %d sandboxes", maxPoolSize)
+		}
+		if c.Pool.Idle < time.Second {
+			pool.Errorf("idle", "idle must be at least 1s")
+		}
 	}
 }

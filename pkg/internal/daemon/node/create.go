@@ -39,6 +39,9 @@ type origin struct {
 	// memory is the folder that Machine.Snapshot filled.
 	memory string
 	shape  shape
+	// kind is that of the spares that it can start from, if any, and spare the one that it has been given.
+	kind  string
+	spare *spare
 }
 
 // Create starts a sandbox, and returns once it can run commands.
@@ -69,7 +72,11 @@ func (n *Node) createFromSpec(ctx context.Context, who Caller, spec api.SandboxS
 	if err != nil {
 		return nil, err
 	}
-	return n.create(ctx, who, id, spec, origin{shape: s}, l)
+	from := origin{shape: s, kind: n.spareKind(who, spec, s, l)}
+	if from.spare = n.pool.take(func(s *spare) bool { return s.kind == from.kind }); from.spare != nil {
+		id = from.spare.id
+	}
+	return n.create(ctx, who, id, spec, from, l)
 }
 
 func checkSpec(spec api.SandboxSpec) error {
@@ -169,7 +176,12 @@ func (n *Node) shapeOf(ctx context.Context, who Caller, id string, spec api.Sand
 }
 
 func (n *Node) create(ctx context.Context, who Caller, id string, spec api.SandboxSpec, from origin, l lease) (*sandbox, error) {
-	actor := who.Actor
+	actor, phases, unclaimed := who.Actor, driver.NewPhases(), from.spare
+	defer func() {
+		if unclaimed != nil {
+			n.destroySpare(unclaimed)
+		}
+	}()
 	rec := record{
 		ID: id, Name: spec.Name, Owner: who.Owner, Operator: who.operator(), State: api.StateStarting, shape: from.shape,
 		Created: time.Now().UTC(), Idle: time.Duration(spec.Idle), Metadata: spec.Metadata, lease: l,
@@ -195,14 +207,21 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 	if err := n.add(who, sb); err != nil {
 		return nil, err
 	}
+	if s := unclaimed; s != nil {
+		sb.set(func() { sb.machine, sb.port = s.machine, s.port })
+		s.end(nil)
+		unclaimed = nil
+	}
 	defer context.AfterFunc(ctx, func() {
 		if sb.record().State == api.StateStarting {
 			sb.end(context.Cause(ctx))
 		}
 	})()
 	err := n.withLock(ctx, sb, func(ctx context.Context) error {
-		if err := n.saveState(sb, api.StateStarting); err != nil {
-			return err
+		if from.spare == nil { // which is stored as starting
+			if err := n.saveState(sb, api.StateStarting); err != nil {
+				return err
+			}
 		}
 		labels, err := n.claimDisks(ctx, who, sb, spec, from)
 		if err == nil && !rec.Helper {
@@ -211,7 +230,8 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 		if err != nil {
 			return err
 		}
-		if err := n.machines.boot(ctx, sb, from.memory); err != nil {
+		phases.End("record")
+		if err := n.bootFrom(ctx, sb, from, phases); err != nil {
 			return cmp.Or(sb.refused(err), err) // such as a user that the image lacks
 		}
 		if err := n.keepDisks(sb, actor, spec); err != nil {
@@ -246,8 +266,28 @@ func (n *Node) create(ctx context.Context, who Caller, id string, spec api.Sandb
 	}
 	n.note(sb, actor, "create", detail)
 	n.meter.Started(rec.Driver, time.Since(rec.Created).Seconds())
+	phases.End("store")
+	n.log.Debug("a sandbox has started", "sandbox", id, "phases", phases.String())
 	n.background(func() { n.watch(sb) })
+	if from.kind != "" {
+		n.background(func() { n.refill(who, spec, from.kind, sb.config) })
+	}
 	return sb, nil
+}
+
+// bootFrom gives a sandbox its spare's machine or, failing that, a new one.
+func (n *Node) bootFrom(ctx context.Context, sb *sandbox, from origin, phases *driver.Phases) error {
+	if from.spare != nil {
+		err := n.machines.claim(ctx, sb, from.spare, phases)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		n.log.Info("a spare sandbox could not be used", "sandbox", sb.id, "error", err)
+		if err := n.machines.halt(sb); err != nil {
+			return err
+		}
+	}
+	return n.machines.boot(ctx, sb, from.memory, phases)
 }
 
 func (n *Node) add(who Caller, sb *sandbox) error {

@@ -205,7 +205,7 @@ func (n *Node) sleep(ctx context.Context, sb *sandbox, actor string) error {
 
 // wake keeps the saved memory until the sandbox runs, so that a failure loses nothing.
 func (n *Node) wake(ctx context.Context, sb *sandbox, actor string) error {
-	err := n.machines.boot(ctx, sb, n.machines.sleepDir(sb.id))
+	err := n.machines.boot(ctx, sb, n.machines.sleepDir(sb.id), nil)
 	if err == nil {
 		err = n.saveState(sb, api.StateRunning)
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/weirproject/weir/pkg/api"
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/daemon/gateways"
@@ -34,6 +36,7 @@ type machines struct {
 	authorities   *Authorities
 	tasks         *tasks
 	admission     *admission
+	log           hclog.Logger
 }
 
 func (m *machines) spec(rec record) driver.Spec {
@@ -44,18 +47,21 @@ func (m *machines) spec(rec record) driver.Spec {
 	return driver.Spec{
 		ID: rec.ID, Dir: machineDir(m.dir, rec.Driver, rec.ID),
 		Image: rec.Image, Mounts: rec.Mounts, Disks: disks, Limits: rec.Limits, Sudo: rec.Sudo,
-		Private: []string{m.stateDir}, Persistent: !m.ephemeral && !rec.endsWithNode(),
+		Private: []string{m.stateDir}, Persistent: !m.ephemeral && !rec.endsWithNode(), Later: m.later,
 	}
 }
 
 // boot gives a sandbox a port and a machine: a new one, or the one that was
 // saved in the folder memory. After an error, the caller halts it.
-func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
+func (m *machines) boot(ctx context.Context, sb *sandbox, memory string, phases *driver.Phases) error {
 	rec := sb.record()
 	if rec.Helper {
 		return m.bootHelper(ctx, sb)
 	}
 	started, err := m.admission.admit(sb)
+	for err != nil && m.admission.dropSpare() {
+		started, err = m.admission.admit(sb)
+	}
 	if err != nil {
 		return err
 	}
@@ -70,26 +76,16 @@ func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 	if rec.Link != nil {
 		return m.bootAttached(sb, port)
 	}
-	spec, drv := m.spec(rec), m.drivers[rec.Driver]
-	if spec.Network, err = m.networkOf(rec.Driver, port); err != nil {
-		return err
-	}
-
-	var machine driver.Machine
-	if memory == "" {
-		machine, err = drv.Start(ctx, spec)
-	} else {
-		machine, err = drv.Restore(ctx, spec, memory)
-	}
+	machine, err := m.start(ctx, sb, port, memory, phases)
 	if err != nil {
 		return err
 	}
-	sb.set(func() { sb.machine, sb.lastUsed = machine, time.Now() })
 
 	id, syscalls, err := m.identity(ctx, sb)
 	if err != nil {
 		return err
 	}
+	phases.End("placeholders")
 	frozen := memory != "" && len(rec.Disks) > 0
 	if frozen {
 		id.Files = nil // they may lie on a disk
@@ -97,24 +93,69 @@ func (m *machines) boot(ctx context.Context, sb *sandbox, memory string) error {
 	if memory != "" {
 		err = initclient.New(machine.Dial).Refresh(ctx, id)
 	} else {
-		syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
-		sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
-		err = initclient.New(machine.Dial).Configure(ctx, api.GuestConfig{
-			CA: m.authorities.rootFor(sb), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
-			Syscalls: syscalls, Identity: id, Disks: rec.guestDisks(), Sudo: rec.Sudo,
-		})
+		config := m.configure(sb, syscalls)
+		config.Identity = id
+		err = initclient.New(machine.Dial).Configure(ctx, config)
 	}
 	if err != nil {
 		return err
 	}
+	phases.End("configure")
 	sb.told = &id
 	port.AwaitLink()
+	phases.End("link")
 	m.followSyscalls(sb)
 	if frozen && rec.State == api.StateStarting {
 		return m.refresh(ctx, sb)
 	}
 	return nil
 }
+
+// start has the driver make a sandbox's machine on a port.
+func (m *machines) start(ctx context.Context, sb *sandbox, port *bridge.Port, memory string, phases *driver.Phases) (machine driver.Machine, err error) {
+	rec := sb.record()
+	spec, drv := m.spec(rec), m.drivers[rec.Driver]
+	if spec.Network, err = m.networkOf(rec.Driver, port); err != nil {
+		return nil, err
+	}
+	phases.End("port")
+	if spec.Phases = phases; memory == "" {
+		machine, err = drv.Start(ctx, spec)
+	} else {
+		machine, err = drv.Restore(ctx, spec, memory)
+	}
+	if err == nil {
+		sb.set(func() { sb.machine, sb.lastUsed = machine, time.Now() })
+	}
+	phases.End("machine")
+	return machine, err
+}
+
+// configure settles what a new guest is told beside its identity. The caller holds the sandbox's lock.
+func (m *machines) configure(sb *sandbox, syscalls api.SyscallPolicy) api.GuestConfig {
+	rec := sb.record()
+	syscalls.Mode = cmp.Or(rec.Syscalls, syscalls.Mode)
+	sb.set(func() { sb.rec.Syscalls = syscalls.Mode }) // stored when it runs
+	sb.config = api.GuestConfig{
+		CA: m.authorities.rootFor(sb), User: rec.User, Dir: rec.Dir, Processes: rec.Limits.Processes,
+		Syscalls: syscalls, Disks: rec.guestDisks(), Sudo: rec.Sudo,
+	}
+	return sb.config
+}
+
+// later does a driver's work for later starts, once the start that asked for it has had the processor.
+func (m *machines) later(work func(context.Context) error) {
+	m.tasks.background(func() {
+		if sleepFor(m.tasks.ctx, laterBy) != nil {
+			return
+		}
+		if err := work(m.tasks.ctx); err != nil && m.tasks.ctx.Err() == nil {
+			m.log.Warn("sandboxes of this kind will start more slowly", "error", err)
+		}
+	})
+}
+
+const laterBy = 2 * time.Second
 
 // bootHelper is boot for a sandbox that only opens a workspace, and has no port.
 func (m *machines) bootHelper(ctx context.Context, sb *sandbox) error {

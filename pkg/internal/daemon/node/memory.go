@@ -22,6 +22,8 @@ const namespaceEstimate, vmEstimate = 16 << 20, 64 << 20
 type admission struct {
 	settings  config.Memory
 	sandboxes func() []*sandbox
+	// dropSpare ends a spare of the pool, if there is one.
+	dropSpare func() bool
 
 	mu sync.Mutex
 	// starting has the sandboxes whose memory the host's figures do not show yet.
@@ -32,7 +34,11 @@ type admission struct {
 func (n *Node) planMemory() (gateways.Memory, error) {
 	host, err := hostmemory.Read()
 	m := n.cfg.Memory.On(host.Total)
-	n.machines.admission = &admission{settings: m, sandboxes: n.allSandboxes, starting: map[*sandbox]bool{}}
+	n.machines.admission = &admission{
+		settings: m, starting: map[*sandbox]bool{},
+		sandboxes: func() []*sandbox { return append(n.allSandboxes(), n.pool.sandboxes(false)...) },
+		dropSpare: func() bool { return n.dropSpare(anySpare) },
+	}
 	return gateways.Memory{Limits: memory.Limits{Pool: m.Pool, Quota: m.Quota}, Process: m.GatewayLimit}, err
 }
 
@@ -88,5 +94,6 @@ func (n *Node) addMemoryGauges() {
 	usage := func() memory.Usage { return n.gateways.MemoryUsage(n.ctx) }
 	n.meter.Gauge("weir_memory_pool_bytes", "The most that all sandboxes' traffic may hold in the gateway.", func() float64 { return float64(usage().Size) })
 	n.meter.Gauge("weir_memory_pool_used_bytes", "What sandboxes' traffic holds in the gateway.", func() float64 { return float64(usage().Used) })
+	n.meter.Gauge("weir_spare_sandboxes", "Sandboxes that wait in the pool.", func() float64 { return float64(len(n.pool.sandboxes(true))) })
 	n.meter.Counter("weir_memory_refusals_total", "Times that the current gateway has refused a sandbox memory.", func() float64 { return float64(usage().Refusals) })
 }

@@ -81,6 +81,7 @@ type Node struct {
 	gateways    *gateways.Set
 	bridge      *bridge.Bridge
 	machines    *machines
+	pool        pool
 	snapshots   *snapshotStore
 	lists       *feed.Keeper
 	hits        learn.Hits
@@ -164,7 +165,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 		member: member, lists: lists, sandboxes: map[string]*sandbox{},
 	}
 	n.secrets = &secretWatch{tasks: n.tasks, log: n.log, record: n.Record}
-	n.machines = &machines{stateDir: o.Config.StateDir, ephemeral: o.Ephemeral, drivers: Drivers(o.Config), tasks: n.tasks}
+	n.machines = &machines{stateDir: o.Config.StateDir, ephemeral: o.Ephemeral, drivers: Drivers(o.Config), tasks: n.tasks, log: n.log}
 	n.machines.drivers[api.AttachedDriver] = attachedDriver{n.machines}
 	defer func() {
 		if err != nil {

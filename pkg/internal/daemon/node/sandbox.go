@@ -91,6 +91,8 @@ type sandbox struct {
 	gone    bool // guarded by lock
 	// told is what the guest has of its placeholders; guarded by lock.
 	told *api.GuestIdentity
+	// config is the rest of what a guest was told at a start by this node; guarded by lock.
+	config api.GuestConfig
 
 	// mu guards the rest. Only the holder of lock changes the first four.
 	mu       sync.Mutex

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/api"
+	"github.com/weirproject/weir/pkg/internal/host/netthread"
 )
 
 func TestSteering(t *testing.T) {
@@ -229,7 +230,7 @@ func TestTap(t *testing.T) {
 	netns := must(os.Open(r.NamespacePath()))
 	defer netns.Close()
 	var tap *os.File
-	ok(t, within(netns, func() error { tap = openTap(p.Name); return nil }))
+	ok(t, netthread.Within(netns, func() error { tap = openTap(p.Name); return nil }))
 	defer tap.Close()
 	askGateway(t, tap, p)
 	ok(t, p.Close())

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/internal/base/hint"
+	"github.com/weirproject/weir/pkg/internal/host/netthread"
 )
 
 // idleTunnels are the kinds of device that the kernel puts in every namespace.
@@ -26,11 +27,11 @@ func (p *Port) PlugNamespace(path, name string) error {
 		return err
 	}
 	defer netns.Close()
-	if err := within(netns, func() error { return checkAlone(path) }); err != nil {
+	if err := netthread.Within(netns, func() error { return checkAlone(path) }); err != nil {
 		return err
 	}
 	return p.plug(func() error { return p.makeVeth(netns, name) }, func() error {
-		err := within(netns, func() error {
+		err := netthread.Within(netns, func() error {
 			return errors.Join(netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}), p.configure(name))
 		})
 		if err == nil {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"github.com/weirproject/weir/pkg/internal/host/netthread"
 )
 
 func TestPlugNamespace(t *testing.T) {
@@ -19,7 +20,7 @@ func TestPlugNamespace(t *testing.T) {
 	for path, want := range map[string]string{
 		g.ns.path():         "already has the interface net1",
 		r.NamespacePath():   "Weir itself",
-		threadNamespace:     "Weir itself",
+		netthread.Current:   "Weir itself",
 		"/proc/self/ns/uts": "not a network namespace",
 		os.DevNull:          "not a network namespace",
 		"/no/such":          "no such file",

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"golang.org/x/sys/unix"
-)
 
-const threadNamespace = "/proc/thread-self/ns/net"
+	"github.com/weirproject/weir/pkg/internal/host/netthread"
+)
 
 // namespace is a network namespace that this process holds open.
 type namespace struct {
@@ -30,7 +29,7 @@ func openNamespace(dir string) (_ *namespace, err error) {
 			_ = ns.close(ns.fresh)
 		}
 	}()
-	if ns.home, err = os.Open(threadNamespace); err != nil {
+	if ns.home, err = os.Open(netthread.Current); err != nil {
 		return nil, err
 	}
 	if dir != "" {
@@ -53,60 +52,19 @@ func openNamespace(dir string) (_ *namespace, err error) {
 	}
 
 	ns.fresh = true
-	return ns, visit(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
+	return ns, netthread.New(func() (err error) {
 		if ns.pin != "" {
-			if err := unix.Mount(threadNamespace, ns.pin, "", unix.MS_BIND, ""); err != nil {
+			if err := unix.Mount(netthread.Current, ns.pin, "", unix.MS_BIND, ""); err != nil {
 				return fmt.Errorf("mount %s: %w", ns.pin, err)
 			}
 		}
-		ns.file, err = os.Open(threadNamespace)
+		ns.file, err = os.Open(netthread.Current)
 		return err
 	})
 }
 
-// do runs fn on a thread inside the namespace. A socket that fn opens stays
-// there; a goroutine that it starts does not.
-func (ns *namespace) do(fn func() error) error { return within(ns.file, fn) }
-
-func within(netns *os.File, fn func() error) error {
-	return visit(func() error { return join(netns) }, fn)
-}
-
-func join(netns *os.File) error {
-	raw, err := netns.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var failed error
-	err = raw.Control(func(fd uintptr) { failed = unix.Setns(int(fd), unix.CLONE_NEWNET) })
-	return errors.Join(err, failed)
-}
-
-// visit takes a thread elsewhere for the length of fn. The thread comes back
-// rather than ends, since a child with a parent-death signal dies with the
-// thread that happened to start it.
-func visit(enter, fn func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		home, err := os.Open(threadNamespace)
-		if err != nil {
-			runtime.UnlockOSThread()
-			done <- err
-			return
-		}
-		defer home.Close()
-		entered := false
-		if err = enter(); err == nil {
-			entered, err = true, fn()
-		}
-		if !entered || join(home) == nil {
-			runtime.UnlockOSThread()
-		}
-		done <- err
-	}()
-	return <-done
-}
+// do runs fn on a thread inside the namespace.
+func (ns *namespace) do(fn func() error) error { return netthread.Within(ns.file, fn) }
 
 func (ns *namespace) path() string {
 	if ns.pin != "" {

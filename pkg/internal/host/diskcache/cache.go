@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,11 +64,20 @@ func Stamp(path string) (string, error) {
 	return fmt.Sprint(info.Name(), " ", info.Size(), " ", info.ModTime().UnixNano()), nil
 }
 
+// Identity is a text that changes when a file is replaced. Unlike Stamp, it stays when an entry is used.
+func Identity(path string) (string, error) {
+	var info unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_SIZE|unix.STATX_BTIME, &info); err != nil {
+		return "", &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return fmt.Sprint(info.Dev_major, info.Dev_minor, info.Ino, info.Size, info.Btime), nil
+}
+
 // Fill sees to it that the file or folder at path exists. If it does not,
 // write is called to create it under another name. Entries of the same folder
 // that nobody used lately are then dropped.
 func Fill(ctx context.Context, path string, write func(path string) error) error {
-	if touch(path) {
+	if Use(path) {
 		return nil
 	}
 	dir := filepath.Dir(path)
@@ -75,7 +86,7 @@ func Fill(ctx context.Context, path string, write func(path string) error) error
 		return err
 	}
 	defer unlock()
-	if touch(path) {
+	if Use(path) {
 		return nil
 	}
 	sweep(dir)
@@ -105,8 +116,8 @@ func readable(path string) fs.FileMode {
 	return 0o444
 }
 
-// touch records a use, and tells whether the entry exists.
-func touch(path string) bool {
+// Use records a use, and tells whether the entry exists.
+func Use(path string) bool {
 	err := os.Chtimes(path, time.Time{}, time.Now())
 	return err == nil || errors.Is(err, unix.EROFS)
 }
@@ -131,6 +142,21 @@ func Retire(family string) {
 		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), prefix) && time.Since(info.ModTime()) > grace {
 			_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
 		}
+	}
+}
+
+// Keep drops all but the n entries of a folder that were used last. It is for the function that Fill calls.
+func Keep(dir string, n int) {
+	entries, _ := os.ReadDir(dir)
+	used := map[string]time.Time{}
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			used[entry.Name()] = info.ModTime()
+		}
+	}
+	names := slices.SortedFunc(maps.Keys(used), func(a, b string) int { return used[b].Compare(used[a]) })
+	for _, name := range names[min(n, len(names)):] {
+		_ = os.RemoveAll(filepath.Join(dir, name))
 	}
 }
 

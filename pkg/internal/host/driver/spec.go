@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -44,6 +45,10 @@ type Spec struct {
 	Sudo bool `json:"sudo,omitempty"`
 	// Persistent lets the machine outlive the process that started it.
 	Persistent bool `json:"persistent,omitempty"`
+	// Phases is told the steps of the start.
+	Phases *Phases `json:"-"`
+	// Later, if it is set, is given work that makes later starts faster, to do in the background.
+	Later func(work func(context.Context) error) `json:"-"`
 }
 
 // Image is a read-only root. With neither Disk nor Dir, it is HostImage.

@@ -15,7 +15,7 @@ import (
 // asks for a crc32c by algorithm, which no dependency list shows.
 var GuestModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_net", "vmw_vsock_virtio_transport",
-	"crc32c_generic?", "erofs", "overlay", "vmgenid?",
+	"crc32c_generic?", "erofs", "overlay", "vmgenid?", "virtio_balloon?",
 }
 
 // containerModules are what container engines use for their networks and

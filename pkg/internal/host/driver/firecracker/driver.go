@@ -52,6 +52,8 @@ type Config struct {
 	Firecracker, Jailer string
 	// BootTimeout bounds the wait for a guest's first answer.
 	BootTimeout time.Duration
+	// AlwaysBoot does without booted snapshots.
+	AlwaysBoot bool
 }
 
 // Driver is a driver.Driver.
@@ -59,6 +61,9 @@ type Driver struct {
 	config Config
 	// verified holds, by folder, the stamp of each snapshot whose checksums were right.
 	verified sync.Map
+	// booting is held while a booted snapshot is made, and unbootable has the folders of those that failed.
+	booting    sync.Mutex
+	unbootable sync.Map
 }
 
 var _ driver.Driver = (*Driver)(nil)

@@ -241,14 +241,19 @@ func within(ctx context.Context, conn net.Conn, talk func() error) error {
 }
 
 // ping succeeds once weir-init serves requests.
-func (m *machine) ping(ctx context.Context) error {
+func (m *machine) ping(ctx context.Context) error { return m.ask(ctx, api.GuestPing) }
+
+// warm has weir-init do ahead what every start of its image takes.
+func (m *machine) warm(ctx context.Context) error { return m.ask(ctx, api.GuestWarm) }
+
+func (m *machine) ask(ctx context.Context, op api.GuestOp) error {
 	conn, err := m.Dial(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	return within(ctx, conn, func() error {
-		if err := api.WriteMessage(conn, api.FrameRequest, api.GuestRequest{Version: api.GuestProtocol, Op: api.GuestPing}); err != nil {
+		if err := api.WriteMessage(conn, api.FrameRequest, api.GuestRequest{Version: api.GuestProtocol, Op: op}); err != nil {
 			return err
 		}
 		return api.ReadMessage(conn, api.FrameReply, &api.GuestReply{})

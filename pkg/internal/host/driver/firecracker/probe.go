@@ -16,6 +16,8 @@ import (
 // probeTimeout is several times what a boot takes on real hardware.
 const probeTimeout = 5 * time.Second
 
+const bootIDFile = "/proc/sys/kernel/random/boot_id"
+
 // Probe says whether a microVM boots on this host, by booting one without disks
 // or network: /dev/kvm may open and yet be unable to run a kernel. A success is
 // remembered until the host restarts.
@@ -25,7 +27,7 @@ func (d *Driver) Probe(ctx context.Context) error {
 		return err
 	}
 	p.timeout = cmp.Or(p.timeout, probeTimeout)
-	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	bootID, err := os.ReadFile(bootIDFile)
 	if err != nil {
 		return err
 	}
@@ -37,7 +39,11 @@ func (d *Driver) Probe(ctx context.Context) error {
 		if err := d.Sweep(spec.Dir); err != nil {
 			return err
 		}
-		guest := &plan{args: KernelArgs + " " + api.BootProbe}
+		files, err := p.kernel.Prepare(ctx, p.init, false)
+		if err != nil {
+			return err
+		}
+		guest := &plan{files: files, args: KernelArgs + " " + api.BootProbe}
 		if _, err := p.boot(ctx, spec, shape{CPUs: 1, Memory: 2 * MinMemory}, guest, awaitProbe); err != nil {
 			return err
 		}

@@ -73,7 +73,8 @@ func (m *machine) Snapshot(ctx context.Context, dir string) error {
 	return fmt.Errorf("cannot take a snapshot: %w", cmp.Or(m.Err(), err))
 }
 
-func (m *machine) save(ctx context.Context, v *vmm, dir string) error {
+// saveFiles pauses the guest, and writes its state, memory and scratch disk into dir.
+func (m *machine) saveFiles(ctx context.Context, v *vmm, dir, kind string) (map[string]digest, error) {
 	j := m.jail
 	sources := map[string]string{stateFile: newPrefix + stateFile, memoryFile: newPrefix + memoryFile, scratchFile: scratchFile}
 	defer func() {
@@ -81,32 +82,41 @@ func (m *machine) save(ctx context.Context, v *vmm, dir string) error {
 		_ = os.Remove(j.path(sources[memoryFile]))
 	}()
 	if _, err := v.PatchVM(ctx, &models.VM{State: new(models.VMStatePaused)}); err != nil {
-		return fault(err)
+		return nil, fault(err)
 	}
-	params := &models.SnapshotCreateParams{SnapshotPath: new(sources[stateFile]), MemFilePath: new(sources[memoryFile])}
+	params := &models.SnapshotCreateParams{SnapshotType: kind, SnapshotPath: new(sources[stateFile]), MemFilePath: new(sources[memoryFile])}
 	if _, err := v.CreateSnapshot(ctx, params); err != nil {
-		return fault(err)
+		return nil, fault(err)
 	}
 	m.saved = true
 
 	// These are copied, not moved, so that the VMM has no hold on what others run from.
-	record := manifest{snapshotVersion, j.shape, map[string]digest{}}
+	digests := map[string]digest{}
 	for name, source := range sources {
 		d, err := copyFile(j.path(source), filepath.Join(dir, name), 0o444)
 		if err == nil {
 			err = diskcache.Sync(filepath.Join(dir, name))
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		record.Files[name] = d
+		digests[name] = d
+	}
+	return digests, nil
+}
+
+func (m *machine) save(ctx context.Context, v *vmm, dir string) error {
+	j := m.jail
+	digests, err := m.saveFiles(ctx, v, dir, models.SnapshotCreateParamsSnapshotTypeFull)
+	if err != nil {
+		return err
 	}
 	for _, name := range j.Disks {
 		if err := linkOrCopy(j.path(name), filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
-	data, err := json.Marshal(record)
+	data, err := json.Marshal(manifest{snapshotVersion, j.shape, digests})
 	if err != nil {
 		return err
 	}
@@ -143,11 +153,21 @@ func (d *Driver) Restore(ctx context.Context, spec driver.Spec, snapshot string)
 	for _, name := range append([]string{stateFile, memoryFile}, record.Disks...) {
 		shared[name] = filepath.Join(snapshot, name)
 	}
-	m, err := p.run(ctx, spec, record.shape, shared, filepath.Join(snapshot, scratchFile), func(ctx context.Context, m *machine, v *vmm) error {
+	spec.Phases.End("disks")
+	m, err := p.restore(ctx, spec, record.shape, shared, filepath.Join(snapshot, scratchFile))
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (p *parts) restore(ctx context.Context, spec driver.Spec, s shape, shared map[string]string, scratch string) (*machine, error) {
+	m, err := p.run(ctx, spec, s, shared, scratch, func(ctx context.Context, m *machine, v *vmm) error {
 		if err := v.load(ctx, spec.Network.Tap); err != nil {
 			return hint.With(err, "a snapshot needs the kind of CPU, and a Firecracker of the snapshot format, that it was taken with")
 		}
-		return m.await(ctx, m.ping)
+		spec.Phases.End("load")
+		return awaitInit(ctx, m)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot restore the microVM: %w", err)

@@ -19,6 +19,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/base/hint"
 	"github.com/weirproject/weir/pkg/internal/host/diskcache"
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/guestkernel"
 	"github.com/weirproject/weir/pkg/internal/host/image"
 )
 
@@ -42,10 +43,13 @@ const (
 
 // plan is a guest's files and command line.
 type plan struct {
-	args string
+	files guestkernel.Boot
+	args  string
 	// disks are read-only: the image, and then the mounts.
 	disks   []string
 	scratch string
+	// trackWrites has KVM note which pages the guest writes.
+	trackWrites bool
 }
 
 // Start implements driver.Driver.
@@ -62,12 +66,21 @@ func (d *Driver) Start(ctx context.Context, spec driver.Spec) (driver.Machine, e
 	if err != nil {
 		return nil, err
 	}
-	m, err := p.boot(ctx, spec, s, guest, func(ctx context.Context, m *machine) error { return m.await(ctx, m.ping) })
+	spec.Phases.End("disks")
+	var m *machine
+	// A mount is a copy of a folder as it is now, which the next start may not share.
+	if d.config.AlwaysBoot || spec.Later == nil || len(spec.Mounts) > 0 {
+		m, err = p.boot(ctx, spec, s, guest, awaitInit)
+	} else {
+		m, err = d.startBooted(ctx, p, spec, s, guest)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return m, nil
 }
+
+func awaitInit(ctx context.Context, m *machine) error { return m.await(ctx, m.ping) }
 
 func shapeOf(spec driver.Spec) (shape, error) {
 	s := shape{
@@ -85,7 +98,11 @@ func shapeOf(spec driver.Spec) (shape, error) {
 }
 
 func (p *parts) plan(ctx context.Context, spec driver.Spec) (*plan, error) {
-	guest := &plan{args: KernelArgs}
+	files, err := p.kernel.Prepare(ctx, p.init, spec.Sudo)
+	if err != nil {
+		return nil, err
+	}
+	guest := &plan{files: files, args: KernelArgs}
 	private := append(slices.Clip(spec.Private), spec.Dir)
 	if err := guest.addImage(ctx, spec.Image, private); err != nil {
 		return nil, err
@@ -150,6 +167,17 @@ func (g *plan) mount(disk string, at api.BootMount) {
 	g.args += " " + at.String()
 }
 
+// share gives the read-only disks their names in the jail, and notes those in s.
+func (g *plan) share(s *shape) map[string]string {
+	shared := map[string]string{}
+	s.Disks = nil
+	for i, disk := range g.disks {
+		name := fmt.Sprint("disk", i)
+		shared[name], s.Disks = disk, append(s.Disks, name)
+	}
+	return shared
+}
+
 // writeScratch makes an empty, sparse file system. It needs no journal, since
 // it dies with the guest.
 func (p *parts) writeScratch(ctx context.Context, path string, size int64) error {
@@ -166,19 +194,14 @@ func (p *parts) writeScratch(ctx context.Context, path string, size int64) error
 
 // boot starts a kernel, and returns when ready does.
 func (p *parts) boot(ctx context.Context, spec driver.Spec, s shape, guest *plan, ready func(context.Context, *machine) error) (*machine, error) {
-	files, err := p.kernel.Prepare(ctx, p.init, spec.Sudo)
-	if err != nil {
-		return nil, err
-	}
-	shared := map[string]string{kernelFile: files.ELF, initramfsFile: files.Initramfs}
+	shared := guest.share(&s)
+	shared[kernelFile], shared[initramfsFile] = guest.files.ELF, guest.files.Initramfs
 	config := sdk.Config{
 		VMID: spec.ID, KernelImagePath: kernelFile, InitrdPath: initramfsFile, KernelArgs: guest.args,
-		MachineCfg:   models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: new(s.Memory >> 20)},
+		MachineCfg:   models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: new(s.Memory >> 20), TrackDirtyPages: guest.trackWrites},
 		VsockDevices: []sdk.VsockDevice{{ID: "guest", Path: guestSocket, CID: guestCID}},
 	}
-	for i, disk := range guest.disks {
-		name := fmt.Sprint("disk", i)
-		shared[name], s.Disks = disk, append(s.Disks, name)
+	for i, name := range s.Disks {
 		config.Drives = append(config.Drives, drive(name, true))
 		if i == 0 {
 			config.Drives = append(config.Drives, drive(scratchFile, false))
@@ -199,6 +222,7 @@ func (p *parts) boot(ctx context.Context, spec driver.Spec, s shape, guest *plan
 		if err := v.boot(ctx, config); err != nil {
 			return err
 		}
+		spec.Phases.End("load")
 		return ready(ctx, m)
 	})
 	if err != nil {
@@ -248,6 +272,7 @@ func (p *parts) run(ctx context.Context, spec driver.Spec, s shape, shared map[s
 			return nil, err
 		}
 	}
+	spec.Phases.End("jail")
 	if m, err = j.launch(p, spec); err != nil {
 		return nil, err
 	}
@@ -261,9 +286,10 @@ func (p *parts) run(ctx context.Context, spec driver.Spec, s shape, shared map[s
 		_, err := v.GetInstanceInfo(ctx)
 		return err
 	})
-	if err == nil {
+	if spec.Phases.End("vmm"); err == nil {
 		err = start(ctx, m, v)
 	}
+	spec.Phases.End("guest")
 	if err != nil {
 		return nil, m.explain(cmp.Or(context.Cause(ctx), err))
 	}

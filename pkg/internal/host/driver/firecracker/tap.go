@@ -1,15 +1,17 @@
 package firecracker
 
 import (
-	"errors"
+	"cmp"
 	"os"
-	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weirproject/weir/pkg/internal/host/driver"
+	"github.com/weirproject/weir/pkg/internal/host/netthread"
 )
+
+const loneTapName = "lone"
 
 // giveTap makes uid the owner of a tap, so that a VMM without privileges can
 // open that tap and no other.
@@ -19,33 +21,28 @@ func giveTap(network driver.Network, uid int) error {
 		return err
 	}
 	defer netns.Close()
-	request, err := unix.NewIfreq(network.Tap)
+	return netthread.Within(netns, func() error {
+		return setTap(network.Tap, map[uint]int{unix.TUNSETOWNER: uid, unix.TUNSETGROUP: uid})
+	})
+}
+
+// loneTap returns a new network namespace with a tap that leads nowhere. Both go when it is closed.
+func loneTap(name string) (netns *os.File, err error) {
+	err = netthread.New(func() (err error) {
+		if err = setTap(name, map[uint]int{unix.TUNSETPERSIST: 1}); err == nil {
+			netns, err = os.Open(netthread.Current)
+		}
+		return err
+	})
+	return netns, err
+}
+
+func setTap(name string, settings map[uint]int) error {
+	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return err
 	}
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
-
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		home, err := os.Open("/proc/thread-self/ns/net")
-		if err != nil {
-			result <- err
-			return
-		}
-		defer home.Close()
-		if err = unix.Setns(int(netns.Fd()), unix.CLONE_NEWNET); err == nil {
-			err = ownTap(request, uid)
-		}
-		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
-			runtime.UnlockOSThread()
-		}
-		result <- err
-	}()
-	return <-result
-}
-
-func ownTap(request *unix.Ifreq, uid int) error {
 	// A child forked meanwhile would hold the tap until its exec, and keep the VMM out.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
@@ -54,8 +51,9 @@ func ownTap(request *unix.Ifreq, uid int) error {
 		return err
 	}
 	defer func() { _ = unix.Close(tun) }()
-	if err := unix.IoctlIfreq(tun, unix.TUNSETIFF, request); err != nil {
-		return err
+	err = unix.IoctlIfreq(tun, unix.TUNSETIFF, request)
+	for setting, value := range settings {
+		err = cmp.Or(err, unix.IoctlSetInt(tun, setting, value))
 	}
-	return errors.Join(unix.IoctlSetInt(tun, unix.TUNSETOWNER, uid), unix.IoctlSetInt(tun, unix.TUNSETGROUP, uid))
+	return err
 }

@@ -74,11 +74,12 @@ func (v *vmm) boot(ctx context.Context, config sdk.Config) error {
 		sdk.CreateMachineHandler, sdk.CreateBootSourceHandler, sdk.AttachDrivesHandler,
 		sdk.CreateNetworkInterfacesHandler, sdk.AddVsocksHandler,
 	)}
+	// Through this device a guest gives back the memory that it frees. Firecracker before v1.14 refuses it, and does without.
+	_ = v.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true})
 	return fault(m.Start(ctx))
 }
 
-// load resumes the snapshot in the jail, on another tap. The SDK is older than
-// network_overrides.
+// load resumes the snapshot in the jail, on another tap.
 func (v *vmm) load(ctx context.Context, tap string) error {
 	params := map[string]any{
 		"snapshot_path": stateFile,
@@ -88,11 +89,16 @@ func (v *vmm) load(ctx context.Context, tap string) error {
 	if tap != "" {
 		params["network_overrides"] = []map[string]string{{"iface_id": "1", "host_dev_name": tap}}
 	}
+	return v.put(ctx, "/snapshot/load", params)
+}
+
+// put makes a call with parameters that are newer than the SDK.
+func (v *vmm) put(ctx context.Context, path string, params map[string]any) error {
 	body, err := json.Marshal(params)
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://localhost/snapshot/load", bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://localhost"+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
