@@ -47,10 +47,22 @@ type result struct {
 	builds map[string][]float64
 }
 
+const perRequest = "CPU µs/request"
+
 var rows = []row{
-	{name: "get", unit: "CPU µs/request", target: 2, measure: cpuOf(keptAlive(smallGet))},
-	{name: "get-h2", unit: "CPU µs/request", target: 2.5, measure: cpuOf(overHTTP2)},
-	{name: "post", unit: "CPU µs/request", target: 2, measure: cpuOf(keptAlive(promptPost))},
+	{name: "get", unit: perRequest, target: 1.6, measure: cpuOf(keptAlive(smallGet))},
+	{name: "get-h2", unit: perRequest, target: 2.3, measure: cpuOf(overHTTP2)},
+	{name: "post", unit: perRequest, target: 2, measure: cpuOf(keptAlive(posted(prompt)))},
+	{name: "prompt", unit: perRequest, target: 2.5, measure: cpuOf(toModel(smallConversation))},
+	{name: "prompt-1m", unit: perRequest, target: 2.5, measure: cpuOf(toModel(largeConversation))},
+	{name: "h2load-get", unit: perRequest, target: 1.6, measure: underH2load("", false, nil)},
+	{name: "h2load-get-h2", unit: perRequest, target: 3, measure: underH2load("", true, nil)},
+	{name: "h2load-post", unit: perRequest, target: 2, measure: underH2load("", false, prompt)},
+	{name: "h2load-post-h2", unit: perRequest, target: 2, measure: underH2load("", true, prompt)},
+	{name: "h2load-prompt-h2", unit: perRequest, target: 2.5, measure: underH2load(modelRules, true, smallConversation)},
+	{name: "h2load-prompt-1m-h2", unit: perRequest, target: 2.5, measure: underH2load(modelRules, true, largeConversation)},
+	{name: "stream", unit: "CPU µs/event", target: 2, measure: cpuOf(streams)},
+	{name: "stream-delay", unit: "added µs", target: 2, measure: eventDelay},
 	{name: "connect", unit: "CPU µs/connection", target: 1.1, measure: cpuOf(newConnections)},
 	{name: "download", unit: "CPU µs/MiB", target: 1.3, measure: cpuOf(downloads)},
 	{name: "latency", unit: "added µs", target: 2, measure: addedLatency},
@@ -58,7 +70,7 @@ var rows = []row{
 	{name: "decision", unit: "ns", target: 2, measure: decisionTime},
 	{name: "idle", unit: "MiB", target: 2, measure: idleMemory},
 	{name: "upload", unit: "MiB at the peak", target: 32, measure: uploadMemory},
-	{name: "sandboxes", unit: "CPU µs/request", target: 1.2, measure: manySandboxes},
+	{name: "sandboxes", unit: perRequest, target: 1.2, measure: manySandboxes},
 }
 
 // chosen returns the names in a flag's list, or all of them if it is empty.

@@ -5,16 +5,10 @@ package bench
 import (
 	"bufio"
 	"crypto/tls"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/weirproject/weir/test/internal/lab"
@@ -87,23 +81,6 @@ func (r route) head(method, path string, length int) []byte {
 
 func smallGet(r route) []byte { return r.head("GET", "/v1/things/1", 0) }
 
-func promptPost(r route) []byte {
-	return append(r.head("POST", "/v1/messages", len(prompt())), prompt()...)
+func posted(body func() []byte) func(route) []byte {
+	return func(r route) []byte { return append(r.head("POST", "/v1/messages", len(body())), body()...) }
 }
-
-// prompt is 100 KiB of Go's own source, in JSON.
-var prompt = sync.OnceValue(func() []byte {
-	root, err := exec.Command("go", "env", "GOROOT").Output()
-	if err != nil {
-		panic(err)
-	}
-	source, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(root)), "src/net/http/server.go"))
-	if err != nil {
-		panic(err)
-	}
-	for ; ; source = source[:len(source)-100] {
-		if body, _ := json.Marshal(map[string]string{"role": "user", "content": string(source)}); len(body) <= 100<<10 {
-			return body
-		}
-	}
-})

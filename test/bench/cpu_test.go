@@ -7,6 +7,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -23,7 +24,9 @@ type work struct {
 	clients int
 	// units is how much one step counts for.
 	units float64
-	// onlyNginx is set for HTTP/2. Squid does not speak it, and mitmproxy would need an origin that does.
+	// rules replace the policy's one allow.
+	rules string
+	// onlyNginx leaves out the other peers. Squid has no HTTP/2, and mitmproxy would need an origin that has.
 	onlyNginx bool
 	open      func(route) (step func() error, done func() error, err error)
 }
@@ -41,6 +44,12 @@ func repeated(request func(route) []byte, size int64) func(route) (func() error,
 
 func keptAlive(request func(route) []byte) work {
 	return work{clients: connections, units: 1, open: repeated(request, smallSize)}
+}
+
+func toModel(body func() []byte) work {
+	w := keptAlive(posted(body))
+	w.rules, w.onlyNginx = modelRules, true
+	return w
 }
 
 var downloads = work{
@@ -149,8 +158,10 @@ func alternate(t *testing.T, trials []trial) result {
 	return r
 }
 
-func (w work) trial(t *testing.T, p *proxy) trial {
-	load := w.start(t, p)
+func (w work) trial(t *testing.T, p *proxy) trial { return p.trial(t, w.start(t, p)) }
+
+// trial gives the proxy's CPU time for each of the units that load returns.
+func (p *proxy) trial(t *testing.T, load func(time.Duration) float64) trial {
 	return trial{p.name, func(d time.Duration) float64 {
 		before := p.cpu(t)
 		units := load(d)
@@ -163,28 +174,33 @@ func (w work) trial(t *testing.T, p *proxy) trial {
 // compare alternates the trials, and then profiles Weir under the first.
 func compare(t *testing.T, weir *proxy, trials []trial) result {
 	r := alternate(t, trials)
+	daemon := proxy{pids: weir.pids[:1]}
+	t.Logf("of Weir's CPU time, the daemon took %.0f%%", 100*daemon.cpu(t)/weir.cpu(t))
 	weir.profile(t, func(d time.Duration) { trials[0].run(d) })
 	return r
 }
 
 func cpuOf(w work) func(*testing.T) result {
 	return func(t *testing.T) result {
-		all, _ := startAll(t, 1)
+		all, _ := startAll(t, setup{rules: w.rules})
+		if w.onlyNginx {
+			all = nginxAndWeirs(all)
+		}
 		var trials []trial
 		for _, p := range all {
-			if !w.onlyNginx || p.name != "squid" && p.name != "mitmproxy" {
-				trials = append(trials, w.trial(t, p))
-			}
+			trials = append(trials, w.trial(t, p))
 		}
 		return compare(t, all[0], trials)
 	}
 }
 
-// addedLatency sends each request twice: through the proxy, and straight from
-// the proxy's host to the origin.
+func nginxAndWeirs(all []*proxy) []*proxy {
+	return slices.DeleteFunc(all, func(p *proxy) bool { return p.name == "squid" || p.name == "mitmproxy" })
+}
+
 func addedLatency(t *testing.T) result {
-	all, origin := startAll(t, 1)
-	timer := func(r route) func() float64 {
+	all, origin := startAll(t, setup{})
+	return addedDelay(t, all, origin, func(r route) func() float64 {
 		step, done, err := repeated(smallGet, smallSize)(r)
 		check(t, err)
 		t.Cleanup(func() { _ = done() })
@@ -193,9 +209,13 @@ func addedLatency(t *testing.T) result {
 			check(t, step())
 			return float64(time.Since(start)) / 1e3
 		}
-	}
+	})
+}
+
+// addedDelay times each thing twice: through the proxy, and straight from the proxy's host to the origin.
+func addedDelay(t *testing.T, all []*proxy, origin string, timer func(route) func() float64) result {
 	l := all[0].lab
-	direct := timer(route{dialler(l.Host, origin+":443"), l.CA.Pool, realKey})
+	direct := timer(newRoute(l.Host, origin+":443", l.CA.Pool, realKey))
 	var trials []trial
 	for _, p := range all {
 		through := timer(p.routes[0])
@@ -217,7 +237,7 @@ func manySandboxes(t *testing.T) result {
 	start := func(sandboxes int) *proxy {
 		l := lab.New(t)
 		serveOrigin(l)
-		return startWeir(t, l, sandboxes)
+		return startWeir(t, l, sandboxes, "")
 	}
 	many, few := start(200), start(20)
 	few.name = "with 20"

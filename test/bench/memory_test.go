@@ -20,7 +20,7 @@ func idleMemory(t *testing.T) result {
 	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))
 	check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files))
 
-	all, _ := startAll(t, sandboxes)
+	all, _ := startAll(t, setup{sandboxes: sandboxes})
 	r := result{figures: map[string]float64{}, against: "× nginx"}
 	for _, p := range all {
 		before, w := p.memory(t, "VmRSS"), keptAlive(smallGet)
@@ -46,7 +46,7 @@ func idleMemory(t *testing.T) result {
 func uploadMemory(t *testing.T) result {
 	l := lab.New(t)
 	serveOrigin(l)
-	p := startWeir(t, l, 1)
+	p := startWeir(t, l, 1, "")
 	c, err := p.routes[0].connect()
 	check(t, err)
 	defer c.Close()

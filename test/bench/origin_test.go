@@ -23,14 +23,24 @@ const (
 	largeMiB  = 32
 )
 
+// smallReply is also a model's answer, with its count of tokens.
+func smallReply() string {
+	const start, end = `{"type":"message","model":"large-model","usage":{"input_tokens":25000,"output_tokens":200},"content":[{"type":"text","text":"`, `"}]}`
+	return start + strings.Repeat("Some ordinary words. ", 50)[:smallSize-len(start+end)] + end
+}
+
 // serveOrigin starts the server behind every proxy, and returns its address.
 // It speaks only HTTP/1.1, as nginx does upstream. Unlike the lab's origins it
 // keeps no record, and it serves only those who have the real key.
 func serveOrigin(l *lab.Lab) string {
-	small := []byte(`{"data":"` + strings.Repeat("Some ordinary words. ", 50)[:smallSize-11] + `"}`)
+	small := []byte(smallReply())
 	block := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(block)
 	handler := func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Stream") != "" {
+			serveStream(w, r)
+			return
+		}
 		if _, err := io.Copy(io.Discard, r.Body); err != nil || r.Header.Get("Authorization") != "Bearer "+realKey {
 			http.Error(w, "no key, or half a body", http.StatusBadRequest)
 			return

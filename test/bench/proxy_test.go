@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -33,10 +34,13 @@ type route struct {
 	dial  func() (net.Conn, error)
 	roots *x509.CertPool
 	key   string
+	// Dial reaches address from network.
+	network *lab.Network
+	address string
 }
 
-func dialler(n *lab.Network, address string) func() (net.Conn, error) {
-	return func() (net.Conn, error) { return n.Dial(context.Background(), "tcp", address) }
+func newRoute(n *lab.Network, address string, roots *x509.CertPool, key string) route {
+	return route{func() (net.Conn, error) { return n.Dial(context.Background(), "tcp", address) }, roots, key, n, address}
 }
 
 // cpu returns the user and system time of all its processes, in µs.
@@ -71,7 +75,7 @@ func statusField(t *testing.T, pid int, field string) (size float64) {
 }
 
 // startWeir starts a daemon with default settings, and sees that every check is on.
-func startWeir(t *testing.T, l *lab.Lab, sandboxes int) *proxy {
+func startWeir(t *testing.T, l *lab.Lab, sandboxes int, rules string) *proxy {
 	l.Setenv("KEY", realKey)
 	l.Rules(`credential "token" "key" {
 	  env    = "KEY"
@@ -80,10 +84,10 @@ func startWeir(t *testing.T, l *lab.Lab, sandboxes int) *proxy {
 	}
 	policy "p" {
 	  credentials = ["key"]
-	  allow "api" {
-	    hosts = ["` + host + `"]
+	  ` + cmp.Or(rules, `allow "api" {
+	    hosts = ["`+host+`"]
 	    paths = ["/v1/**"]
-	  }
+	  }`) + `
 	}`)
 	daemon := l.Serve("--profiling")
 	p := &proxy{name: "weir", pids: daemon.Processes(), lab: l}
@@ -92,12 +96,16 @@ func startWeir(t *testing.T, l *lab.Lab, sandboxes int) *proxy {
 		address, err := s.Lookup(t.Context(), host)
 		check(t, err)
 		key := s.Env("KEY")
-		p.routes = append(p.routes, route{dialler(s.Network(), address.String()+":443"), s.Roots(), key})
+		p.routes = append(p.routes, newRoute(s.Network(), address.String()+":443", s.Roots(), key))
 		if i > 0 {
 			continue
 		}
 		if r := s.Fetch("GET", "https://"+host+"/v1/key", "", "Authorization: Bearer "+key); key == realKey || r.Text != key+key {
 			t.Fatalf("the key is not swapped and scrubbed: %s", r.Text)
+		}
+		if rules == modelRules {
+			checkRedaction(l, s, key)
+			continue
 		}
 		s.Fetch("POST", "https://"+host+"/v1/key", realKey)
 		l.WaitFlow(api.Event{Verdict: api.VerdictDeny, Reason: api.ReasonSecret})
@@ -152,30 +160,40 @@ func buildNames() (names []string) {
 	return names
 }
 
+// setup is what differs between rows. Its zero value has one sandbox, one allow, and serveOrigin.
+type setup struct {
+	sandboxes int
+	rules     string
+	origin    func(*lab.Lab) string
+}
+
 // startAll starts Weir and then its peers, on the same host and before the same
 // origin. A peer's clients cross one virtual link, and Weir's a link and a bridge.
 // Other builds of Weir come last, each on a host of its own.
-func startAll(t *testing.T, sandboxes int) (all []*proxy, origin string) {
+func startAll(t *testing.T, s setup) (all []*proxy, origin string) {
+	if s.origin == nil {
+		s.origin = serveOrigin
+	}
 	l := lab.New(t)
-	origin = serveOrigin(l)
-	all = []*proxy{startWeir(t, l, sandboxes)}
+	origin = s.origin(l)
+	all = []*proxy{startWeir(t, l, max(1, s.sandboxes), s.rules)}
 	cert, key := l.CA.IssueFiles(host)
 	for i, name := range peerNames(t) {
 		listen := fmt.Sprint(lab.HostAddress, ":", 8440+i)
 		args := peers[name](l, listen, origin, cert, key)
 		process := l.Start(l.Host.Command(lab.Need(t, args[0]), args[1:]...))
 		process.WaitPort(l.Internet, listen)
-		dial := dialler(l.Internet, listen)
+		r := newRoute(l.Internet, listen, l.CA.Pool, realKey)
 		if name == "squid" {
-			dial = tunnelled(dial)
+			r.dial = tunnelled(r.dial)
 		}
-		all = append(all, &proxy{name, []int{process.Cmd.Process.Pid}, []route{{dial, l.CA.Pool, realKey}}, l})
+		all = append(all, &proxy{name, []int{process.Cmd.Process.Pid}, []route{r}, l})
 	}
 	for _, build := range otherBuilds() {
 		l := lab.New(t)
 		l.Build = build
-		serveOrigin(l)
-		p := startWeir(t, l, sandboxes)
+		s.origin(l)
+		p := startWeir(t, l, max(1, s.sandboxes), s.rules)
 		p.name = filepath.Base(build)
 		all = append(all, p)
 	}

@@ -30,12 +30,24 @@ bench-scanner: $(GITLEAKS) $(PACKAGES)/done
 #   AGAINST="5ba7785 HEAD~3" also measures the Weir of those commits
 BENCH := $(abspath .cache/bench)
 
+# What a middling web project installs, for the rows that time npm and pip. None of it is run.
+PROJECTS := .cache/bench-projects
+WEB_PACKAGES := express@4.21.2 react-dom@18.3.1 typescript@5.7.2 eslint@9.17.0 jest@29.7.0 webpack@5.97.1
+
+$(PROJECTS)/done: tools/make/bench.mk
+	tools/apt-install python3-pip && { command -v npm || tools/apt-install npm; }
+	rm -rf $(PROJECTS) && mkdir -p $(PROJECTS)/npm
+	cd $(PROJECTS)/npm && echo '{}' >package.json && npm install --silent --ignore-scripts --no-audit --cache cache $(WEB_PACKAGES) && rm -r node_modules
+	printf '%s\n' $(PYPI_PACKAGES) >$(PROJECTS)/requirements.txt
+	/usr/bin/python3 -m pip download --quiet --only-binary :all: --dest $(PROJECTS)/wheels -r $(PROJECTS)/requirements.txt
+	touch $@
+
 .PHONY: bench
-bench: $(GITLEAKS)
-	tools/apt-install nginx-light squid-openssl mitmproxy
+bench: $(GITLEAKS) $(PROJECTS)/done
+	tools/apt-install nginx-light nghttp2-client squid-openssl mitmproxy
 	$(GO) build -o $(BENCH)/ ./cmd/weir ./vm/...
 	$(GO) test -tags bench -c -o $(BENCH)/ ./test/bench ./pkg/internal/secrets/scan ./pkg/internal/policy
 	set -e; builds=; for commit in $(AGAINST); do builds="$$builds $$($(ROOT) tools/build-commit $$commit)"; done; \
-	$(ROOT) env WEIR_TEST_BIN=$(BENCH) GITLEAKS=$(abspath $(GITLEAKS)) $(BENCH)/bench.test -test.v -test.timeout 30m \
-		-rows '$(ROWS)' -peers '$(PEERS)' -builds "$$builds" $(if $(ROUNDS),-rounds $(ROUNDS)) \
+	$(ROOT) env WEIR_TEST_BIN=$(BENCH) GITLEAKS=$(abspath $(GITLEAKS)) $(BENCH)/bench.test -test.v -test.timeout 60m \
+		-projects $(abspath $(PROJECTS)) -rows '$(ROWS)' -peers '$(PEERS)' -builds "$$builds" $(if $(ROUNDS),-rounds $(ROUNDS)) \
 		$(if $(SHORT),-test.short) $(if $(PROFILE),-profiles $(BENCH))

@@ -84,8 +84,8 @@ func (f *facts) exceeds(limit int) {
 // whyUnknown says why a condition could not be settled.
 func (f *facts) whyUnknown() string { return cmp.Or(f.tooLarge, unreadable) }
 
-func (f *facts) parseJSON(doc []byte) expr.Value {
-	value := jsonvalue.Parse(doc)
+func (f *facts) parseJSON(doc []byte, without ...string) expr.Value {
+	value := jsonvalue.ParseWithout(doc, without)
 	if value == expr.Unknown && utf8.Valid(doc) && json.Valid(doc) {
 		f.tooLarge = fmt.Sprintf("the body has more than the %d values or %d levels of JSON that a condition can read", jsonvalue.MaxValues, jsonvalue.MaxDepth)
 	}

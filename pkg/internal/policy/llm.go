@@ -33,7 +33,7 @@ func (v *view) modelCall() llm.Request {
 	case v.beforeMessages(), v.query.logged:
 		*v.call = llm.Request{Model: expr.Later, Tools: expr.Later, Fetches: expr.Later}
 	case e.Socket:
-		*v.call = llm.Describe(e, v.once("message", func(f *facts) expr.Value { return f.parseJSON(f.query.Message) }))
+		*v.call = llm.Describe(e, v.once("message", func(f *facts) expr.Value { return f.parseJSON(f.query.Message, llm.ProseKeys...) }))
 	default:
 		*v.call = llm.Describe(e, v.once("prompt", (*facts).prompt))
 	}
@@ -49,7 +49,7 @@ func (f *facts) prompt() expr.Value {
 	case len(body) == 0:
 		return &expr.Object{}
 	}
-	return f.parseJSON(body)
+	return f.parseJSON(body, llm.ProseKeys...)
 }
 
 func (v *view) llmFact(name string) expr.Value {

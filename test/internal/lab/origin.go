@@ -18,6 +18,7 @@ const MaxRecorded = 16 << 20
 type Option func(*placement)
 
 type placement struct {
+	unrecorded         bool
 	address            netip.Addr
 	private, v6        bool
 	http1, http2       bool
@@ -107,6 +108,9 @@ type Request struct {
 	Err error
 }
 
+// Unrecorded has an origin keep none of its requests.
+func Unrecorded(p *placement) { p.unrecorded = true }
+
 // Origin serves name, which may be a wildcard, over HTTP on port 80 and over
 // HTTPS, with HTTP/2, on 443. A nil handler reads the body and answers "ok\n".
 func (l *Lab) Origin(name string, handler http.Handler, options ...Option) *Origin {
@@ -119,6 +123,9 @@ func (l *Lab) Origin(name string, handler http.Handler, options ...Option) *Orig
 			_, _ = io.WriteString(w, "ok\n")
 		})
 	}
+	if !p.unrecorded {
+		handler = o.record(handler)
+	}
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(!p.http2)
 	protocols.SetHTTP2(!p.http1)
@@ -126,7 +133,7 @@ func (l *Lab) Origin(name string, handler http.Handler, options ...Option) *Orig
 	serve := func(port uint16, config *tls.Config) {
 		listener := l.Internet.Listen(netip.AddrPortFrom(p.address, port).String())
 		server := &http.Server{
-			Handler: o.record(handler), TLSConfig: config, Protocols: protocols,
+			Handler: handler, TLSConfig: config, Protocols: protocols,
 			ConnState: o.count, ErrorLog: log.New(io.Discard, "", 0),
 		}
 		l.T.Cleanup(func() { _ = server.Close() })

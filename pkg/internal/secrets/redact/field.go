@@ -3,7 +3,6 @@ package redact
 import (
 	"bytes"
 	"encoding/hex"
-	"encoding/json"
 	"net/url"
 	"strings"
 	"unicode/utf8"
@@ -32,46 +31,61 @@ func IsDocument(contentType string) bool {
 // A visitor returns the edits for one decoded field, in order.
 type visitor func(field []byte) []edit
 
-// fields visits each field of a text, and returns the edits as they apply to the text itself.
-func (r *Redactor) fields(text []byte, contentType string, visit visitor) []edit {
+// field is a part of a text that is decoded and edited by itself.
+type field struct {
+	scan.Span
+	// escaping is nil for plain text.
+	*escaping
+	role llm.Role
+}
+
+// fieldsOf returns the fields of a text that could hold a secret, in order.
+func fieldsOf(text []byte, contentType string, prompt bool) (fields []field) {
 	switch {
-	case json.Valid(text):
-		return jsonFields(text, r.Prompt, visit)
+	case jsonstring.Valid(text):
+		for s := range jsonstring.All(text) {
+			f := field{Span: scan.Span{From: s.From, To: s.To}, escaping: &inJSON}
+			if s.To-s.From < scan.MinHeld {
+				continue
+			} else if prompt {
+				f.role = llm.RoleOf(text, s)
+			}
+			fields = append(fields, f)
+		}
+		return fields
 	case !utf8.Valid(text):
 		return nil
 	// curl gives this type to any file, in which a plus is no space.
 	case media.Type(contentType) == formType && !bytes.ContainsAny(bytes.TrimSpace(text), " \r\n"):
-		var edits []edit
 		at := 0
-		for field := range bytes.SplitSeq(text, []byte("&")) {
-			edits = append(edits, inForm.within(text, at, at+len(field), visit)...)
-			at += len(field) + 1
+		for pair := range bytes.SplitSeq(text, []byte("&")) {
+			if len(pair) >= scan.MinHeld {
+				fields = append(fields, field{Span: scan.Span{From: at, To: at + len(pair)}, escaping: &inForm})
+			}
+			at += len(pair) + 1
 		}
-		return edits
+		return fields
 	}
-	return visit(text)
+	return []field{{Span: scan.Span{To: len(text)}}}
 }
 
-func jsonFields(doc []byte, prompt bool, visit visitor) (edits []edit) {
-	for s := range jsonstring.All(doc) {
-		if s.To-s.From < scan.MinHeld {
-			continue
-		}
-		var role llm.Role
-		if prompt {
-			role = llm.RoleOf(doc, s)
-		}
-		edits = append(edits, inJSON.within(doc, s.From, s.To, func(field []byte) []edit {
-			switch {
-			case role.Signed, role.File && isBase64(field):
-				return nil
-			case role.JSON && json.Valid(field):
-				return jsonFields(field, false, visit)
-			}
-			return visit(field)
-		})...)
+// visit shows a visitor what the field stands for, and returns the edits as they apply to the text itself.
+func (f field) visit(text []byte, visit visitor) []edit {
+	if f.escaping == nil {
+		return visit(text)
 	}
-	return edits
+	return f.within(text, f.From, f.To, func(decoded []byte) (edits []edit) {
+		switch {
+		case f.role.Signed, f.role.File && isBase64(decoded):
+			return nil
+		case f.role.JSON && jsonstring.Valid(decoded):
+			for _, inner := range fieldsOf(decoded, "", false) {
+				edits = append(edits, inner.visit(decoded, visit)...)
+			}
+			return edits
+		}
+		return visit(decoded)
+	})
 }
 
 // isBase64 tells an attachment, which a marker would corrupt, from a text or a token in the same field.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 )
@@ -41,18 +42,49 @@ func apply(b []byte, edits []edit) []byte {
 // Text returns a text without its secrets, and their findings.
 func (r *Redactor) Text(text []byte, contentType string) ([]byte, []scan.Finding, error) {
 	p := pass{Redactor: r, effort: 1<<20 + 16*len(text), seen: map[string]bool{}}
+	fields := fieldsOf(text, contentType, r.Prompt)
+	suspect := p.suspects(text, fields)
 	// The first pass learns every line, so that the second finds those that came earlier.
 	var located [][]hit
-	r.fields(text, contentType, func(field []byte) []edit {
-		located = append(located, p.locate(field))
-		return nil
-	})
-	edits := r.fields(text, contentType, func(field []byte) []edit {
-		hits := located[0]
-		located = located[1:]
-		return p.mark(field, hits)
-	})
+	for i, f := range fields {
+		if suspect[i] {
+			f.visit(text, func(decoded []byte) []edit {
+				located = append(located, p.locate(decoded))
+				return nil
+			})
+		}
+	}
+	var edits []edit
+	for i, f := range fields {
+		if !suspect[i] && !r.Table.index.mayBeIn(text[f.From:f.To]) {
+			continue
+		}
+		edits = append(edits, f.visit(text, func(decoded []byte) []edit {
+			var hits []hit
+			if suspect[i] {
+				hits, located = located[0], located[1:]
+			}
+			return p.mark(decoded, hits)
+		})...)
+	}
 	return apply(text, edits), p.findings, p.err
+}
+
+// suspects says in which fields the scanner sees a secret, which spares the others their decoding.
+func (p *pass) suspects(text []byte, fields []field) []bool {
+	if len(fields) == 1 {
+		return []bool{true}
+	}
+	suspect := make([]bool, len(fields))
+	for _, m := range p.Scanner.Locate(text, scan.Watch{Ignore: p.Ignore}) {
+		for _, span := range m.Spans {
+			first := sort.Search(len(fields), func(i int) bool { return fields[i].To > span.From })
+			for i := first; i < len(fields) && fields[i].From < span.To; i++ {
+				suspect[i] = true
+			}
+		}
+	}
+	return suspect
 }
 
 // pass is the work on one text.

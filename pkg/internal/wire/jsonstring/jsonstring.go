@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"iter"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -40,7 +41,7 @@ func All(doc []byte) iter.Seq[*String] {
 				}
 				s.Path, s.Objects, lengths = s.Path[:lengths[last]], s.Objects[:last], lengths[:last]
 			case '"':
-				s.From, s.To = i+1, closingQuote(doc, i+1)
+				s.From, s.To = i+1, End(doc, i+1)
 				if i = s.To; i < 0 {
 					return
 				}
@@ -61,7 +62,8 @@ func All(doc []byte) iter.Seq[*String] {
 	}
 }
 
-func closingQuote(doc []byte, from int) int {
+// End returns the offset of the quote that closes the string whose text begins at from, or -1.
+func End(doc []byte, from int) int {
 	for ; ; from++ {
 		next := bytes.IndexByte(doc[from:], '"')
 		if next < 0 {
@@ -76,6 +78,8 @@ func closingQuote(doc []byte, from int) int {
 	}
 }
 
+const escapeLetters = `"\/bfnrt`
+
 // Next appends what the start of a string's text stands for: one escape, or all
 // up to the next. It returns how many bytes that took.
 func Next(out, text []byte) (_ []byte, size int) {
@@ -86,7 +90,7 @@ func Next(out, text []byte) (_ []byte, size int) {
 		return append(out, text[:size]...), size
 	}
 	if text[1] != 'u' {
-		return append(out, "\"\\/\b\f\n\r\t"[bytes.IndexByte([]byte(`"\/bfnrt`), text[1])]), 2
+		return append(out, "\"\\/\b\f\n\r\t"[strings.IndexByte(escapeLetters, text[1])]), 2
 	}
 	r := unit(text)
 	if len(text) >= 12 && text[6] == '\\' && text[7] == 'u' {

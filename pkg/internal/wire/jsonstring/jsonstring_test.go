@@ -50,3 +50,19 @@ func FuzzAll(f *testing.F) {
 		}
 	})
 }
+
+// FuzzValid compares with encoding/json. The padding takes a document past the length that goes straight there.
+func FuzzValid(f *testing.F) {
+	for _, doc := range []string{
+		`{"a\"":["\ud83d\n\u00E9\/", {"":"\\\\"}, 1]}`, `"\u12"`, `"\u123g"`, `"\x"`, "\"a\nb\"", "\"\xff\x7f\"", `"a\"`, `"a""b"`, `\"a"`, `["a",]`, `{"a" "b"}`, `"\\\"`, `1"`, `"`, ``,
+	} {
+		f.Add([]byte(doc))
+	}
+	f.Fuzz(func(t *testing.T, doc []byte) {
+		for _, padded := range [][]byte{append(bytes.Repeat([]byte(" "), 512), doc...), append(slices.Clone(doc), bytes.Repeat([]byte(" "), 512)...)} {
+			if got := Valid(padded); got != json.Valid(padded) {
+				t.Fatalf("%q is valid: %v", doc, got)
+			}
+		}
+	})
+}

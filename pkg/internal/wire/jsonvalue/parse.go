@@ -2,9 +2,10 @@ package jsonvalue
 
 import (
 	"bytes"
-	"encoding/json"
-	"strings"
+	"slices"
 	"unicode/utf8"
+
+	"github.com/weirproject/weir/pkg/internal/wire/jsonstring"
 )
 
 // A document past these limits is Unknown.
@@ -15,11 +16,14 @@ const (
 
 // Parse returns a document as a value, or Unknown if it is not exactly one JSON
 // value in UTF-8. Unlike encoding/json, it keeps keys that are given twice.
-func Parse(doc []byte) Value {
-	if !utf8.Valid(doc) || !json.Valid(doc) {
+func Parse(doc []byte) Value { return ParseWithout(doc, nil) }
+
+// ParseWithout is Parse, but leaves empty each string that is the value of one of these keys.
+func ParseWithout(doc []byte, keys []string) Value {
+	if !utf8.Valid(doc) || !jsonstring.Valid(doc) {
 		return Unknown
 	}
-	p := parser{rest: string(doc)}
+	p := parser{rest: doc, without: keys}
 	if v := p.value(0); !p.tooBig {
 		return v
 	}
@@ -38,14 +42,17 @@ func Size(doc []byte) int {
 
 // parser builds values from text that is known to be valid.
 type parser struct {
-	rest   string
-	values int
-	tooBig bool
+	rest    []byte
+	without []string
+	values  int
+	tooBig  bool
 }
 
 // next skips all that stands between values, and returns the byte after it.
 func (p *parser) next() byte {
-	p.rest = strings.TrimLeft(p.rest, " \t\r\n,:")
+	for c := p.rest[0]; c <= ' ' || c == ',' || c == ':'; c = p.rest[0] {
+		p.rest = p.rest[1:]
+	}
 	return p.rest[0]
 }
 
@@ -61,9 +68,13 @@ func (p *parser) more() bool {
 	return true
 }
 
+func (p *parser) count(depth int) {
+	p.values++
+	p.tooBig = p.tooBig || p.values > MaxValues || depth > MaxDepth
+}
+
 func (p *parser) value(depth int) Value {
-	if p.values++; p.values > MaxValues || depth > MaxDepth {
-		p.tooBig = true
+	if p.count(depth); p.tooBig {
 		return nil
 	}
 	switch p.next() {
@@ -79,15 +90,21 @@ func (p *parser) value(depth int) Value {
 		object := &Object{}
 		for p.rest = p.rest[1:]; p.more(); {
 			key := p.string()
-			object.Add(key, p.value(depth+1))
+			if p.next() == '"' && slices.Contains(p.without, key) {
+				p.text()
+				p.count(depth + 1)
+				object.Add(key, "")
+			} else {
+				object.Add(key, p.value(depth+1))
+			}
 		}
 		return object
 	}
-	n := strings.IndexAny(p.rest, " \t\r\n,]}")
+	n := bytes.IndexAny(p.rest, " \t\r\n,]}")
 	if n < 0 {
 		n = len(p.rest)
 	}
-	word := p.rest[:n]
+	word := string(p.rest[:n])
 	p.rest = p.rest[n:]
 	switch word {
 	case "null":
@@ -98,17 +115,18 @@ func (p *parser) value(depth int) Value {
 	return Number(word)
 }
 
-func (p *parser) string() string {
-	end, escaped := 1, false
-	for ; p.rest[end] != '"'; end++ {
-		if p.rest[end] == '\\' {
-			end, escaped = end+1, true
-		}
-	}
-	quoted, s := p.rest[:end+1], p.rest[1:end]
+// text takes a string, and returns what stands between its quotes.
+func (p *parser) text() []byte {
+	end := jsonstring.End(p.rest, 1)
+	text := p.rest[1:end]
 	p.rest = p.rest[end+1:]
-	if escaped {
-		_ = json.Unmarshal([]byte(quoted), &s) // the document is valid
+	return text
+}
+
+func (p *parser) string() string {
+	text := p.text()
+	if bytes.IndexByte(text, '\\') >= 0 {
+		text = jsonstring.Unescape(make([]byte, 0, len(text)), text)
 	}
-	return s
+	return string(text)
 }

@@ -26,6 +26,9 @@ type Request struct {
 	Deferred bool
 }
 
+// ProseKeys hold most of a request's text. Describe reads no string of theirs, so those need not be parsed.
+var ProseKeys = []string{"text", "content", "thinking", "signature", "data", "output", "arguments", "description", "system", "instructions"}
+
 // Describe reads the body of a call, or one message of its WebSocket.
 func Describe(e Endpoint, doc jsonvalue.Value) Request {
 	body, ok := doc.(*jsonvalue.Object)

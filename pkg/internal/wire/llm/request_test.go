@@ -57,7 +57,7 @@ func TestDescribe(t *testing.T) {
 		{`{"model":"a","model":"b-search"}`, unknown, unknown},
 		{`[{}]`, unknown, unknown},
 	} {
-		got := Describe(Endpoint{API: Anthropic}, jsonvalue.Parse([]byte(c.doc)))
+		got := Describe(Endpoint{API: Anthropic}, jsonvalue.ParseWithout([]byte(c.doc), ProseKeys))
 		if fmt.Sprint(got.Tools) != c.tools || fmt.Sprint(got.Fetches) != c.fetches {
 			t.Errorf("%s: tools %v, fetches %v", c.doc, got.Tools, got.Fetches)
 		}

@@ -2,7 +2,6 @@ package llm
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strconv"
@@ -135,7 +134,7 @@ func (f fields) Get(path string) gjson.Result {
 
 // Read takes in one event's document.
 func (r *Reply) Read(doc []byte) {
-	if !json.Valid(doc) {
+	if !jsonstring.Valid(doc) {
 		return
 	}
 	event := fields(gjson.ParseBytes(doc).Map())
