@@ -24,6 +24,7 @@ import (
 	"github.com/weirproject/weir/pkg/internal/secrets/broker"
 	"github.com/weirproject/weir/pkg/internal/secrets/scan"
 	"github.com/weirproject/weir/pkg/internal/wire/coding"
+	"github.com/weirproject/weir/pkg/internal/wire/http1"
 	"github.com/weirproject/weir/pkg/internal/wire/llm"
 	"github.com/weirproject/weir/pkg/internal/wire/request"
 )
@@ -88,6 +89,7 @@ type exchange struct {
 // exchange serves one request, and logs it.
 func (c *conn) exchange(client client, req *http.Request, body io.Reader) {
 	x, ev := &exchange{conn: c}, c.event
+	x.call.Form = http1.HostFirst
 	if x.http1, _ = client.(*client1); x.http1 != nil {
 		x.call.Form = x.http1.body.Form
 	}
@@ -201,7 +203,7 @@ func (x *exchange) forward() (*origin.Reply, error) {
 		return nil, err
 	}
 	// The request has had its effect, so a head of ordinary size is never refused.
-	if err := f.Memory().Take(max(0, sizeOfHeader(reply.Header)-usualHeadSize)); err != nil {
+	if err := f.Memory().Take(max(0, sizeOfHeader(reply.Header)+reply.Form.Size()-usualHeadSize)); err != nil {
 		_ = reply.Body.Close()
 		return nil, err
 	}

@@ -25,7 +25,7 @@ func (x *exchange) read(req *http.Request, body io.Reader, ev *api.Event) *refus
 		Method: req.Method, TLS: c.secure, Port: ev.DstPort, Authority: req.Host, Header: req.Header, Trailer: req.Trailer,
 	}
 	target := req.RequestURI
-	if req.URL.Scheme != "" && req.URL.Host != "" && req.ProtoMajor == 1 {
+	if req.ProtoMajor == 1 && req.URL != nil && req.URL.Scheme != "" && req.URL.Host != "" {
 		// The form that is meant for a proxy. Its host is in req.Host.
 		_, target, _ = strings.Cut(target, "://")
 		if target = target[strings.IndexAny(target+"/", "/?"):]; !strings.HasPrefix(target, "/") {

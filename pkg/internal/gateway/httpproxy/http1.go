@@ -44,7 +44,7 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 			}
 			return
 		}
-		size := sizeOfRequest(req)
+		size := sizeOfRequest(req) + body.Form.Size()
 		if err := lease.TakeFirst(size); err != nil {
 			c.refuse(err) // an answer would hold the request for as long as the client does not read it
 			return
@@ -176,8 +176,9 @@ func (c *client1) begin(resp *http.Response, trailers []string) {
 	} else if resp.Header["Content-Length"] == nil && http1.HasBody(c.req.Method, resp.StatusCode) {
 		resp.Header.Set("Content-Length", strconv.FormatInt(resp.ContentLength, 10))
 	}
+	var framing []http1.Override
 	if c.chunked {
-		http1.SetChunked(resp.Header, trailers)
+		framing = http1.Chunked(trailers)
 	}
 	switch {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
@@ -188,7 +189,7 @@ func (c *client1) begin(resp *http.Response, trailers []string) {
 	case c.req.ProtoMinor == 0:
 		resp.Header.Set("Connection", "keep-alive")
 	}
-	c.form.Write(c.out, resp.Header)
+	c.form.Write(c.out, resp.Header, framing...)
 	_, _ = c.out.WriteString("\r\n")
 }
 

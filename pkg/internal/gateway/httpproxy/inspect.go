@@ -33,8 +33,8 @@ func (x *exchange) inspect() error {
 	if err == nil && x.flow.Scans() {
 		err = x.conn.sandbox.Scanner().Head(r, x.watch)
 	}
-	if err == nil && x.call.Form.Unusual() {
-		err = x.flow.ScanText([]byte(x.call.Form))
+	if names := x.call.Form.UnusualNames(); err == nil && names != nil {
+		err = x.flow.ScanText(names)
 	}
 	if err == nil && whole && len(body) > 0 {
 		err = x.flow.Scan(func(s *scan.Scanner) error {

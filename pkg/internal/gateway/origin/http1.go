@@ -2,11 +2,9 @@ package origin
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -112,22 +110,20 @@ func (t *trip) send() {
 	for _, text := range []string{call.Method, " ", call.Target, " HTTP/1.1\r\n"} {
 		_, _ = w.WriteString(text)
 	}
-	header := maps.Clone(call.Header)
-	header["Host"] = []string{call.Authority}
-	delete(header, "Content-Length")
-	delete(header, "Trailer")
+	connection := ""
 	if call.Upgrade {
-		header["Connection"] = []string{"Upgrade"}
-	} else if header["Te"] != nil {
-		header["Connection"] = []string{"TE"}
+		connection = "Upgrade"
+	} else if call.Header["Te"] != nil {
+		connection = "TE"
 	}
+	own := append(make([]http1.Override, 0, 5), http1.Override{Key: "Host", Value: call.Authority}, http1.Override{Key: "Connection", Value: connection})
 	chunked := call.Body.Len() < 0 || len(call.Announced) > 0
-	if length := declaredLength(call); chunked {
-		http1.SetChunked(header, call.Announced)
-	} else if length != "" {
-		header["Content-Length"] = []string{length}
+	if chunked {
+		own = append(own, http1.Chunked(call.Announced)...)
+	} else {
+		own = append(own, http1.Override{Key: "Content-Length", Value: declaredLength(call)}, http1.Override{Key: "Trailer"})
 	}
-	cmp.Or(call.Form, "Host").Write(w, header)
+	call.Form.Write(w, call.Header, own...)
 	_, _ = w.WriteString("\r\n")
 
 	write := func(p []byte) {

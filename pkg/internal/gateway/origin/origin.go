@@ -37,7 +37,7 @@ type Call struct {
 	*request.Request
 	// Target is the path and query as they go on the wire.
 	Target string
-	// Form is empty unless the client spoke HTTP/1.
+	// Form is how the head goes out over HTTP/1.
 	Form http1.Form
 	// Announced names the trailers to come. Trailer is read only after the body.
 	Announced []string

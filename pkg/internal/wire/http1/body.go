@@ -66,12 +66,9 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// SetChunked sets the headers that announce a chunked body and its trailers.
-func SetChunked(header http.Header, trailers []string) {
-	header["Transfer-Encoding"] = []string{"chunked"}
-	if len(trailers) > 0 {
-		header["Trailer"] = []string{strings.Join(trailers, ", ")}
-	}
+// Chunked returns the headers that announce a chunked body and its trailers.
+func Chunked(trailers []string) []Override {
+	return []Override{{"Transfer-Encoding", "chunked"}, {"Trailer", strings.Join(trailers, ", ")}, {"Content-Length", ""}}
 }
 
 // Announced returns the names in a trailer whose body has not been read yet.

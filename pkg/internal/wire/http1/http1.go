@@ -1,17 +1,17 @@
-// Package http1 finds where HTTP/1 messages begin and end. The standard library
-// parses each head, after this package has refused any that two parsers could
-// frame differently. It must not know what a message means.
+// Package http1 reads HTTP/1 messages, and writes their heads again as they came.
+// It refuses any request that two parsers could frame differently, and is fuzzed
+// against net/http. It must not know what a message means.
 package http1
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"net/http"
-	"net/textproto"
-	"sync"
+	"net/url"
+	"strconv"
+	"strings"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -35,195 +35,112 @@ var (
 	ErrMalformed = errors.New("the message is not valid HTTP/1")
 )
 
-// head is the lines of one message up to the empty one, and what they hold.
-type head struct {
-	text, names        []byte
-	lengths, codings   int
-	cacheControl       bool
-	bareLF, foldedLine bool
-
-	source bytes.Reader
-	reader *bufio.Reader
-}
-
-var heads = sync.Pool{New: func() any { return &head{reader: bufio.NewReader(nil)} }}
-
-// readHead reads through the next empty line. Unless it is to read trailers, it
-// skips empty lines that come first, which old clients send after a body.
-func readHead(r *bufio.Reader, trailers bool, largeHeads chan struct{}) (*head, error) {
-	h, large := heads.Get().(*head), false
-	defer func() {
-		if large {
-			<-largeHeads
-		}
-	}()
-	*h = head{text: h.text[:0], names: h.names[:0], reader: h.reader}
-	for start, size := 0, 0; ; {
-		piece, err := r.ReadSlice('\n')
-		if size += len(piece); size > MaxHead {
-			return nil, ErrTooLarge
-		}
-		if size > LargeHead && largeHeads != nil && !large {
-			select {
-			case largeHeads <- struct{}{}:
-				large = true
-			default:
-				return nil, ErrCrowded
-			}
-		}
-		h.text = append(h.text, piece...)
-		switch {
-		case errors.Is(err, bufio.ErrBufferFull):
-			continue
-		case err == io.EOF && (len(h.text) > 0 || trailers):
-			return nil, io.ErrUnexpectedEOF
-		case err != nil:
-			return nil, err
-		}
-		line, crlf := bytes.CutSuffix(h.text[start:len(h.text)-1], []byte("\r"))
-		h.bareLF = h.bareLF || !crlf
-		switch {
-		case len(line) > 0:
-			h.note(line)
-			start = len(h.text)
-		case start == 0 && !trailers:
-			h.text = h.text[:0]
-		default:
-			h.source.Reset(h.text)
-			h.reader.Reset(&h.source)
-			return h, nil
-		}
-	}
-}
-
-func (h *head) note(line []byte) {
-	is := func(name string) bool {
-		return len(line) > len(name) && line[len(name)] == ':' && bytes.EqualFold(line[:len(name)], []byte(name))
-	}
-	if colon := bytes.IndexByte(line, ':'); colon > 0 && len(h.text) > len(line)+2 {
-		h.names = append(append(h.names, bytes.TrimRight(line[:colon], " \t")...), '\n')
-	}
-	switch {
-	case line[0] == ' ' || line[0] == '\t':
-		h.foldedLine = true
-	case is("Content-Length"):
-		h.lengths++
-	case is("Transfer-Encoding"):
-		h.codings++
-	case is("Cache-Control"):
-		h.cacheControl = true
-	}
-}
-
-func (h *head) ambiguity() error {
-	why := ""
-	switch {
-	case h.bareLF:
-		why = "a line ends without a carriage return"
-	case h.foldedLine:
-		why = "a header is folded over two lines"
-	case h.lengths+h.codings > 1:
-		why = "it has more than one of Content-Length and Transfer-Encoding"
-	default:
-		return nil
-	}
-	return fmt.Errorf("%w: %s", ErrAmbiguous, why)
-}
-
-// restore undoes the parser's habit of adding Cache-Control beside Pragma.
-func (h *head) restore(header http.Header) {
-	if !h.cacheControl {
-		delete(header, "Cache-Control")
-	}
-}
-
 // ReadRequest reads a request's head, and returns it with its body, which ends
 // where the next request begins. It returns io.EOF if there is no request.
 // A large head holds a token of the semaphore largeHeads while it arrives, unless that is nil.
+// The request's URL is nil for a target that is a plain path.
 func ReadRequest(r *bufio.Reader, largeHeads chan struct{}) (*http.Request, *Body, error) {
-	h, err := readHead(r, false, largeHeads)
+	text, err := readHead(r, false, largeHeads)
 	if err != nil {
 		return nil, nil, err
 	}
-	defer heads.Put(h)
-	if err := h.ambiguity(); err != nil {
+	line, text, crlf := cutLine(text)
+	if !crlf {
+		return nil, nil, errBareLF
+	}
+	form, header, err := parseFields(text, true)
+	if err != nil {
 		return nil, nil, err
 	}
-	req, err := http.ReadRequest(h.reader)
-	if err != nil || req.ProtoMajor != 1 || req.ProtoMinor > 1 {
+	req := &http.Request{Header: header}
+	if !parseRequestLine(line, req) || len(header["Host"]) > 1 {
 		return nil, nil, ErrMalformed
 	}
-	if h.codings > 0 && req.ContentLength >= 0 {
-		return nil, nil, fmt.Errorf("%w: HTTP/1.0 has no Transfer-Encoding", ErrAmbiguous)
+	if hosts := header["Host"]; req.Host == "" && hosts != nil {
+		req.Host = hosts[0]
 	}
-	h.restore(req.Header)
-	if req.Body = nil; req.ContentLength < 0 && req.Trailer == nil {
-		req.Trailer = http.Header{}
+	req.Host = strings.Clone(req.Host) // which may be kept for longer than the head
+	delete(header, "Host")
+
+	switch codings := len(header["Transfer-Encoding"]); {
+	case codings+len(header["Content-Length"]) > 1:
+		return nil, nil, ambiguous("it has more than one of Content-Length and Transfer-Encoding")
+	case codings > 0 && req.ProtoMinor == 0:
+		return nil, nil, ambiguous("HTTP/1.0 has no Transfer-Encoding")
 	}
-	body := newBody(r, req.ContentLength, req.ContentLength < 0, req.Trailer, true)
-	body.Form = Form(h.names)
+	f, err := readFraming(header, req.ProtoMinor > 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	if req.ContentLength, req.Close, req.Trailer = f.length, f.close, f.trailer; !f.chunked {
+		req.ContentLength = max(0, f.length)
+	}
+	body := newBody(r, req.ContentLength, f.chunked, f.trailer, true)
+	body.Form = form
 	return req, body, nil
+}
+
+func parseRequestLine(line string, req *http.Request) (ok bool) {
+	req.Method, line, _ = strings.Cut(line, " ")
+	req.RequestURI, req.Proto, _ = strings.Cut(line, " ")
+	req.ProtoMajor, req.ProtoMinor, _ = http.ParseHTTPVersion(req.Proto)
+	if req.ProtoMajor != 1 || req.ProtoMinor > 1 || !httpguts.ValidHeaderFieldName(req.Method) {
+		return false
+	}
+	target := req.RequestURI
+	isPath := strings.HasPrefix(target, "/")
+	if isPath && !strings.ContainsFunc(target, func(c rune) bool { return c == '%' || c < ' ' || c == 0x7f }) {
+		return true
+	}
+	if req.Method == http.MethodConnect && !isPath {
+		target = "http://" + target
+	}
+	var err error
+	if req.URL, err = url.ParseRequestURI(target); err != nil {
+		return false
+	}
+	req.Host = req.URL.Host
+	return true
 }
 
 // ReadResponse reads the head of a reply to a request with this method, and
 // returns it with its body. It returns io.EOF if not a byte came.
 func ReadResponse(r *bufio.Reader, method string) (*http.Response, *Body, error) {
-	h, err := readHead(r, false, nil)
+	text, err := readHead(r, false, nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	defer heads.Put(h)
-	h.tidy()
-	asked := get
-	if method == http.MethodHead {
-		asked = headRequest
-	}
-	resp, err := http.ReadResponse(h.reader, asked)
-	if err != nil || resp.StatusCode < 100 {
+	line, text, _ := cutLine(text)
+	form, header, err := parseFields(text, false)
+	resp := &http.Response{Header: header}
+	if err != nil || !parseStatusLine(line, resp) {
 		return nil, nil, ErrMalformed
 	}
-	h.restore(resp.Header)
-	length, chunked := resp.ContentLength, len(resp.TransferEncoding) > 0
-	if !HasBody(method, resp.StatusCode) {
-		length, chunked = 0, false
-	}
-	if chunked && resp.Trailer == nil {
-		resp.Trailer = http.Header{}
+	f, err := readFraming(header, resp.ProtoAtLeast(1, 1))
+	if err != nil {
+		return nil, nil, err
 	}
 	// What follows a reply that was framed twice cannot be trusted.
-	resp.Close = resp.Close || h.codings > 0 && (h.lengths > 0 || resp.ProtoMinor == 0)
-	resp.Body = nil
-	body := newBody(r, length, chunked, resp.Trailer, false)
-	body.Form = Form(h.names)
+	resp.ContentLength, resp.Close, resp.Trailer = f.length, f.close || f.twice || resp.ProtoMajor == 0, f.trailer
+	if !HasBody(method, resp.StatusCode) {
+		if f.length, f.chunked = 0, false; method != http.MethodHead {
+			resp.ContentLength = 0
+		}
+	}
+	resp.Close = resp.Close || f.length < 0 && !f.chunked
+	body := newBody(r, f.length, f.chunked, f.trailer, false)
+	body.Form = form
 	return resp, body, nil
 }
 
-// tidy mends in a reply's head what clients put up with and the parser does not: a line that
-// is no header, a space before a colon, a coding that codes nothing, and a length said twice.
-func (h *head) tidy() {
-	text, kept := h.text, h.text[:0]
-	for line := range bytes.Lines(text) {
-		name, value, isHeader := bytes.Cut(line, []byte(":"))
-		trimmed := bytes.TrimRight(name, " \t")
-		switch {
-		case len(kept) == 0 || line[0] == ' ' || line[0] == '\t' || len(bytes.TrimSpace(line)) == 0:
-			kept = append(kept, line...)
-			continue
-		case !isHeader || !httpguts.ValidHeaderFieldName(string(trimmed)):
-			continue
-		case bytes.EqualFold(trimmed, []byte("Transfer-Encoding")) && bytes.EqualFold(bytes.TrimSpace(value), []byte("identity")):
-			continue
-		case bytes.EqualFold(trimmed, []byte("Content-Length")):
-			if first, second, _ := bytes.Cut(value, []byte(",")); len(second) > 0 && bytes.Equal(bytes.TrimSpace(first), bytes.TrimSpace(second)) {
-				value = second
-			}
-		}
-		kept = append(append(append(kept, trimmed...), ':'), value...)
-	}
-	h.source.Reset(kept)
+func parseStatusLine(line string, resp *http.Response) (ok bool) {
+	resp.Proto, line, _ = strings.Cut(line, " ")
+	resp.Status = strings.TrimLeft(line, " ")
+	code, _, _ := strings.Cut(resp.Status, " ")
+	resp.StatusCode, _ = strconv.Atoi(code)
+	resp.ProtoMajor, resp.ProtoMinor, ok = http.ParseHTTPVersion(resp.Proto)
+	return ok && len(code) == 3 && resp.StatusCode >= 100
 }
-
-var get, headRequest = &http.Request{Method: http.MethodGet}, &http.Request{Method: http.MethodHead}
 
 // HasBody says whether a reply can have a body, whatever its headers say.
 func HasBody(method string, status int) bool {
@@ -231,20 +148,11 @@ func HasBody(method string, status int) bool {
 }
 
 func readTrailer(r *bufio.Reader, into http.Header, strict bool) error {
-	h, err := readHead(r, true, nil)
+	text, err := readHead(r, true, nil)
 	if err != nil {
 		return err
 	}
-	defer heads.Put(h)
-	if err := h.ambiguity(); err != nil && strict {
-		return err
-	}
-	fields, err := textproto.NewReader(h.reader).ReadMIMEHeader()
-	if err != nil {
-		return ErrMalformed
-	}
-	for name, values := range fields {
-		into[name] = values
-	}
-	return nil
+	_, fields, err := parseFields(text, strict)
+	maps.Copy(into, fields)
+	return err
 }
