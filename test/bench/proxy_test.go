@@ -129,9 +129,10 @@ func (p *proxy) profile(t *testing.T, load func(time.Duration)) {
 		return p.lab.Start(cmd)
 	}
 	if load != nil {
-		saving := save("cpu", fmt.Sprint("--seconds=", seconds))
+		gateway, daemon := save("cpu", fmt.Sprint("--seconds=", seconds)), save("daemon-cpu", fmt.Sprint("--seconds=", seconds))
 		load(seconds * time.Second)
-		saving.Wait().OK()
+		gateway.Wait().OK()
+		daemon.Wait().OK()
 	}
 	save("heap").Wait().OK()
 }

@@ -103,10 +103,12 @@ func (j job) measure(t *testing.T) result {
 	l.Write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
 	check(t, os.Mkdir(l.Path("out"), 0o755))
 
-	const timed = `rm -rf work; mkdir work; cd work; export HOME=$PWD GIT_CONFIG_GLOBAL=$IN/gitconfig
+	const timed = `rm -rf work; mkdir work; cd work; export HOME=$PWD TMPDIR=$PWD GIT_CONFIG_GLOBAL=$IN/gitconfig
 		export GIT_CONFIG_NOSYSTEM=1 PIP_CONFIG_FILE=/dev/null npm_config_globalconfig=/dev/null; eval "$1"
 		began=$(date +%s%3N); eval "$2" >&2; echo $(($(date +%s%3N) - began))`
-	const outside = `mount --bind hosts /etc/hosts; mount --bind nsswitch.conf /etc/nsswitch.conf
+	// With the default send buffer, Debian 12's git garbles large pushes. Guests have this one.
+	const outside = `echo 4096 2097152 4194304 >/proc/sys/net/ipv4/tcp_wmem
+		mount --bind hosts /etc/hosts; mount --bind nsswitch.conf /etc/nsswitch.conf
 		mount -t tmpfs out out; cd out; export IN=$3 PATH=/usr/local/bin:/usr/bin:/bin
 		export NODE_EXTRA_CA_CERTS=$4 PIP_CERT=$4 GIT_SSL_CAINFO=$4;`
 	ms := func(r lab.Result) (took float64) {

@@ -20,8 +20,8 @@ const (
 	byteCost       = 6 * time.Nanosecond
 )
 
-// cpuShare is how many processors' time a sandbox may take while another is active.
-// Its guest besides others busy, and the kernel serves a full machine in ticks.
+// cpuShare is how many processors' time a sandbox may take while its quota applies.
+// Its guest keeps others busy, and the kernel serves a full machine in ticks.
 var cpuShare = float64(runtime.GOMAXPROCS(0)) / 4
 
 // cpuQuota is the time for which one sandbox has held slots.
@@ -32,9 +32,9 @@ type cpuQuota struct {
 	paid time.Time
 }
 
-// spend counts work that has just been done, if another sandbox is active.
+// spend counts work that has just been done, if another sandbox is active and the processors are short.
 func (q *Quota) spend(now time.Time, spent time.Duration) {
-	if q.activity.besides(q.id, now) {
+	if q.activity.besides(q.id, now) && q.activity.shortage.now(now) {
 		q.cpu.spend(now, spent)
 	}
 }
@@ -60,11 +60,12 @@ func (c *cpuQuota) wait(now time.Time) time.Duration {
 	return c.paid.Sub(now)
 }
 
-// Activity knows when each of the last two sandboxes to do so opened a flow.
+// Activity knows when each of the last two sandboxes to do so opened a flow, and whether the processors are short.
 type Activity struct {
 	mu               sync.Mutex
 	last             string
 	lastAt, beforeAt time.Time
+	shortage         shortage
 }
 
 // MarkActive says that the sandbox has opened a flow.

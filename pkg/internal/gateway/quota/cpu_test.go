@@ -26,15 +26,26 @@ func greed(q *Quota, neighbour func(now time.Time)) float64 {
 	return float64(worked) / float64(now.Sub(epoch))
 }
 
-func TestTheCPUQuotaAppliesOnlyWhileAnotherSandboxIsActive(t *testing.T) {
+func TestTheCPUQuotaAppliesOnlyWhileAnotherSandboxWaitsForAProcessor(t *testing.T) {
 	defer func(old float64) { cpuShare = old }(cpuShare)
 	cpuShare = 0.25
-	if got := greed(New("a", new(Activity), new(memory.Pool), 1), func(time.Time) {}); got != 1 {
-		t.Errorf("alone, it got %.3f of a processor", got)
-	}
-	r := new(Activity)
-	if got := greed(New("a", r, new(memory.Pool), 1), func(now time.Time) { r.mark("b", now) }); got < 0.249 || got > 0.251 {
-		t.Errorf("beside another, it got %.3f of a processor", got)
+	for _, c := range []struct {
+		active   bool
+		lateness time.Duration
+		want     float64
+	}{{false, 10 * time.Millisecond, 1}, {true, time.Millisecond, 1}, {true, 10 * time.Millisecond, 0.25}} {
+		r := new(Activity)
+		got := greed(New("a", r, new(memory.Pool), 1), func(now time.Time) {
+			if c.active {
+				r.mark("b", now)
+			}
+			r.shortage.due = now.Add(-c.lateness)
+			r.shortage.woke(now)
+			r.shortage.probing = true // in place of a real timer
+		})
+		if got < c.want-0.001 || got > c.want+0.001 {
+			t.Errorf("%+v: it got %.3f of a processor", c, got)
+		}
 	}
 }
 

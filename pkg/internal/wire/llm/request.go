@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/tidwall/gjson"
 
@@ -94,7 +95,10 @@ var (
 )
 
 func normalKey(key string) string {
-	return strings.ReplaceAll(strings.ToLower(strings.ToUpper(key)), "_", "")
+	if strings.ContainsFunc(key, func(r rune) bool { return r > unicode.MaxASCII }) {
+		key = strings.ToUpper(key) // which folds more, such as the long s
+	}
+	return strings.ReplaceAll(strings.ToLower(key), "_", "")
 }
 
 // walker gathers the tools and fetches in a request. It reads every copy of a
