@@ -132,8 +132,8 @@ func TestWithRealRoot(t *testing.T) {
 			sudo cat /var/log/docker.log; false`).OK()
 		run(t, "docker")
 		build(t, "docker")
-		box.Exec(`docker run --rm --privileged registry.example.com/curl curl -sS http://other.example.com/`).Fails()
-		l.WaitFlow(api.Event{Kind: api.KindDNS, Verdict: api.VerdictDeny})
+		box.Exec(`docker run --rm --privileged registry.example.com/curl curl -sS http://other.example.com/`).Has("no_rule")
+		l.WaitFlow(api.Event{Kind: api.KindHTTP, DstHost: "other.example.com", Verdict: api.VerdictDeny})
 		box.Exec(`sudo ls /var/lib/docker; sudo service docker stop`).Has("overlay2")
 	})
 	step("npm", func(*testing.T) {
