@@ -39,7 +39,7 @@ func TestPool(t *testing.T) {
 	l := lab.New(t)
 	l.Setenv("REAL_KEY", poolKey)
 	l.Rules(fmt.Sprintf(poolRules, ""))
-	l.Settings(`pool { size = 1 }`)
+	l.Settings(`sandbox_pool { size = 1 }`)
 	origin := l.Origin("api.example.com", nil)
 	w := &world{Lab: l, daemon: l.Serve()}
 	// create says whether the sandbox's machine was there before it was asked for.
@@ -75,6 +75,11 @@ func TestPool(t *testing.T) {
 
 	create()
 	l.WaitSpares(1)
+	w.upgrade()
+	equal(t, "machines after an upgrade", len(machineIDs(l)), 2)
+
+	create()
+	l.WaitSpares(1)
 	l.Rules(fmt.Sprintf(poolRules, `syscalls { deny = ["mkdir", "mkdirat"] }`))
 	l.Weir("rules", "reload").OK()
 	stricter, _ := create()
@@ -100,7 +105,7 @@ func TestPool(t *testing.T) {
 	l.Weir("create", "--driver", lab.Driver, "--image", lab.Image, "--memory", "256M", "--name", "second").Fails("second")
 	listed := len(w.sandboxes(t))
 	equal(t, "machines after a refusal", len(machineIDs(l)), listed)
-	l.Settings("pool {\n size = 1\n idle = \"1s\"\n}")
+	l.Settings("sandbox_pool {\n size = 1\n idle = \"1s\"\n}")
 	w.restart()
 	s, _ := create()
 	l.WaitSpares(1)

@@ -190,7 +190,7 @@ func medianPhases(starts [][]lab.Phase) (text string) {
 
 // BenchmarkPool times `weir create` from the pool beside `weir exec` of a program that does nothing. It runs on either driver.
 func BenchmarkPool(b *testing.B) {
-	l := starter(b, nil, (*lab.Lab).Serve, "pool { size = 1 }")
+	l := starter(b, nil, (*lab.Lab).Serve, "sandbox_pool { size = 1 }")
 	if lab.Driver == "firecracker" {
 		l.awaitBooted()
 	}

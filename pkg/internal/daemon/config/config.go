@@ -186,7 +186,7 @@ func (c *Config) decodeSandboxes(r *hclfile.Reader) {
 	if vm := r.Block("firecracker"); vm != nil {
 		c.VM = VM{vm.File("kernel"), vm.File("program"), vm.File("jailer"), vm.Duration("boot_timeout", 0), !vm.Bool("booted_snapshots", true)}
 	}
-	if pool := r.Block("pool"); pool != nil && pool.Require("size") {
+	if pool := r.Block("sandbox_pool"); pool != nil && pool.Require("size") {
 		if c.Pool = (Pool{pool.Int("size", 0), pool.Duration("idle", defaultPoolIdle)}); c.Pool.Size > maxPoolSize {
 			pool.Errorf("size", "a pool holds at most %d sandboxes", maxPoolSize)
 		}

@@ -283,7 +283,10 @@ func (p *parts) run(ctx context.Context, spec driver.Spec, s shape, shared map[s
 	v := j.connect(ctx)
 	defer v.close()
 	err = m.await(ctx, func(ctx context.Context) error {
-		_, err := v.GetInstanceInfo(ctx)
+		conn, err := j.dial(ctx, apiSocket)
+		if err == nil {
+			_ = conn.Close()
+		}
 		return err
 	})
 	if spec.Phases.End("vmm"); err == nil {
