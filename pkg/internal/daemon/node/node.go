@@ -214,7 +214,7 @@ func Open(ctx context.Context, o Options) (_ *Node, err error) {
 		return nil, err
 	}
 	n.hasSuccessor = false
-	n.background(func() { heap.Tend(n.ctx) })
+	n.background(func() { heap.Trim(n.ctx) })
 	n.background(n.watchSockets)
 	n.background(n.watchLists)
 	if restart {

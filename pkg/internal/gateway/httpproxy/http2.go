@@ -59,7 +59,6 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 				panic(http.ErrAbortHandler)
 			}
 			c.sandbox.AwaitTurn()
-			growStack(0)
 			if largeHead(req) {
 				req.Header, req.RequestURI = http.Header{}, "" // none of it is read
 				c.reject(client, req, c.event, errLargeHead)
@@ -113,16 +112,6 @@ func (c *conn) serveHTTP2(stream net.Conn, in *bufio.Reader) {
 }
 
 var silence = log.New(io.Discard, "", 0)
-
-// growStack has a new goroutine's stack grow once, while there is little on it
-// to move, and not three times on the way down a request's path.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [12 << 10]byte
-	frame[i] = 1
-	return frame[i/2]
-}
 
 // client2 is the guest's side of one exchange over HTTP/2.
 type client2 struct {

@@ -155,7 +155,6 @@ func (s *Server) accept(ctx context.Context, raw net.Conn) {
 	s.run(c, func() {
 		time.Sleep(pause)
 		sb.AwaitConnectionsTurn()
-		growStack(0)
 		c.serve()
 	})
 }

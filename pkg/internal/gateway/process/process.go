@@ -179,9 +179,8 @@ func tuneRuntime(s link.Setup) {
 		debug.SetGCPercent(percent)
 	} else if s.GOGC == "off" {
 		debug.SetGCPercent(-1)
-	} else {
-		go heap.Tend(context.Background())
 	}
+	go heap.Trim(context.Background())
 }
 
 // retrySecrets reads the secrets again after any has failed, until all are back.
