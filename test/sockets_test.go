@@ -66,11 +66,15 @@ func TestAGuestsOwnSocketsAreBounded(t *testing.T) {
 family, address = (socket.AF_INET6, "::1") if sys.argv[1] == "6" else (socket.AF_INET, "127.0.0.1")
 server = socket.create_server((address, 0), family=family)
 held = [socket.create_connection(server.getsockname()[:2]) for _ in range(40)]
+reset = 0
 for conn in held:
-    conn.send(bytes(1 << 20), socket.MSG_DONTWAIT)
+    try:
+        conn.send(bytes(1 << 20), socket.MSG_DONTWAIT)
+    except ConnectionResetError:
+        reset += 1
 print("filled", flush=True)
 sys.stdin.read()
-print(sum(conn.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0 for conn in held) > 0)`
+print(reset + sum(conn.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0 for conn in held) > 0)`
 	fill := func(s *lab.Sandbox, family string) (wasReset func() string) {
 		cmd := l.Command("exec", "-i", s.ID, "--", "python3", "-c", hoard, family)
 		stdin, _ := cmd.StdinPipe()
