@@ -22,6 +22,8 @@ type activity struct {
 
 	mu    sync.Mutex
 	conns map[net.Conn]connState
+	// changed is when a connection last came, went or changed its state.
+	changed time.Time
 }
 
 type connState struct {
@@ -34,10 +36,10 @@ func newActivity() *activity { return &activity{conns: map[net.Conn]connState{}}
 func (a *activity) track(conn net.Conn, state http.ConnState) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if state == http.StateClosed || state == http.StateHijacked {
+	if a.changed = time.Now(); state == http.StateClosed || state == http.StateHijacked {
 		delete(a.conns, conn)
 	} else {
-		a.conns[conn] = connState{state, time.Now()}
+		a.conns[conn] = connState{state, a.changed}
 	}
 }
 
@@ -72,6 +74,25 @@ func (a *activity) waitWhile(ctx context.Context, busy func(connState) bool) err
 		case <-time.After(5 * time.Millisecond):
 		}
 	}
+}
+
+// closing has each reply of a drain end its connection.
+func (a *activity) closing(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if a.draining.Load() && r.Header.Get("Upgrade") == "" {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// awaitQuiet drains until no connection is left, or none has been used for a while.
+// A client whose call has just ended is about to make its next, on any of its connections.
+func (a *activity) awaitQuiet(ctx context.Context) error {
+	a.draining.Store(true)
+	return a.waitWhile(ctx, func(c connState) bool {
+		return c.state == http.StateActive || time.Since(a.changed) < firstRequestWait
+	})
 }
 
 // WaitForCalls returns when the calls that are now under way have ended, streams

@@ -5,9 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"net/http"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/net/netutil"
@@ -54,6 +52,7 @@ func RunE2B() error {
 		return err
 	}
 	activity := newActivity()
+	server.Handler = activity.closing(server.Handler)
 	if server.ConnState = activity.track; s.TLS {
 		certificate := &certificateCache{load: func() (tls.Certificate, error) { return certificateFrom(daemon) }}
 		server.TLSConfig = &tls.Config{GetCertificate: certificate.get, MinVersion: tls.VersionTLS12}
@@ -66,8 +65,7 @@ func RunE2B() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.Linger)
 	defer cancel()
-	// Shutdown would drop a first request that is on its way.
-	_ = activity.waitWhile(ctx, func(c connState) bool { return c.state == http.StateNew && time.Since(c.since) < firstRequestWait })
+	_ = activity.awaitQuiet(ctx)
 	_ = server.Shutdown(ctx) // what is left ends with the process
 	<-daemon.Done()
 	return nil
