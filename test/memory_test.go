@@ -150,8 +150,19 @@ func TestTheLogSaysWhenItsLimitKillsTheGateway(t *testing.T) {
 	if limit, err := os.ReadFile(filepath.Join(dir, file)); string(limit) != fmt.Sprintln(256<<20) {
 		t.Fatalf("the limit is %s: %v", limit, err)
 	}
+	// The gateway may die at any step of an upload, and would take a lookup with it.
+	address, err := s.Lookup(t.Context(), "up.example.com")
+	if err != nil {
+		t.Fatal(err)
+	}
 	upload := func() {
-		conn := dialGuest(t, s, "up.example.com:443", &tls.Config{ServerName: "up.example.com", RootCAs: s.Roots()})
+		conn, err := s.Network().Dial(t.Context(), "tcp", address.String()+":443")
+		if err != nil {
+			return
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+		conn = tls.Client(conn, &tls.Config{ServerName: "up.example.com", RootCAs: s.Roots()})
 		fmt.Fprintf(conn, "PUT / HTTP/1.1\r\nHost: up.example.com\r\nContent-Length: %d\r\n\r\n%s", 1<<20, make([]byte, 1<<20-1))
 	}
 
