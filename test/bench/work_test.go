@@ -97,7 +97,7 @@ func (j job) measure(t *testing.T) result {
 	l.Rules(`policy "p" {
 	  allow "work" { hosts = ["` + host + `", "neighbour.example.com"] }
 	}`)
-	daemon := l.Serve()
+	daemon := l.Serve("--profiling")
 	box, neighbour := daemon.Create("--mount", l.Path("in")+":/in"), daemon.Create().Client()
 	l.Write("hosts", origin.Address.String()+" "+host+"\n")
 	l.Write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
@@ -130,13 +130,19 @@ func (j job) measure(t *testing.T) result {
 			}
 		}
 	}()
+	inside := func(time.Duration) float64 {
+		return ms(box.Exec("set -e; cd /tmp; IN=/in; "+timed, j.before, j.script))
+	}
 	r := alternate(t, []trial{
-		{"weir", func(time.Duration) float64 {
-			return ms(box.Exec("set -e; cd /tmp; IN=/in; "+timed, j.before, j.script))
-		}},
+		{"weir", inside},
 		{"outside", func(time.Duration) float64 {
 			return ms(l.Do(l.Host.Command("unshare", "-m", "sh", "-ec", outside+timed, "sh", j.before, j.script, l.Path("in"), l.CA.File)))
 		}},
+	})
+	(&proxy{lab: l}).profile(t, func(d time.Duration) {
+		for began := time.Now(); time.Since(began) < d; {
+			inside(d)
+		}
 	})
 	l.WaitFlow(api.Event{Kind: api.KindHTTP, DstHost: "neighbour.example.com", Status: http.StatusOK})
 	return r
