@@ -22,7 +22,7 @@ const MaxBooted = 8
 
 // bootedDir names a booted snapshot after all that its memory depends on. The host's
 // boot is part of that, since a restore needs the same processor and KVM.
-func (p *parts) bootedDir(spec driver.Spec, s shape, guest *plan) (string, error) {
+func (p *parts) bootedDir(s shape, guest *plan, sizes []int64) (string, error) {
 	hostBoot, err := os.ReadFile(bootIDFile)
 	if err != nil {
 		return "", err
@@ -39,8 +39,7 @@ func (p *parts) bootedDir(spec driver.Spec, s shape, guest *plan) (string, error
 		}
 		key = append(key, id)
 	}
-	sizes, err := sizesOf(spec.Disks)
-	return filepath.Join(diskcache.Dir(), "booted", diskcache.Key(append(key, program, fmt.Sprint(sizes))...)), err
+	return filepath.Join(diskcache.Dir(), "booted", diskcache.Key(append(key, program, fmt.Sprint(sizes))...)), nil
 }
 
 func sizesOf(files []string) (sizes []int64, err error) {
@@ -56,7 +55,11 @@ func sizesOf(files []string) (sizes []int64, err error) {
 
 // startBooted restores a booted snapshot. Without one it boots, and has one made for the next start.
 func (d *Driver) startBooted(ctx context.Context, p *parts, spec driver.Spec, s shape, guest *plan) (*machine, error) {
-	dir, err := p.bootedDir(spec, s, guest)
+	sizes, err := sizesOf(spec.Disks)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := p.bootedDir(s, guest, sizes)
 	if err != nil {
 		return nil, err
 	}
@@ -73,15 +76,14 @@ func (d *Driver) startBooted(ctx context.Context, p *parts, spec driver.Spec, s 
 	if err != nil {
 		return nil, err
 	}
-	sizes, err := sizesOf(spec.Disks)
 	spec.Later(func(ctx context.Context) error {
 		if unusable != nil {
 			d.unbootable.Store(dir, true)
 			return errors.Join(fmt.Errorf("a booted snapshot was dropped: %w", unusable), os.RemoveAll(dir))
 		}
 		// One is made at a time, and one that has failed is not tried again.
-		if _, failed := d.unbootable.Load(dir); err != nil || failed || !d.booting.TryLock() {
-			return err
+		if _, failed := d.unbootable.Load(dir); failed || !d.booting.TryLock() {
+			return nil
 		}
 		defer d.booting.Unlock()
 		err := diskcache.Fill(ctx, dir, func(draft string) error {
