@@ -59,12 +59,7 @@ func (l *life) vmmMemory(box *lab.Sandbox) (size float64) {
 }
 
 func TestBootedSnapshots(t *testing.T) {
-	needFirecracker(t)
-	l := &life{Lab: lab.New(t)}
-	l.Setenv("REAL_KEY", realKey)
-	l.Rules(rules)
-	l.origin = l.Origin("api.example.com", nil)
-	l.daemon = l.Serve()
+	l := newLife(t)
 	// No other test has this size.
 	start := func(volume string) []string {
 		return []string{"--memory", "322M", "--volume", volume + ":/data", "--env", "NOTE=of-the-first-sandbox"}

@@ -49,13 +49,19 @@ type life struct {
 	sleeper string
 }
 
-func TestLife(t *testing.T) {
+// newLife starts a daemon with these rules, and their origin.
+func newLife(t *testing.T) *life {
 	needFirecracker(t)
 	l := &life{Lab: lab.New(t)}
 	l.Setenv("REAL_KEY", realKey)
 	l.Rules(rules)
 	l.origin = l.Origin("api.example.com", nil)
 	l.daemon = l.Serve()
+	return l
+}
+
+func TestLife(t *testing.T) {
+	l := newLife(t)
 	l.box = l.daemon.Create("--image", "debian", "--memory", "192M", "--scratch", "16M")
 	l.sleeper = l.box.Exec(`echo kept >/tmp/note; setsid sleep 9999 </dev/null >/dev/null 2>&1 & echo $!`).OK()
 
