@@ -73,6 +73,7 @@ func TestALeaseOutlivesTheDaemon(t *testing.T) {
 		w.killFront()
 		w.Eventually("a lease that was lost with the front ended", func() bool { return len(w.sandboxes(t)) == 0 })
 		w.WaitFlow(api.Event{Action: "remove", Detail: "its client did not come back", Owner: "admin:remote"})
+		equal(t, "leases that ran out", len(w.Flows(api.Event{Action: "remove", Detail: "its client did not come back"})), 2)
 		remote.Signal(syscall.SIGCONT)
 		remote.Wait().Fails("there is no sandbox")
 	}
